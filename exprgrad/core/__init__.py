@@ -1,0 +1,1 @@
+"""Terms, rules, the trace and the sweep. Nothing here imports torch."""

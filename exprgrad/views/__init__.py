@@ -1,0 +1,1 @@
+"""Tables and graphs. A view reads plain data and never imports torch."""
