@@ -47,7 +47,9 @@ def write_file(path: FilePath, content: str | bytes) -> None:
         os.replace(draft, target)
     except FileNotFoundError:
         folder = as_path(path).parent
-        raise ExprgradError(f"Cannot write '{path}': there is no folder '{folder}'. Create it first.") from None
+        raise ExprgradError(
+            f"Cannot write '{path}': there is no folder '{folder}'. Create it first."
+        ) from None
     except OSError as error:
         raise ExprgradError(f"Cannot write '{path}': {error.strerror}. Choose another place.") from None
     finally:

@@ -1,1 +1,3 @@
 """Tables and graphs. A view reads plain data and never imports torch."""
+
+GRAPH_ENDINGS = {".svg": "svg", ".png": "png", ".pdf": "pdf", ".dot": "dot", ".gv": "dot"}

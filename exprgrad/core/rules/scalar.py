@@ -1,0 +1,164 @@
+"""Operations on numbers, applied entry by entry to tensors.
+
+An entry gives the operation's name, its value in numpy, and one partial for each operand:
+
+    a, b, c     the operands
+    out         the result, for partials that reuse it as PyTorch does
+    a > b       1 where it holds and 0 elsewhere, written [a > b]
+    kinks       where there is no derivative, and which number PyTorch takes there
+    domain      why the result may be NaN or infinite
+
+One entry is all that a new operation needs. Formulas, nodes, recorded functions and every view
+read this table, and the tests hold each entry against PyTorch.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from exprgrad.core.rules.rule import RULES, Bound, Edge, Rule, Site
+from exprgrad.core.terms import CALL, OUT, PI, PREFIX, SILENT, Form, Slot, Term, apply, as_term
+
+a, b, c, out = Slot(0), Slot(1), Slot(2), OUT
+ln, exp, sqrt, sin, cos, sinh, cosh, sign, sigmoid, equal = (
+    partial(apply, name)
+    for name in ("ln", "exp", "sqrt", "sin", "cos", "sinh", "cosh", "sign", "sigmoid", "equal")
+)
+
+
+def rule(name: str, compute: Callable[..., Any], *partials: Term | float, **details: Any) -> None:
+    defaults = {"form": PREFIX if len(partials) == 1 else CALL, "partials": tuple(map(as_term, partials))}
+    RULES[name] = Rule(name, compute, **{"arity": len(partials), **defaults, **details})
+
+
+def power_partials(site: Site) -> Sequence[Term]:
+    """b × a^(b − 1), with a plain exponent worked in: 3 × a², not 3 × a^(3 − 1)."""
+    n = site.literals.get(1)
+    if n is None:
+        by_base = b * a ** (b - 1)
+    elif n in (0, 1):
+        by_base = as_term(n)
+    else:
+        by_base = 2 * a if n == 2 else b * a ** (n - 1)
+    return by_base, out * ln(a)
+
+
+def clamp_partials(site: Site) -> Sequence[Term]:
+    """A bound that was left out is infinite, and is left out of the partial too."""
+    if site.literals.get(1) == -math.inf:
+        return a <= c, as_term(0), a > c
+    if site.literals.get(2) == math.inf:
+        return a >= b, a < b, as_term(0)
+    return apply("mask", a >= b, a <= c), a < b, a > c
+
+
+def clamp_signature(input: Any, min: Any = None, max: Any = None) -> Bound:
+    return (input, -math.inf if min is None else min, math.inf if max is None else max), {}
+
+
+def where_signature(condition: Any, input: Any, other: Any) -> Bound:
+    return (condition, input, other), {}
+
+
+def comparison(name: str, holds: Callable[..., Any], sign: str, alias: str) -> None:
+    """A comparison is flat on both sides of its jump, so no gradient passes through it."""
+    rule(
+        name,
+        lambda a, b: holds(a, b) * 1.0,
+        0,
+        0,
+        form=Form("comparison", sign),
+        aliases=(alias,),
+        typed=False,
+    )
+
+
+LOGARITHM = (
+    Edge(a < 0, "the logarithm of a negative number is undefined"),
+    Edge(equal(a, 0), "the logarithm of 0 is −∞"),
+)
+BEYOND_ONE = Edge(abs(a) > 1, "its operand must lie between −1 and 1")
+TIE = Edge(equal(a, b), "its operands are tied, so PyTorch gives each half of the gradient", (0.5, 0.5))
+
+# fmt: off
+# Arithmetic
+rule("plus",     np.add,      1, 1,     form=Form("sum", "+"), torch="add", options={"alpha": 1})
+rule("minus",    np.subtract, 1, -1,    form=Form("sum", "−"), torch="sub", options={"alpha": 1},
+     aliases=("subtract",))
+rule("multiply", np.multiply, b, a,     form=Form("product", "×"), torch="mul")
+rule("divide",   np.divide,   1 / b, -a / b**2,
+     form=Form("product", "/"), torch="div", aliases=("true_divide",), options={"rounding_mode": None},
+     domain=(Edge(equal(b, 0), "it divides by zero"),))
+rule("negate",   np.negative, -1,       form=Form("negative"), torch="neg", aliases=("negative",))
+rule("power",    np.power,    arity=2, partials=power_partials, form=Form("power"), torch="pow",
+     # At a = 0 the formulas give 0 × ∞. PyTorch takes the limit, which is 0.
+     kinks=(Edge(equal(a, 0) * equal(b, 0), "0 to the power 0 is taken as 1, with slope 0", (0, 0)),
+            Edge(equal(a, 0) * (b > 0), "", (None, 0))),
+     domain=(Edge((a < 0) * equal(equal(out, out), 0), "a negative number has no real fractional power"),
+             Edge(equal(a, 0), "a negative power of 0 divides by zero")))
+
+# Exponentials, logarithms and roots
+rule("exp",      np.exp,      out)
+rule("ln",       np.log,      1 / a,            domain=LOGARITHM, torch="log")
+rule("log2",     np.log2,     1 / (a * ln(2)),  domain=LOGARITHM)
+rule("log10",    np.log10,    1 / (a * ln(10)), domain=LOGARITHM)
+rule("sqrt",     np.sqrt,     1 / (2 * out),    form=Form("root"),
+     domain=(Edge(a < 0, "a negative number has no real square root"),))
+
+# Trigonometric and hyperbolic functions
+rule("sin",      np.sin,      cos(a))
+rule("cos",      np.cos,      -sin(a))
+rule("tan",      np.tan,      1 + out**2)
+rule("asin",     np.arcsin,   1 / sqrt(1 - a**2),  aliases=("arcsin",), domain=(BEYOND_ONE,))
+rule("acos",     np.arccos,   -1 / sqrt(1 - a**2), aliases=("arccos",), domain=(BEYOND_ONE,))
+rule("atan",     np.arctan,   1 / (1 + a**2),      aliases=("arctan",))
+rule("sinh",     np.sinh,     cosh(a))
+rule("cosh",     np.cosh,     sinh(a))
+rule("tanh",     np.tanh,     1 - out**2)
+rule("asinh",    np.arcsinh,  1 / sqrt(a**2 + 1),  aliases=("arcsinh", "arsinh"))
+rule("acosh",    np.arccosh,  1 / sqrt(a**2 - 1),  aliases=("arccosh", "arcosh"),
+     domain=(Edge(a < 1, "its operand must be 1 or more"),))
+rule("atanh",    np.arctanh,  1 / (1 - a**2),      aliases=("arctanh", "artanh"),
+     domain=(Edge(abs(a) >= 1, "its operand must lie strictly between −1 and 1"),))
+
+# Smooth activations
+rule("sigmoid",  lambda a: 1 / (1 + np.exp(-a)),         out * (1 - out),
+     form=Form("call", "σ"), aliases=("σ", "expit"))
+rule("softplus", lambda a: np.logaddexp(0, a),           sigmoid(a), options={"beta": 1, "threshold": 20})
+rule("erf",      np.vectorize(math.erf, otypes=[float]), 2 / sqrt(PI) * exp(-(a**2)))
+
+# Functions with kinks
+rule("relu",     lambda a: np.maximum(a, 0), a > 0, options={"inplace": False},
+     kinks=(Edge(equal(a, 0), "its operand is 0, where PyTorch takes the slope as 0"),))
+rule("abs",      np.abs,      sign(a),          form=Form("bars", "|"), aliases=("absolute", "fabs"),
+     kinks=(Edge(equal(a, 0), "its operand is 0, where PyTorch takes the slope as 0"),))
+rule("max",      np.maximum,  a > b, b > a,     torch="maximum", kinks=(TIE,))
+rule("min",      np.minimum,  a < b, b < a,     torch="minimum", kinks=(TIE,))
+rule("clamp",    lambda a, b, c: np.minimum(np.maximum(a, b), c), arity=3, partials=clamp_partials,
+     signature=clamp_signature, aliases=("clip",),
+     kinks=(Edge(b > c, "its lower bound is above its upper bound, which wins", (0, 0, 1)),
+            Edge(equal(b, c) * (a < b), "its bounds are equal, and PyTorch credits neither", (0, 0, 0)),
+            Edge(equal(a, b) + equal(a, c), "its operand is on a bound, where PyTorch takes the slope as 1")))
+rule("where",    lambda a, b, c: np.where(a != 0, b, c), 0, apply("not_equal", a, 0), equal(a, 0),
+     signature=where_signature)
+
+# Functions with jumps
+rule("sign",     np.sign,     0,                aliases=("sgn",),
+     kinks=(Edge(equal(a, 0), "it jumps at 0, where PyTorch takes the slope as 0"),))
+comparison("greater",       np.greater,       ">", "gt")
+comparison("greater_equal", np.greater_equal, "≥", "ge")
+comparison("less",          np.less,          "<", "lt")
+comparison("less_equal",    np.less_equal,    "≤", "le")
+comparison("equal",         np.equal,         "=", "eq")
+comparison("not_equal",     np.not_equal,     "≠", "ne")
+
+# Bookkeeping
+rule("copy",     np.positive, 1, form=CALL,   torch="clone", typed=False)
+rule("constant", np.positive, 1, form=SILENT, torch="clone", typed=False)  # an output that no input reaches
+# a × [b], but 0 where b is 0 even if a is infinite: PyTorch blocks a gradient, it does not multiply it.
+rule("mask",     lambda a, b: np.where(b != 0, a, 0.0), apply("not_equal", b, 0), 0,
+     form=Form("product", "×"), typed=False)
+# fmt: on

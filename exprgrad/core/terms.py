@@ -1,0 +1,177 @@
+"""Terms: the small trees in which rules are written, and which every view prints.
+
+A term is always shallow. The graph of a trace is a list of steps, never one large term.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+
+Value = float | np.ndarray
+Shape = tuple[int, ...]
+Settings = Mapping[str, Any]  # what an operation takes besides operands, such as dim=0
+NO_SETTINGS: Settings = MappingProxyType({})
+
+
+@dataclass(frozen=True)
+class Form:
+    """How an operation is written. `Speller` has one method for each kind."""
+
+    kind: str
+    sign: str = ""
+    hidden: tuple[str, ...] = ()  # settings that a reader need not see
+
+
+CALL = Form("call")  # max(a, b)
+PREFIX = Form("prefix")  # sin a
+SILENT = Form("silent")  # just a: for bookkeeping that a course would not write
+
+
+class Term:
+    """Python's operators build terms, so that a rule reads like mathematics."""
+
+    __slots__ = ()
+
+    def __add__(self, other: Term | float) -> Term:
+        return apply("plus", self, other)
+
+    def __radd__(self, other: float) -> Term:
+        return apply("plus", other, self)
+
+    def __sub__(self, other: Term | float) -> Term:
+        return apply("minus", self, other)
+
+    def __rsub__(self, other: float) -> Term:
+        return apply("minus", other, self)
+
+    def __mul__(self, other: Term | float) -> Term:
+        return apply("multiply", self, other)
+
+    def __rmul__(self, other: float) -> Term:
+        return apply("multiply", other, self)
+
+    def __truediv__(self, other: Term | float) -> Term:
+        return apply("divide", self, other)
+
+    def __rtruediv__(self, other: float) -> Term:
+        return apply("divide", other, self)
+
+    def __pow__(self, other: Term | float) -> Term:
+        return apply("power", self, other)
+
+    def __matmul__(self, other: Term) -> Term:
+        return apply("matmul", self, other)
+
+    def __neg__(self) -> Term:
+        return apply("negate", self)
+
+    def __abs__(self) -> Term:
+        return apply("abs", self)
+
+    def __gt__(self, other: Term | float) -> Term:
+        return apply("greater", self, other)
+
+    def __ge__(self, other: Term | float) -> Term:
+        return apply("greater_equal", self, other)
+
+    def __lt__(self, other: Term | float) -> Term:
+        return apply("less", self, other)
+
+    def __le__(self, other: Term | float) -> Term:
+        return apply("less_equal", self, other)
+
+
+@dataclass(slots=True, eq=False)
+class Number(Term):
+    """A number or an array. An exact one was typed by somebody, and is shown unrounded."""
+
+    value: Value
+    exact: bool = False
+
+
+@dataclass(slots=True, eq=False)
+class Symbol(Term):
+    """A variable such as v̄₋₁: a base, a subscript, and the accent "bar" or "dot"."""
+
+    base: str
+    subscript: str = ""
+    accent: str = ""
+
+
+@dataclass(slots=True, eq=False)
+class Words(Term):
+    """Plain text among mathematics."""
+
+    text: str
+
+
+@dataclass(slots=True, eq=False)
+class Slot(Term):
+    """A hole in a rule. It is filled from the list [*operands, SEED, OUT]."""
+
+    index: int
+
+
+@dataclass(slots=True, eq=False)
+class Apply(Term):
+    """An operation of the rules table, by name. It is written in its rule's form unless it has its own."""
+
+    op: str
+    args: tuple[Term, ...]
+    settings: Settings = field(default_factory=dict)
+    form: Form | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Filled(Term):
+    """A pattern with its slots filled. Long tables are quick because a pattern is typeset only once."""
+
+    pattern: Term
+    args: Sequence[Term]
+
+
+SEED = Slot(-2)  # the adjoint of the operation's result
+OUT = Slot(-1)  # the result itself
+
+CONSTANTS = {"π": np.pi, "e": np.e}
+PI = Symbol("π")
+
+
+def as_term(part: Term | float | str) -> Term:
+    if isinstance(part, Term):
+        return part
+    return Words(part) if isinstance(part, str) else Number(float(part), exact=True)
+
+
+def apply(op: str, *args: Term | float, form: Form | None = None, **settings: Any) -> Apply:
+    return Apply(op, tuple(map(as_term, args)), settings, form)
+
+
+def phrase(*parts: Term | float | str) -> Term:
+    """Terms and text, one after another."""
+    return Apply("", tuple(map(as_term, parts)), form=Form("phrase"))
+
+
+def equation(*sides: Term | None) -> Term:
+    """The sides joined by "=". With None first, the equation goes on from the cell before it."""
+    return Apply("", tuple(side or Words("") for side in sides), form=Form("equation"))
+
+
+def partial(of: Term, by: Term) -> Term:
+    return Apply("", (of, by), form=Form("partial"))
+
+
+def rewrite(term: Term, change: Callable[[Term], Term]) -> Term:
+    """The term with `change` applied to each of its parts, innermost first."""
+    if isinstance(term, Apply):
+        term = replace(term, args=tuple(rewrite(arg, change) for arg in term.args))
+    return change(term)
+
+
+def substitute(pattern: Term, args: Sequence[Term]) -> Term:
+    return rewrite(pattern, lambda part: args[part.index] if isinstance(part, Slot) else part)

@@ -1,0 +1,68 @@
+"""HTML tables, for pages and notebooks."""
+
+from functools import cache
+from html import escape
+from importlib.resources import files
+
+from exprgrad.core.spelling import Speller
+from exprgrad.views.formats.mathml import MathmlSpeller, text_of
+from exprgrad.views.grid import Cell, Grid, Row
+
+
+@cache
+def asset(name: str) -> str:
+    return (files("exprgrad.views") / "assets" / name).read_text(encoding="utf-8")
+
+
+def document(body: str, title: Cell) -> str:
+    """A complete page, which follows the system's light or dark setting."""
+    name = title if isinstance(title, str) else Speller()(title) if title else "exprgrad"
+    return (
+        '<!DOCTYPE html>\n<html lang="en">\n<head>\n<meta charset="utf-8">\n'
+        '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
+        f"<title>{escape(name)}</title>\n<style>{asset('page.css')}</style>\n</head>\n"
+        f"<body>\n{body}\n</body>\n</html>\n"
+    )
+
+
+def cell_html(speller: MathmlSpeller, cell: Cell) -> str:
+    if cell is None:
+        return ""
+    return text_of(cell) if isinstance(cell, str) else f"<math>{speller(cell)}</math>"
+
+
+def write(grid: Grid) -> str:
+    speller = MathmlSpeller(grid.digits)
+    classes = []
+    for panel in grid.panels:
+        for at, column in enumerate(panel.columns):
+            marks = {"right": column.align == "right", "joined": column.joined, "shaded": panel.shaded}
+            names = [*(name for name, on in marks.items() if on), column.tone, "first" if at == 0 else ""]
+            classes.append(" ".join(f"eg-{name}" for name in names if name))
+
+    def line(row: Row, tag: str = "td") -> str:
+        cells = [
+            f'<{tag} class="{classes[at]}{" eg-bold" if at in row.bold else ""}">{cell_html(speller, cell)}</{tag}>'
+            for at, cell in enumerate(row.cells)
+        ]
+        return f"<tr>{''.join(cells)}</tr>"
+
+    lines = [f'<div class="exprgrad"><style>{asset("table.css")}</style>']
+    if grid.title:
+        lines.append(f'<p class="eg-title">{cell_html(speller, grid.title)}</p>')
+    lines.append("<table><thead>")
+    if any(panel.title for panel in grid.panels):
+        titles = (
+            f'<th scope="colgroup" colspan="{len(panel.columns)}" class="eg-first{" eg-shaded" * panel.shaded}">'
+            f"{text_of(panel.title)} {panel.arrow}</th>"
+            for panel in grid.panels
+        )
+        lines.append(f"<tr>{''.join(titles)}</tr>")
+    if any(headings := [column.heading for column in grid.columns]):
+        lines.append(line(Row(headings), "th"))
+    lines.append("</thead>")
+    for section in filter(None, grid.sections):
+        lines += ["<tbody>", *map(line, section), "</tbody>"]
+    lines.append("</table>")
+    lines += [f'<p class="eg-note">Note: {text_of(note)}</p>' for note in grid.notes]
+    return "\n".join([*lines, "</div>"])

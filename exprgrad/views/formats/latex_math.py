@@ -1,0 +1,141 @@
+"""Terms and plain text in LaTeX. The result is ASCII, so any engine reads it."""
+
+import re
+import unicodedata
+
+from exprgrad.core.names import GREEK, printable
+from exprgrad.core.spelling import PRODUCT, Speller
+from exprgrad.core.terms import Symbol, Term
+
+_MATH = {
+    **{letter: "\\" + name for name, letter in GREEK.items()},
+    **{"−": "-", "×": r"\times", "⊙": r"\odot", "·": r"\cdot", "≥": r"\geq", "≤": r"\leq", "≠": r"\neq"},
+    **{
+        "∞": r"\infty",
+        "∂": r"\partial",
+        "√": r"\surd",
+        "‖": r"\|",
+        "ᵀ": r"{}^\top",
+        "′": "'",
+        "≈": r"\approx",
+    },
+    **{"↓": r"\downarrow", "↑": r"\uparrow", "←": r"\leftarrow", "→": r"\rightarrow", "±": r"\pm"},
+    **{"…": r"\ldots", "⋮": r"\vdots", "<": "<", ">": ">", "|": "|", "\\": r"\backslash"},
+}
+_TEXT = {
+    **{char: "\\" + char for char in "&%$#_"},
+    **{
+        "{": r"\ensuremath{\{}",
+        "}": r"\ensuremath{\}}",
+        "~": r"\~{}",
+        "^": r"\^{}",
+        '"': r"\texttt{\char34}",
+    },
+    **{
+        "`": r"\`{}",
+        "-": "-{}",
+        "–": "--",
+        "—": "---",
+        "’": "'",
+        "“": "``",
+        "”": "''",
+        "ß": r"\ss{}",
+        "\xa0": "~",
+    },
+    **{"ø": r"\o{}", "Ø": r"\O{}", "æ": r"\ae{}", "Æ": r"\AE{}", "ł": r"\l{}", "Ł": r"\L{}"},
+}
+_MARKS = dict(zip("\u0300\u0301\u0302\u0303\u0306\u0308\u030a\u030b\u030c\u0327", "`'^~u\"rHvc", strict=True))
+_ACCENTS = {"\u0304": "bar", "\u0307": "dot"}
+_OPERATORS = {"ln", "exp", "sin", "cos", "tan", "sinh", "cosh", "tanh", "max", "min"}
+_TOKEN = re.compile(
+    r"(?P<base>(?<![^\W\d_])[A-Za-zΑ-ω](?=[\u0304\u0307₀-₉₋])|[A-Za-zΑ-ω](?=[\u0304\u0307]))"
+    r"(?P<accent>[\u0304\u0307]?)(?P<subscript>[₀-₉₋]*)"
+    r"|(?P<lowered>[₀-₉₋]+)|(?P<raised>[⁰¹²³⁴-⁹⁻]+)|(?P<letter>[A-Za-z])(?P<mark>[" + "".join(_MARKS) + "])"
+    r"|[^A-Za-z0-9 .,:;()\[\]=+/*!?'@]"
+)
+
+
+def _digits(small: str) -> str:
+    return unicodedata.normalize("NFKC", small).replace("−", "-")
+
+
+def _token(match: re.Match[str]) -> str:
+    if match["base"] and (match["base"].isascii() or match["base"] in _MATH):
+        symbol = Symbol(match["base"], _digits(match["subscript"]), _ACCENTS.get(match["accent"], ""))
+        return rf"\ensuremath{{{LatexSpeller().symbol(symbol)}}}"
+    if match["lowered"] or match["raised"]:
+        return rf"\ensuremath{{{{}}{'_' if match['lowered'] else '^'}{{{_digits(match[0])}}}}}"
+    if match["letter"]:
+        return rf"\{_MARKS[match['mark']]}{{{match['letter']}}}"
+    if match[0] in _MATH:
+        return rf"\ensuremath{{{_MATH[match[0]]}}}"
+    # pdflatex has no glyph for other scripts, so there the code point stands in for the character.
+    return _TEXT.get(match[0]) or "".join(
+        rf'\ifdefined\Umathchar\symbol{{"{ord(char):X}}}\else[U+{ord(char):04X}]\fi{{}}' for char in match[0]
+    )
+
+
+def escape(text: str) -> str:
+    """Any text, as LaTeX text. Signs and symbols such as v̄₋₁ in it are set as mathematics."""
+    return _TOKEN.sub(_token, unicodedata.normalize("NFD", printable(text))).replace(
+        "=" + r'\ifdefined\Umathchar\symbol{"338}\else[U+0338]\fi{}', r"\ensuremath{\neq}"
+    )
+
+
+class LatexSpeller(Speller):
+    exponent_level = PRODUCT
+
+    def words(self, text: str) -> str:
+        return rf"\text{{{escape(text)}}}" if text else "{}"
+
+    def _letters(self, text: str) -> str:
+        if len(text) == 1 and text.isalpha() and (text.isascii() or text in GREEK.values()):
+            return _MATH[text] + " " if text in _MATH else text
+        return text if re.fullmatch(r"-?[0-9]+", text) else self.words(text)
+
+    def symbol(self, symbol: Symbol) -> str:
+        base = symbol.base.rstrip("′")
+        text = rf"\{symbol.accent}{{{self._letters(base)}}}" if symbol.accent else self._letters(base)
+        text += "'" * (len(symbol.base) - len(base))
+        return f"{text}_{{{self._letters(symbol.subscript)}}}" if symbol.subscript else text
+
+    def number(self, mantissa: str, exponent: str) -> str:
+        if exponent:
+            return rf"{mantissa} \times 10^{{{exponent}}}"
+        return {"∞": r"\infty ", "NaN": r"\mathrm{NaN}"}.get(mantissa, mantissa)
+
+    def function(self, name: str, short: str) -> str:
+        if short or name in _OPERATORS:
+            return _MATH.get(short, "\\" + name)
+        return (
+            rf"\log_{{{name[3:]}}}"
+            if name in ("log2", "log10")
+            else rf"\mathop{{{self.words(name)}}}\nolimits"
+        )
+
+    def infix(self, sign: str) -> str:
+        return {"/": "/", "@": r"\,", " ": " ", ",": ", "}.get(sign) or f" {_MATH.get(sign, sign)} "
+
+    def mark(self, sign: str) -> str:
+        return _MATH.get(sign, sign)
+
+    def fenced(self, left: str, inner: str, right: str) -> str:
+        left, right = {"|": (r"\lvert ", r"\rvert "), "‖": (r"\lVert ", r"\rVert ")}.get(left, (left, right))
+        return left + inner + right
+
+    def raised(self, base: str, exponent: Term) -> str:
+        return f"{base}^{{{self(exponent)}}}"
+
+    def transposed(self, base: str) -> str:
+        return base + r"^{\top}"
+
+    def root(self, inner: Term) -> str:
+        return rf"\sqrt{{{self(inner)}}}"
+
+    def derivative(self, of: str, by: str) -> str:
+        return rf"\frac{{\partial {of}}}{{\partial {by}}}"
+
+    def matrix(self, rows: list[list[str]]) -> str:
+        body = r" \\ ".join(" & ".join(row) for row in rows)
+        array = rf"\renewcommand{{\arraystretch}}{{1}}\begin{{array}}{{@{{}}{'r' * len(rows[0])}@{{}}}}{body}\end{{array}}"
+        return rf"\vcenter{{\kern2pt\hbox{{$\left[{array}\right]$}}\kern2pt}}"

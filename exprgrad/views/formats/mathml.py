@@ -1,0 +1,67 @@
+"""Terms in MathML, which browsers typeset with no script and no network."""
+
+from html import escape
+
+from exprgrad.core.names import printable
+from exprgrad.core.spelling import PRODUCT, Speller
+from exprgrad.core.terms import Symbol, Term
+
+_ACCENTS = {"bar": "¯", "dot": "˙"}
+_THIN_SPACE = '<mspace width="0.17em"></mspace>'
+
+
+def text_of(text: str) -> str:
+    """Any text, as HTML text. A dollar sign is set apart, or a notebook would typeset what follows it."""
+    return escape(printable(text)).replace("$", "<span>$</span>")
+
+
+class MathmlSpeller(Speller):
+    exponent_level = PRODUCT
+
+    def words(self, text: str) -> str:
+        return f"<mtext>{text_of(text).replace(' ', chr(0xA0))}</mtext>" if text else ""
+
+    def symbol(self, symbol: Symbol) -> str:
+        text = f"<mi>{text_of(symbol.base)}</mi>"
+        if symbol.accent:
+            text = f'<mover accent="true">{text}<mo stretchy="false">{_ACCENTS[symbol.accent]}</mo></mover>'
+        if symbol.subscript.lstrip("-").isdigit():
+            return f"<msub>{text}<mn>{symbol.subscript.replace('-', '−')}</mn></msub>"
+        return f"<msub>{text}<mi>{text_of(symbol.subscript)}</mi></msub>" if symbol.subscript else text
+
+    def number(self, mantissa: str, exponent: str) -> str:
+        power = f"<mo>×</mo><msup><mn>10</mn><mn>{exponent.replace('-', '−')}</mn></msup>" if exponent else ""
+        return f"<mn>{mantissa}</mn>{power}"
+
+    def function(self, name: str, short: str) -> str:
+        if name in ("log2", "log10"):
+            return f"<msub><mi>log</mi><mn>{name[3:]}</mn></msub>"
+        return f"<mi>{text_of(short or name)}</mi>"
+
+    def infix(self, sign: str) -> str:
+        if sign in "@ ":
+            return _THIN_SPACE
+        return self.mark(sign) if sign == "/" else f"<mo>{escape(sign)}</mo>"
+
+    def mark(self, sign: str) -> str:
+        return f'<mo lspace="0" rspace="0" stretchy="false">{sign}</mo>'
+
+    def fenced(self, left: str, inner: str, right: str) -> str:
+        return self.mark(left) + inner + self.mark(right)
+
+    def raised(self, base: str, exponent: Term) -> str:
+        return f"<msup><mrow>{base}</mrow><mrow>{self(exponent)}</mrow></msup>"
+
+    def transposed(self, base: str) -> str:
+        return f'<msup><mrow>{base}</mrow><mi mathvariant="normal">T</mi></msup>'
+
+    def root(self, inner: Term) -> str:
+        return f"<msqrt>{self(inner)}</msqrt>"
+
+    def derivative(self, of: str, by: str) -> str:
+        return f"<mfrac><mrow><mi>∂</mi>{of}</mrow><mrow><mi>∂</mi>{by}</mrow></mfrac>"
+
+    def matrix(self, rows: list[list[str]]) -> str:
+        # The style sheet draws the brackets: stretched ones need a mathematics font, which many systems lack.
+        body = "".join("<mtr>" + "".join(f"<mtd>{entry}</mtd>" for entry in row) + "</mtr>" for row in rows)
+        return f'<mtable class="eg-matrix">{body}</mtable>'

@@ -1,0 +1,17 @@
+"""The colours and the type of every figure. Nothing is told by colour alone, so all survives greyscale."""
+
+FONT = "DejaVu Sans,Verdana,sans-serif"
+
+INK = "#1F2937"
+MUTED = "#5B6778"
+LINE = "#8494AB"
+HAIRLINE = "#CBD5E1"
+VALUE = "#1D4E89"
+ADJOINT = "#B4400F"
+TANGENT = "#17694A"
+ALARM = "#B91C1C"
+
+# The fill and the border of a card
+INPUT_CARD = ("#EAF2FB", "#6C98C9")
+STEP_CARD = ("#F8FAFC", "#AEBBCC")
+OUTPUT_CARD = ("#FEF6E7", "#CF9A33")
