@@ -1,0 +1,177 @@
+"""What is wrong with the gradients, in words."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from statistics import median
+from typing import NamedTuple
+
+from exprgrad.core.errors import listed
+from exprgrad.watching._log import Log
+from exprgrad.watching._summary import ByCall, CallInfo
+
+STEEP = 1000  # a change by this factor is vanishing or exploding
+_LEVEL = 2  # and by less than this, none at all
+_DEAD_SHARE = 0.25
+_ENOUGH_SAMPLES = 16  # in fewer, a healthy ReLU is often off throughout
+
+
+class Stretch(NamedTuple):
+    """Calls along which the gradient keeps shrinking or growing, as it travels from `last` back to `first`."""
+
+    first: CallInfo
+    last: CallInfo
+    first_norm: float
+    last_norm: float
+
+    @property
+    def kind(self) -> str:
+        return "vanishing" if self.first_norm < self.last_norm else "exploding"
+
+
+@dataclass(frozen=True, repr=False)
+class Diagnosis:
+    """Sentences on what is wrong, and notes on what could not be seen. It prints as both."""
+
+    findings: tuple[str, ...]
+    notes: tuple[str, ...]
+
+    @property
+    def ok(self) -> bool:
+        return not self.findings
+
+    def __repr__(self) -> str:
+        healthy = "No vanishing or exploding stretch, no layer of dead units and no NaN was found."
+        return "\n".join([*(self.findings or [healthy]), *(f"Note: {note}" for note in self.notes)])
+
+
+def diagnose(log: Log, quantity: str) -> Diagnosis:
+    latest = ByCall(log.summaries[-1])
+    findings = [
+        *(_first_fault(ByCall(log.first_fault)) if log.first_fault else ()),
+        *(_describe(latest, stretch) for stretch in stretches(latest, quantity)),
+        *_zeros(latest, quantity),
+        *(_dead_units(ByCall(log.last_units)) if log.last_units else ()),
+    ]
+    notes = list(log.notes)
+    norms = [norm for call in latest.flow if (norm := latest.norm(call, quantity)) is not None]
+    if not norms:
+        findings.append("No layer has a recorded gradient, so there is nothing to judge.")
+    elif latest.summary.scaled and not all(map(math.isfinite, norms)):
+        notes.append("The scaled gradients overflowed in this pass. GradScaler skips such a step and scales down.")
+    return Diagnosis(tuple(findings), tuple(notes))
+
+
+def stretches(by_call: ByCall, quantity: str) -> list[Stretch]:
+    points = [(call, norm) for call in by_call.flow if (norm := by_call.norm(call, quantity)) and norm < math.inf]
+    raw = [math.log(norm) for _, norm in points]
+    # A median of three removes a lone side branch, and leaves a steady rise or fall as it is.
+    levels = [median(raw[at - 1 : at + 2]) if 0 < at < len(raw) - 1 else raw[at] for at in range(len(raw))]
+    found = []
+    for start, end in _swings(levels):
+        # Leave out the level ground at either end.
+        while abs(levels[min(start + 2, end)] - levels[start]) < math.log(_LEVEL):
+            start += 1
+        while abs(levels[max(end - 2, start)] - levels[end]) < math.log(_LEVEL) and end > start:
+            end -= 1
+        found.append((start, end))
+    return [
+        Stretch(points[start][0], points[end][0], points[start][1], points[end][1])
+        for start, end in found
+        if abs(raw[start] - raw[end]) > math.log(_LEVEL)
+    ]
+
+
+def _swings(levels: Sequence[float]) -> Iterator[tuple[int, int]]:
+    """The runs from a trough to a peak, or back, that span a factor of STEEP."""
+    low = high = 0
+    rising: bool | None = None
+    for at, level in enumerate(levels):
+        low = at if level < levels[low] else low
+        high = at if level > levels[high] else high
+        if rising is not True and level - levels[low] >= math.log(STEEP):
+            if rising is False:
+                yield high, low
+            rising, high = True, at
+        elif rising is not False and levels[high] - level >= math.log(STEEP):
+            if rising is True:
+                yield low, high
+            rising, low = False, at
+    if rising is not None:
+        yield (low, high) if rising else (high, low)
+
+
+def _describe(by_call: ByCall, stretch: Stretch) -> str:
+    small, large = sorted((stretch.first_norm, stretch.last_norm))
+    verb = "shrinks" if stretch.kind == "vanishing" else "grows"
+    return (
+        f"{stretch.kind.capitalize()} gradient: from {by_call.label(stretch.last)} back to "
+        f"{by_call.label(stretch.first)} it {verb} by a factor of {large / small:.1e}, "
+        f"from {stretch.last_norm:.2e} to {stretch.first_norm:.2e}."
+    )
+
+
+def _zeros(by_call: ByCall, quantity: str) -> Iterator[str]:
+    zero = [call for call in by_call.flow[::-1] if by_call.norm(call, quantity) == 0]
+    if zero:
+        yield (
+            f"Vanished gradient: it is exactly zero at {listed(map(by_call.label, zero), most=4)}. "
+            "What follows has only dead units or zero weights, or the gradient has underflowed."
+        )
+
+
+def _dead_units(by_call: ByCall) -> Iterator[str]:
+    flow, dead = by_call.flow, []
+    for call, after in pairwise(flow):  # a loss may leave the last layer's units unused
+        units = by_call.units(call)
+        if units is None or units.samples < _ENOUGH_SAMPLES or units.dead < _DEAD_SHARE * units.total:
+            continue
+        if by_call.norm(after, "output_grad") != 0:  # else they are cut off by something later
+            dead.append(f"{units.dead} of {units.total} in {by_call.label(call)} (before {by_call.label(after)})")
+    if dead:
+        step = by_call.summary.step
+        yield f"Dead units: {listed(dead, most=4)} got no gradient from any sample at step {step}."
+
+
+def _first_fault(by_call: ByCall) -> Iterator[str]:
+    when = f"At step {by_call.summary.step}"
+    for is_bad, what in ((math.isnan, "NaN"), (math.isinf, "infinity")):
+        order = by_call.finishing_order
+        outputs = [call for call in order if is_bad(by_call.norm(call, "output") or 0)]
+        if outputs and what == "NaN":
+            yield f"{when}, {_forward_origin(by_call, outputs[0])}"
+            return
+        for call in order[::-1]:  # the backward pass leaves the innermost calls first
+            clean = not is_bad(by_call.norm(call, "output_grad") or 0)
+            if call.innermost and clean and is_bad(by_call.norm(call, "input_grad") or 0):
+                yield f"{when}, the backward pass of {by_call.label(call)} made the first {what}."
+                return
+            if call.innermost and not clean:
+                yield f"{when}, {_backward_origin(by_call, call, what)}"
+                return
+        for reading in by_call.summary.readings():
+            if reading.site.quantity != "output" and is_bad(reading.norm):
+                where = reading.site.parameter_name if reading.site.call is None else reading.site.layer
+                yield f"{when}, the first {what} is in the gradient of {where or 'the model'}."
+                return
+
+
+def _forward_origin(by_call: ByCall, call: CallInfo) -> str:
+    name = by_call.label(call)
+    arrived = by_call.summary.nan_in_input.get(call.key)
+    if arrived is None:
+        return f"the first NaN of the forward pass is in the output of {name}."
+    if arrived:
+        return f"the first NaN is in the input of {name}: it came with the data, or from code before {name}."
+    return f"{name} made the first NaN, in the forward pass."
+
+
+def _backward_origin(by_call: ByCall, call: CallInfo, what: str) -> str:
+    later = by_call.flow[by_call.flow.index(call) + 1 :]
+    seen = f"the first {what} is in the gradient at the output of {by_call.label(call)}"
+    if later:
+        return f"{seen}: the backward pass of {by_call.label(later[0])}, or of code after that output, made it."
+    if by_call.norm(call, "output") is None:
+        return f'{seen}, so the loss or the forward pass made it. Add "output" to record= to find out which.'
+    return f"{seen}, so the loss made it."

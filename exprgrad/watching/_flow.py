@@ -1,0 +1,59 @@
+"""Which call feeds which, read off the autograd graph."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from exprgrad.watching._internals import Node
+from exprgrad.watching._records import CallRecord
+
+
+@dataclass(eq=False, frozen=True)
+class Junction:
+    """An operation outside every layer where two flows meet, such as the sum in a residual block."""
+
+    operation: str
+    sources: tuple["CallRecord | Junction", ...]
+
+
+Source = CallRecord | Junction
+
+
+class Flow:
+    """Writes on each node where its value came from. The marks go when the graph does."""
+
+    def __init__(self) -> None:
+        self._key = object()
+
+    def mark(self, node: Node, source: Source) -> None:
+        node.metadata[self._key] = source
+
+    def sources_of(self, nodes: Iterable[Node]) -> tuple[Source, ...]:
+        starts = _computed(nodes)
+        waiting = list(starts)
+        while waiting:
+            node = waiting.pop()
+            if self._key in node.metadata:
+                continue
+            operands = _computed(operand for operand, _ in node.next_functions)
+            if unmarked := [operand for operand in operands if self._key not in operand.metadata]:
+                waiting += [node, *unmarked]
+                continue
+            sources = self._marks(operands)
+            joined = Junction(_operation(node), sources) if len(sources) > 1 else None
+            node.metadata[self._key] = joined or next(iter(sources), None)
+        return self._marks(starts)
+
+    def _marks(self, nodes: list[Node]) -> tuple[Source, ...]:
+        return tuple(mark for mark in dict.fromkeys(node.metadata[self._key] for node in nodes) if mark)
+
+
+def _computed(nodes: Iterable[Node]) -> list[Node]:
+    return [node for node in nodes if node is not None and not hasattr(node, "variable")]
+
+
+def _operation(node: Node) -> str:
+    name = re.sub(r"^.*::|Backward\d*$", "", node.name())
+    if "Attention" in name:
+        return "attention"
+    return {"Add": "+", "Sub": "−", "Mul": "×", "Div": "÷", "Mm": "@", "Bmm": "@"}.get(name, name.lower())

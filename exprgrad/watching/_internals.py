@@ -1,0 +1,135 @@
+"""Every private PyTorch name that watching relies on. tests/watching/test_internals.py checks each one."""
+
+import sys
+from collections.abc import Callable, Iterator
+from types import FrameType
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+Node = Any  # an autograd node; PyTorch has a class for each operation and no common base
+Edge = tuple[Node, int]  # a node and which of its results: where one tensor's gradient is summed
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_frames: Any = torch._C._dynamo.eval_frame
+
+# Autograd numbers its nodes as it makes them, so a range of numbers is "made during this call".
+next_node_number: Callable[[], int] = torch.autograd._get_sequence_nr
+# The running backward pass, or NO_BACKWARD. A module called during one is being recomputed.
+backward_id: Callable[[], int] = torch._C._current_graph_task_id
+NO_BACKWARD = -1
+running_node: Callable[[], Node] = torch._C._current_autograd_node
+in_func_transform: Callable[[], bool] = torch._C._are_functorch_transforms_active
+# Not None anywhere under torch.compile, even in the plain Python between two compiled graphs.
+compiler_callback: Callable[[], object] = getattr(_frames, "get_eval_frame_callback", lambda: None)
+
+BatchNorm = nn.modules.batchnorm._BatchNorm
+Convolution = nn.modules.conv._ConvNd
+
+# nn.Module.__call__ runs this attribute, when set, in place of its hooks and forward. Unlike a forward hook
+# it is left out of pickles and copies, and does not switch off TransformerEncoderLayer's fused kernel.
+CALL_OVERRIDE = "_compiled_call_impl"
+
+
+def plain_call(module: nn.Module) -> Callable[..., Any]:
+    return module._call_impl
+
+
+def own_parameters(module: nn.Module) -> dict[str, Any]:
+    """The module's live table of parameters: many times quicker to read than named_parameters()."""
+    return module._parameters
+
+
+def node_number(node: Node) -> int:
+    return node._sequence_nr()
+
+
+def base_of(tensor: Tensor) -> Tensor | None:
+    """The tensor that this one is a view of."""
+    return tensor._base
+
+
+def version_of(tensor: Tensor) -> int:
+    """A count of the in-place changes to the tensor and to all its views."""
+    return tensor._version
+
+
+def on_gradient(tensor: Tensor, hook: Callable[[Tensor], None]) -> None:
+    """Tensor.register_hook for a non-leaf, but only its node holds the hook: the tensor stays as it was."""
+    users_hooks = tensor._backward_hooks
+    tensor._backward_hooks = {0: hook}  # type: ignore[assignment]
+    tensor.grad_fn._register_hook_dict(tensor)  # type: ignore[union-attr]
+    tensor._backward_hooks = users_hooks
+
+
+def after_backward(callback: Callable[[], None]) -> None:
+    """Run `callback` when the running backward pass ends. If the pass fails, it is dropped instead."""
+    torch.autograd.Variable._execution_engine.queue_callback(callback)
+
+
+def wide_norm(tensor: Tensor) -> Tensor:
+    """The norm summed in float64. On CUDA this casts as it reads, where vector_norm makes a copy."""
+    return torch._foreach_norm([tensor], 2, dtype=torch.float64)[0]
+
+
+def loss_scale(scaler: Any) -> Tensor:
+    """A GradScaler's factor, left on its device: get_scale() would wait for the GPU."""
+    return scaler._scale
+
+
+def _callers() -> Iterator[FrameType]:
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def enclosing_functions() -> list[Node]:
+    """The autograd Functions whose forward is running: this is how reentrant checkpointing calls a layer."""
+    if torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled():
+        return []  # only a Function's forward and inference mode switch forward gradients off
+    found = []
+    for frame in _callers():
+        code = frame.f_code
+        if code.co_name == "forward" and code.co_varnames[:1] == ("ctx",):
+            context = frame.f_locals.get("ctx")
+            if isinstance(context, torch._C._FunctionBase):
+                found.append(context)
+    return found
+
+
+def in_checkpoint() -> bool:
+    return any(
+        frame.f_code.co_name == "checkpoint" and frame.f_globals["__name__"] == "torch.utils.checkpoint"
+        for frame in _callers()
+    )
+
+
+def in_module_call() -> bool:
+    return any(frame.f_code is nn.Module._call_impl.__code__ for frame in _callers())
+
+
+def compiled_inside(module: nn.Module) -> nn.Module | None:
+    """The original, if `module` is what torch.compile returned."""
+    return module._modules.get("_orig_mod")
+
+
+def compiler_was_used() -> bool:
+    converter = sys.modules.get("torch._dynamo.convert_frame")
+    return converter is not None and bool(converter.input_codes.seen)
+
+
+def never_compiled(*, callees: bool) -> Callable[[_Function], _Function]:
+    """Keep torch.compile off a function. torch.compiler.disable would import the compiler, for seconds."""
+
+    def mark(function: _Function) -> _Function:
+        if hasattr(_frames, "set_code_exec_strategy"):
+            skip, default = _frames._FrameAction.SKIP, _frames._FrameAction.DEFAULT
+            strategy = _frames._FrameExecStrategy(skip, skip if callees else default)
+            _frames.set_code_exec_strategy(function.__code__, strategy)
+        else:  # torch 2.6
+            _frames.skip_code(function.__code__)
+        return function
+
+    return mark

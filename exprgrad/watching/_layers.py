@@ -1,0 +1,96 @@
+"""The model's layers, and which of them the user chose."""
+
+import fnmatch
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from torch import nn
+
+from exprgrad.core.errors import ExprgradError, UnknownName, listed, suggestion
+from exprgrad.watching import _internals as internals
+
+Choice = str | type[nn.Module] | nn.Module
+
+
+@dataclass(eq=False, slots=True)
+class Layer:
+    """A module of the model, or a tap, which has none."""
+
+    name: str
+    kind: str
+    module: Any = None
+    short_name: str = ""  # without the parts that DistributedDataParallel and torch.compile put in
+    chosen: bool = True
+    unit_dim: int | None = None  # the dimension of the output that counts its units, where that is known
+
+
+def _unit_dim(module: nn.Module) -> int | None:
+    if isinstance(module, nn.Linear | nn.LayerNorm):
+        return -1
+    if isinstance(module, internals.Convolution):
+        return -1 - len(module.kernel_size)  # from the end, since the batch dimension is optional
+    return 1 if isinstance(module, internals.BatchNorm | nn.GroupNorm) else None
+
+
+def _is_wrapper(module: nn.Module) -> bool:
+    parallel = isinstance(module, nn.parallel.DistributedDataParallel | nn.DataParallel)
+    return parallel or internals.compiled_inside(module) is not None
+
+
+def layers_of(model: nn.Module) -> dict[str, Layer]:
+    """Each layer under every name it has. A module that was registered twice is one layer."""
+    layers: dict[str, Layer] = {}
+    by_module: dict[int, Layer] = {}
+    short_names = {"": ""}
+    for name, module in model.named_modules(remove_duplicate=False):
+        if isinstance(module, nn.DataParallel) and len(module.device_ids) > 1:
+            raise ExprgradError(
+                "nn.DataParallel runs copies of the layers, which cannot be watched. "
+                "Use DistributedDataParallel, or watch on one device."
+            )
+        if name:
+            parent, _, last = name.rpartition(".")
+            outer = layers[parent].module
+            hidden = outer is not None and _is_wrapper(outer)
+            short_names[name] = short_names[parent] if hidden else f"{short_names[parent]}.{last}".lstrip(".")
+        layer = Layer(name, type(module).__name__, module, short_names[name], unit_dim=_unit_dim(module))
+        layers[name] = by_module.setdefault(id(module), layer)
+    for name, short_name in short_names.items():
+        layers.setdefault(short_name, layers[name])
+    return layers
+
+
+def unknown_layer(name: object, known: Iterable[str]) -> UnknownName:
+    names = [candidate for candidate in known if candidate]
+    nested = [candidate for candidate in names if candidate.endswith(f".{name}")]
+    hint = f" Did you mean {listed(nested, most=4, last='or')}?" if nested else suggestion(name, names)
+    fallback = f" The layers are {listed(names)}." if names else ' The model itself has the name "".'
+    return UnknownName(f"There is no layer named {name!r}.{hint or fallback}")
+
+
+def matching(layers: dict[str, Layer], choices: Choice | Iterable[Choice]) -> set[Layer]:
+    """The layers that the names, globs, types and modules stand for. Each must match something."""
+    single = isinstance(choices, str | type | nn.Module) or not isinstance(choices, Iterable)
+    found: set[Layer] = set()
+    for choice in [choices] if single else choices:  # type: ignore[union-attr]
+        if isinstance(choice, str):
+            names = [choice] if choice in layers else [n for n in layers if fnmatch.fnmatchcase(n, choice)]
+            if not names:
+                raise unknown_layer(choice, layers)
+            matches = [layers[name] for name in names]
+        elif isinstance(choice, type) and issubclass(choice, nn.Module):
+            matches = [layer for layer in layers.values() if isinstance(layer.module, choice)]
+            if not matches:
+                kinds = listed(sorted({layer.kind for layer in layers.values()}))
+                raise ExprgradError(f"The model has no layer of type {choice.__name__}. It has {kinds}.")
+        elif isinstance(choice, nn.Module):
+            matches = [layer for layer in layers.values() if layer.module is choice]
+            if not matches:
+                raise ExprgradError(f"The {type(choice).__name__} given in layers is no part of the model.")
+        else:
+            raise ExprgradError(
+                f"Choose layers by name ('fc1'), glob ('blocks.*.mlp') or type (nn.Linear), not {choice!r}."
+            )
+        found.update(matches)
+    return found

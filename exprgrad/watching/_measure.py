@@ -1,0 +1,114 @@
+"""Reduce a tensor to a few numbers where it lives, and fetch a pass's numbers in one transfer."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from exprgrad.watching import _internals as internals
+
+# Squares of float32 numbers underflow below 1e-19 and overflow above 1e19, just where a vanishing or
+# exploding gradient goes. Within these bounds a float32 norm has lost nothing.
+_SAFE_LOW, _SAFE_HIGH = 1e-13, 1e17
+_SMALL = 1 << 14
+_CHUNK = 1 << 18  # longer float32 sums drift
+_vector_norm = torch.linalg.vector_norm
+
+
+def is_measurable(tensor: Tensor) -> bool:
+    return not (tensor.is_nested or tensor.is_meta or is_sharded(tensor))
+
+
+def is_sharded(tensor: Tensor) -> bool:
+    return type(tensor).__name__ == "DTensor"  # importing the class would take a second
+
+
+def dense(tensor: Tensor) -> Tensor:
+    """Plain real numbers with the same norm: of a sparse tensor its stored values."""
+    tensor = tensor.detach()
+    if tensor.layout != torch.strided:
+        tensor = tensor.to_sparse_coo().coalesce().values()
+    if tensor.is_mps:
+        tensor = tensor.cpu()  # Apple's GPUs have no float64
+    return tensor.abs() if tensor.is_complex() else tensor
+
+
+def _quick_norm(tensor: Tensor) -> float:
+    """The norm of a large CPU tensor, by BLAS in float32."""
+    if not tensor.is_contiguous():  # any order will do, and a permuted tensor needs no copy
+        tensor = tensor.permute(sorted(range(tensor.ndim), key=tensor.stride, reverse=True))
+    flat = tensor.reshape(-1)
+    total = 0.0
+    for chunk in (flat,) if len(flat) <= _CHUNK else flat.split(_CHUNK):
+        chunk = chunk if chunk.itemsize >= 4 else chunk.float()
+        total += torch.dot(chunk, chunk).item()
+    return math.sqrt(total)
+
+
+def _careful_norm(tensor: Tensor) -> float:
+    if tensor.dtype != torch.float64 or not tensor.numel():
+        return _vector_norm(tensor, dtype=torch.float64).item()
+    largest = tensor.abs().max().item()  # there is no wider type, so scale instead
+    return largest * _vector_norm(tensor / largest).item() if 0 < largest < math.inf else largest
+
+
+class Meter:
+    """Takes norms: a float on the CPU, and elsewhere a tensor, since reading it would wait for the device."""
+
+    def __init__(self) -> None:
+        # Neighbouring layers are alike, and float32 arithmetic that underflows is slow as well as wrong.
+        self._careful = False
+
+    def norm(self, tensor: Tensor) -> float | Tensor:
+        if tensor.requires_grad or tensor.dtype is not torch.float32 or tensor.layout is not torch.strided:
+            tensor = dense(tensor)
+        if type(tensor) is not Tensor or not tensor.is_cpu:
+            tensor = dense(tensor)
+            if not tensor.is_cpu:
+                return internals.wide_norm(tensor)
+        if not self._careful:
+            small = tensor.numel() <= _SMALL and tensor.itemsize >= 4
+            norm = _vector_norm(tensor).item() if small else _quick_norm(tensor)
+            if _SAFE_LOW < norm < _SAFE_HIGH:
+                return norm
+        norm = _careful_norm(tensor)
+        self._careful = 0 < norm <= _SAFE_LOW
+        return norm
+
+
+def moments(tensor: Tensor) -> Tensor:
+    """The mean, standard deviation, least and greatest value."""
+    if tensor.layout != torch.strided:
+        tensor = tensor.to_dense()
+    values = dense(tensor).double()
+    if not values.numel():
+        return values.new_full((4,), math.nan)
+    mean = values.mean()
+    deviation = _vector_norm(values - mean) / math.sqrt(values.numel())
+    return torch.stack([mean, deviation, *torch.aminmax(values)])
+
+
+def live_units(gradient: Tensor, unit_dim: int) -> Tensor:
+    """For each unit, whether any gradient reached it."""
+    values = dense(gradient)
+    others = [dim for dim in range(values.ndim) if dim != unit_dim % values.ndim]
+    return (values.amax(others) != 0) | (values.amin(others) != 0) if others else values != 0
+
+
+def fetch(tables: Iterable[dict[Any, Any]]) -> None:
+    """Replace every tensor in `tables` with its numbers, in one transfer for each device."""
+    by_device = defaultdict(list)
+    for table in tables:
+        for key, value in table.items():
+            if type(value) is not float and isinstance(value, Tensor):
+                by_device[value.device].append((table, key, value))
+    for entries in by_device.values():
+        numbers = torch.cat([value.reshape(-1).double() for _, _, value in entries]).cpu().numpy()
+        start = 0
+        for table, key, value in entries:
+            end = start + value.numel()
+            table[key] = numbers[start:end] if value.ndim else float(numbers[start])
+            start = end

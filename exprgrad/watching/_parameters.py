@@ -1,0 +1,90 @@
+"""Hooks on the parameters, for what each backward pass adds to their gradients."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from torch import Tensor, nn
+from torch.utils.hooks import RemovableHandle
+
+from exprgrad.watching import _internals as internals
+from exprgrad.watching._layers import Layer
+from exprgrad.watching._measure import is_measurable, is_sharded
+from exprgrad.watching._records import Probe
+
+
+@dataclass(slots=True)
+class Slot:
+    """The place of a parameter in its module. What stands there changes under FSDP and in lazy modules."""
+
+    layer: str
+    part: str
+    table: dict[str, Any]
+    probe: Probe = field(default_factory=lambda: Probe((), 1))
+    hooked: Tensor | None = None
+    handle: RemovableHandle | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.layer}.{self.part}" if self.layer else self.part
+
+
+class Parameters:
+    def __init__(self, layers: list[Layer], receive: Callable[[Probe, Tensor], None], *, wanted: bool) -> None:
+        self._receive = receive
+        slots: dict[int, Slot] = {}  # by identity: a tied weight is recorded once, under its first name
+        for layer in layers:
+            table = internals.own_parameters(layer.module)
+            for part, parameter in table.items():
+                if parameter is not None:
+                    slots.setdefault(id(parameter), Slot(layer.name, part, table))
+        within = {layer: [slots[id(p)] for p in layer.module.parameters()] for layer in layers}
+        self.names_within = {layer.name: [s.name for s in within[layer]] for layer in layers if layer.chosen}
+        chosen = {name for names in self.names_within.values() for name in names}
+        self.recorded = [slot for slot in slots.values() if wanted and slot.name in chosen]
+        # Even unrecorded, a parameter at each end gives away a backward pass whose forward pass we missed.
+        trainable = [slot for slot in slots.values() if slot.table[slot.part].requires_grad]
+        self._slots = self.recorded or trainable[:1] + trainable[1:][-1:]
+        # FSDP2 puts the whole parameters in place for the length of a call only.
+        self._sharded = [layer for layer in layers if self.recorded and hasattr(layer.module, "unshard")]
+        self._handles = [
+            layer.module.register_forward_pre_hook(
+                partial(self._unsharded, [slot for slot in within[layer] if slot.name in chosen])
+            )
+            for layer in self._sharded
+        ]
+        self.refresh()
+
+    @internals.never_compiled(callees=True)
+    def _unsharded(self, slots: list[Slot], module: nn.Module, args: Any) -> None:
+        self.refresh(slots)
+
+    def refresh(self, slots: list[Slot] | None = None) -> None:
+        """Hook the parameters that have been unfrozen, made or replaced since the last look."""
+        for slot in self._slots if slots is None else slots:
+            parameter = slot.table.get(slot.part)
+            if parameter is slot.hooked or not isinstance(parameter, nn.Parameter):
+                continue
+            if not nn.parameter.is_lazy(parameter) and parameter.requires_grad and is_measurable(parameter):
+                if slot.handle is not None:
+                    slot.handle.remove()
+                slot.hooked, slot.probe.shape = parameter, parameter.shape
+                slot.handle = parameter.register_hook(partial(self._receive, slot.probe))
+
+    def sum_at_end(self) -> None:
+        """A reentrant checkpoint runs a backward pass of its own, so a parameter may be reached twice."""
+        for slot in self._slots:
+            slot.probe.parts = 0
+
+    def out_of_reach(self) -> list[str]:
+        unhooked = ((slot, slot.table.get(slot.part)) for slot in self.recorded if slot.hooked is None)
+        return [slot.name for slot, p in unhooked if p is not None and p.requires_grad and is_sharded(p)]
+
+    def close(self) -> None:
+        for handle in [*self._handles, *(slot.handle for slot in self._slots)]:
+            if handle is not None:
+                handle.remove()
+        for slot in self._slots:
+            slot.hooked, slot.table = None, {}
+        self._handles, self._sharded = [], []

@@ -1,0 +1,89 @@
+"""If one of these fails, PyTorch has changed a private name that exprgrad/watching/_internals.py uses."""
+
+import copy
+import re
+from pathlib import Path
+
+import pytest
+import torch
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+from exprgrad.watching import _internals as internals
+from tests.watching.oracle import Net
+
+
+def test_no_other_file_names_anything_private_to_pytorch():
+    private = re.compile(r"(?:torch|nn|tensor|node|module|grad_fn|scaler)(?:\.\w+)*\._[a-zA-Z]")
+    files = [path for path in Path(internals.__file__).parent.glob("*.py") if path.name != "_internals.py"]
+    assert len(files) > 10
+    assert [path.name for path in files if private.search(path.read_text(encoding="utf-8"))] == []
+
+
+def test_nodes_are_numbered_as_they_are_made():
+    x = torch.ones(2, requires_grad=True)
+    first = internals.next_node_number()
+    assert [internals.node_number(t.grad_fn) for t in (x * 2, x * 3)] == [first, first + 1]
+
+
+def test_a_hook_knows_its_pass_and_its_node_and_can_wait_for_the_end():
+    y, events = torch.ones(2, requires_grad=True) * 2, []
+
+    def hook(gradient):
+        events.append((internals.backward_id() != internals.NO_BACKWARD, internals.running_node() is y.grad_fn))
+        internals.after_backward(lambda: events.append("end"))
+
+    y.register_hook(lambda _: events.append("the user's"))
+    internals.on_gradient(y, hook)
+    y.sum().backward()
+    assert events == ["the user's", (True, True), "end"] and len(y._backward_hooks) == 1
+    assert internals.backward_id() == internals.NO_BACKWARD
+
+
+def test_the_call_override_runs_and_is_not_copied():
+    layer = nn.ReLU()
+    vars(layer)[internals.CALL_OVERRIDE] = lambda x: internals.plain_call(layer)(x) + 1
+    assert layer(torch.zeros(())) == 1 and copy.deepcopy(layer)(torch.zeros(())) == 0
+
+
+def test_views_versions_and_parameters():
+    base = torch.zeros(4)
+    view = base[1:].add_(1)
+    assert internals.base_of(view) is base and internals.version_of(base) == 1
+    assert list(internals.own_parameters(nn.Linear(1, 1))) == ["weight", "bias"]
+    assert issubclass(nn.SyncBatchNorm, internals.BatchNorm) and issubclass(nn.Conv3d, internals.Convolution)
+
+
+@pytest.mark.parametrize("reentrant", [True, False])
+def test_a_layer_can_tell_that_it_is_checkpointed(reentrant):
+    seen = []
+
+    def look(_, x):
+        seen.append((internals.in_module_call(), internals.in_checkpoint(), internals.enclosing_functions()))
+        return x * 2
+
+    y = checkpoint(Net(look), torch.ones(2, requires_grad=True), use_reentrant=reentrant)
+    assert seen == [(True, True, [y.grad_fn] * reentrant)]
+    assert not internals.in_module_call() and not internals.in_checkpoint()
+
+
+def test_the_wide_norm_and_the_loss_scale():
+    assert internals.wide_norm(torch.tensor([3e-30, 4e-30])).item() == pytest.approx(5e-30, rel=1e-6, abs=0)
+    scaler = torch.amp.GradScaler("cpu", init_scale=8.0)
+    scaler.scale(torch.ones(()))
+    assert internals.loss_scale(scaler).item() == 8
+
+
+def test_transforms_and_the_compiler_can_be_told():
+    assert torch.func.vmap(lambda x: x * internals.in_func_transform())(torch.ones(1)) == 1
+
+    @internals.never_compiled(callees=False)
+    def look():
+        return internals.compiler_callback() is not None, torch.compiler.is_compiling()
+
+    assert look() == (False, False) and torch.compile(look, backend="eager")() == (True, False)
+    layer = nn.ReLU()
+    compiled = torch.compile(layer, backend="eager")
+    compiled(torch.ones(1))
+    assert internals.compiled_inside(compiled) is layer and internals.compiler_was_used()
+    torch.compiler.reset()
