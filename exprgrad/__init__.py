@@ -1,14 +1,130 @@
-"""Reverse-mode automatic differentiation made visible, on PyTorch."""
+"""Reverse-mode automatic differentiation made visible, on PyTorch.
 
-from importlib import import_module
-from typing import Any
+>>> import exprgrad as eg
+>>> eg.trace("ln(x1) + x1*x2 - sin(x2)", at={"x1": 2, "x2": 5}).grad["x1"]
+5.5
+"""
+
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 __version__ = "0.1.0"
 
-_HOMES = {"ExprgradError": "core.errors", "watch": "watching", "tap": "watching"}
+# fmt: off
+__all__ = [  # noqa: RUF022
+    "Abs", "Const", "Cos", "Divide", "Exp", "ExprgradError", "Input", "Ln", "Max", "Min", "Minus", "Multiply",
+    "Negate", "Node", "Plus", "Power", "Relu", "Sigmoid", "Sin", "Sqrt", "Tanh", "Trace", "Var", "abs", "acos",
+    "acosh", "asin", "asinh", "atan", "atanh", "cat", "clamp", "cos", "cosh", "cross_entropy", "define", "divide",
+    "erf", "exp", "linear", "ln", "load", "log10", "log2", "log_softmax", "logsumexp", "matmul", "max", "mean", "min",
+    "minus", "mse_loss", "multiply", "negate", "norm", "outer", "permute", "plus", "power", "relu", "reshape",
+    "sigmoid", "sign", "sin", "sinh", "softmax", "softplus", "sqrt", "stack", "sum", "tan", "tanh", "tap", "trace",
+    "transpose", "watch", "where",
+]
+
+if _TYPE_CHECKING:
+    from exprgrad.api.defining import define
+    from exprgrad.api.functions import (
+        abs,
+        acos,
+        acosh,
+        asin,
+        asinh,
+        atan,
+        atanh,
+        cat,
+        clamp,
+        cos,
+        cosh,
+        cross_entropy,
+        divide,
+        erf,
+        exp,
+        linear,
+        ln,
+        log2,
+        log10,
+        log_softmax,
+        logsumexp,
+        matmul,
+        max,
+        mean,
+        min,
+        minus,
+        mse_loss,
+        multiply,
+        negate,
+        norm,
+        outer,
+        permute,
+        plus,
+        power,
+        relu,
+        reshape,
+        sigmoid,
+        sign,
+        sin,
+        sinh,
+        softmax,
+        softplus,
+        sqrt,
+        stack,
+        sum,
+        tan,
+        tanh,
+        transpose,
+        where,
+    )
+    from exprgrad.api.trace import Trace, load
+    from exprgrad.api.tracing import trace
+    from exprgrad.core.errors import ExprgradError
+    from exprgrad.nodes.leaves import Const, Input, Var
+    from exprgrad.nodes.node import Node
+    from exprgrad.nodes.operations import (
+        Abs,
+        Cos,
+        Divide,
+        Exp,
+        Ln,
+        Max,
+        Min,
+        Minus,
+        Multiply,
+        Negate,
+        Plus,
+        Power,
+        Relu,
+        Sigmoid,
+        Sin,
+        Sqrt,
+        Tanh,
+    )
+    from exprgrad.watching import tap, watch
+# fmt: on
+
+# Importing torch takes seconds, so a name's module is imported when the name is first used.
+_HOMES = {
+    "api.defining": "define",
+    "api.trace": "Trace load",
+    "api.tracing": "trace",
+    "core.errors": "ExprgradError",
+    "nodes.leaves": "Const Input Var",
+    "nodes.node": "Node",
+    "nodes.operations": "Abs Cos Divide Exp Ln Max Min Minus Multiply Negate Plus Power Relu Sigmoid Sin Sqrt Tanh",
+    "watching": "tap watch",
+}
 
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(name)
-    return getattr(import_module(f"exprgrad.{_HOMES[name]}"), name)
+def __getattr__(name: str) -> object:
+    home = next((module for module, names in _HOMES.items() if name in names.split()), None)
+    if home or name in __all__:
+        found = globals()[name] = getattr(_import_module(f"exprgrad.{home or 'api.functions'}"), name)
+        return found
+    if name[:1].isalpha() and name not in ("api", "cli", "core", "views"):
+        rule = _import_module("exprgrad.core.rules").RULES.get(name)
+        if rule and rule.typed:  # a new entry of the rules table, or one made by define()
+            return _import_module("exprgrad.nodes.operations").function(name)
+    raise AttributeError(f"exprgrad has no {name!r}." + (" The natural logarithm is ln." if name == "log" else ""))
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -35,8 +35,18 @@ def format_of(path: FilePath, formats: Mapping[str, str], what: str) -> str:
     return formats[ending]
 
 
+def check_writable(path: FilePath) -> None:
+    """Refuse early what `write_file` would refuse, so that one bad name leaves no other file changed."""
+    target = as_path(path)
+    if not os.path.isdir(target.parent):
+        raise ExprgradError(f"Cannot write '{path}': there is no folder '{target.parent}'. Create it first.")
+    if os.path.exists(target) and not os.path.isfile(target):
+        raise ExprgradError(f"Cannot write '{path}': it is a folder or a device. Give the name of a file.")
+
+
 def write_file(path: FilePath, content: str | bytes) -> None:
     """Write beside the target and then rename, so that a failure leaves the old file as it was."""
+    check_writable(path)
     target = Path(os.path.realpath(as_path(path)))
     data = content.encode("utf-8", "replace") if isinstance(content, str) else content
     draft = target.parent / f".exprgrad-{os.urandom(6).hex()}.tmp"
@@ -45,11 +55,6 @@ def write_file(path: FilePath, content: str | bytes) -> None:
         if target.is_file():
             shutil.copymode(target, draft)
         os.replace(draft, target)
-    except FileNotFoundError:
-        folder = as_path(path).parent
-        raise ExprgradError(
-            f"Cannot write '{path}': there is no folder '{folder}'. Create it first."
-        ) from None
     except OSError as error:
         raise ExprgradError(f"Cannot write '{path}': {error.strerror}. Choose another place.") from None
     finally:

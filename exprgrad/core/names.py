@@ -15,7 +15,7 @@ GREEK = dict(
         strict=True,
     )
 )
-_SUBSCRIPTED = re.compile(r"([^\W\d_]+)(?:_?(\d+)|_([^\W_]+))?(′*)")
+_SUBSCRIPTED = re.compile(r"([^\W\d_]+)(?:_?(\d+)|_([^\W_]+))?")
 _SUBSCRIPT_LETTERS = re.compile("[ₐ-ₜᵢ-ᵥⱼ]+")
 
 
@@ -24,11 +24,11 @@ def symbol_of(name: str) -> Symbol:
     match = _SUBSCRIPTED.fullmatch(name)
     if match is None:
         return Symbol(name)
-    base, digits, letters, primes = match.groups()
+    base, digits, letters = match.groups()
     base = GREEK.get(base, base)
     if len(base) > 1 and not digits:
         return Symbol(name)  # learning_rate has no subscript
-    return Symbol(base + primes, digits or letters or "")
+    return Symbol(base, digits or letters or "")
 
 
 def canonical(name: str) -> str:
@@ -46,8 +46,6 @@ def printable(text: str) -> str:
         return text
     kept = ("Zs", "Cn")  # other spaces, and characters newer than this Python
     return "".join(
-        char
-        if char.isprintable() or (unicodedata.category(char) in kept and ord(char) < 0xFDD0)
-        else ascii(char)[1:-1]
+        char if char.isprintable() or (unicodedata.category(char) in kept and ord(char) < 0xFDD0) else ascii(char)[1:-1]
         for char in text
     )

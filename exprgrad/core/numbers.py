@@ -59,9 +59,7 @@ def summary(array: np.ndarray) -> Term:
         parts = ["all ", Number(float(finite[0]))]
     elif finite.size:
         with np.errstate(all="ignore"):
-            low, high, mean = (
-                Number(float(x)) for x in (finite.min(), finite.max(), finite.mean(dtype=float))
-            )
+            low, high, mean = (Number(float(x)) for x in (finite.min(), finite.max(), finite.mean(dtype=float)))
         parts = [low, " to ", high, ", mean ", mean]
     for count, kind in ((np.isnan(array).sum(), "NaN"), (np.isinf(array).sum(), "infinite")):
         if count:

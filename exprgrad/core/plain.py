@@ -54,9 +54,7 @@ class PlainSpeller(Speller):
 
     def symbol(self, symbol: Symbol) -> str:
         base = "pi" if symbol.base == "π" else printable(symbol.base)
-        subscript = (
-            symbol.subscript if symbol.subscript.isdigit() else symbol.subscript and f"_{symbol.subscript}"
-        )
+        subscript = symbol.subscript if symbol.subscript.isdigit() else symbol.subscript and f"_{symbol.subscript}"
         return base + subscript + (symbol.accent and f"_{symbol.accent}")
 
     def number(self, mantissa: str, exponent: str) -> str:
@@ -87,6 +85,9 @@ class PlainSpeller(Speller):
 
     def _comparison(self, term: Apply, form: Form, first: bool, last: bool) -> str:
         return f"({self.condition(term)})"
+
+    def _beside(self, term: Apply, form: Form, first: bool, last: bool) -> str:
+        return " ".join(map(self, term.args))
 
     def _root(self, term: Apply, form: Form, first: bool, last: bool) -> str:
         return self._call(term, CALL, first, last)

@@ -33,8 +33,8 @@ from exprgrad.core.terms import (
 RELATION, SUM, PRODUCT, NEGATIVE, APPLIED, POWER, ATOM = range(7)
 _LEVELS = {
     **dict.fromkeys(("equation", "phrase"), RELATION),
-    **dict.fromkeys(("product", "outer"), PRODUCT),
-    **dict.fromkeys(("prefix", "root", "partial"), APPLIED),
+    **dict.fromkeys(("product", "outer", "beside"), PRODUCT),
+    **dict.fromkeys(("prefix", "root"), APPLIED),
     **dict.fromkeys(("power", "transpose"), POWER),
     "sum": SUM,
     "negative": NEGATIVE,
@@ -59,6 +59,7 @@ class Speller:
 
     bare_arguments = True  # sin x, where nothing follows that could seem part of the argument
     exponent_level = APPLIED  # of a number such as 1.5e−7
+    derivative_level = SUM  # ∂y/∂v on one line needs brackets in a product
 
     def __init__(self, digits: int | None = 3) -> None:
         self.digits = digits
@@ -163,9 +164,7 @@ class Speller:
     def _scalar(self, value: float, exact: bool) -> tuple[str, Kind]:
         size = abs(value)
         if math.isfinite(size):
-            mantissa, exponent = numbers.decimal(
-                size, None if exact and numbers.is_short(size) else self.digits
-            )
+            mantissa, exponent = numbers.decimal(size, None if exact and numbers.is_short(size) else self.digits)
         else:
             mantissa, exponent = "NaN" if math.isnan(size) else "∞", ""
         return self.number(mantissa, exponent), (
@@ -175,6 +174,8 @@ class Speller:
         )
 
     def _array(self, array: np.ndarray, exact: bool) -> str:
+        if self.digits is None:
+            return self.vector([self(Number(row if row.ndim else float(row), exact)) for row in array])
         rows = numbers.written_out(array)
         if rows is None:
             return self(numbers.summary(array))
@@ -193,6 +194,8 @@ class Speller:
             kind = _form(term).kind
             if kind == "silent":
                 return self._level(term.args[0])
+            if kind == "partial":
+                return self.derivative_level
             return ATOM if kind == "prefix" and not self._bare(term) else _LEVELS.get(kind, ATOM)
         level, negative, _ = (self._leaves.get(term) or self._leaf(term))[1]
         return min(level, NEGATIVE) if negative else level
@@ -231,6 +234,9 @@ class Speller:
         mixed = form.sign == "@" and isinstance(left, Apply) and _form(left).sign not in ("@", "")
         before = self.nested(left, NEGATIVE if mixed else PRODUCT, first, False)
         return before + self.infix(form.sign) + self.nested(right, NEGATIVE, False, last)
+
+    def _beside(self, term: Apply, form: Form, first: bool, last: bool) -> str:
+        return self.infix("@").join(map(self, term.args))
 
     def _outer(self, term: Apply, form: Form, first: bool, last: bool) -> str:
         return self._write(term.args[0] @ apply("transpose", term.args[1]), first, last)

@@ -166,6 +166,11 @@ def partial(of: Term, by: Term) -> Term:
     return Apply("", (of, by), form=Form("partial"))
 
 
+def beside(*factors: Term) -> Term:
+    """A product with no sign and no brackets, as in the chain rule."""
+    return Apply("", factors, form=Form("beside"))
+
+
 def rewrite(term: Term, change: Callable[[Term], Term]) -> Term:
     """The term with `change` applied to each of its parts, innermost first."""
     if isinstance(term, Apply):

@@ -77,9 +77,7 @@ class _Labels:
         self.speller = Speller(diagram.digits)
 
     def spell(self, cell: Cell) -> str:
-        return (
-            "" if cell is None else self.speller.words(cell) if isinstance(cell, str) else self.speller(cell)
-        )
+        return "" if cell is None else self.speller.words(cell) if isinstance(cell, str) else self.speller(cell)
 
     def text(self, cell: Cell) -> str:
         text = self.spell(cell)
@@ -93,9 +91,7 @@ class _Labels:
                 entry = '<TD ALIGN="RIGHT">{}</TD>'.format
                 lines = ("".join(entry(_font(self.text(Number(x)), colour, 11)) for x in row) for row in rows)
                 body = "".join(f"<TR>{line}</TR>" for line in lines)
-                frame = (
-                    f'BORDER="1" SIDES="LR" COLOR="{colour}" CELLBORDER="0" CELLSPACING="0" CELLPADDING="3"'
-                )
+                frame = f'BORDER="1" SIDES="LR" COLOR="{colour}" CELLBORDER="0" CELLSPACING="0" CELLPADDING="3"'
                 return f"<TABLE {frame}>{body}</TABLE>"
             return _font(self.text(cell), colour, 11)
         return _font(self.text(cell), colour)
@@ -108,9 +104,7 @@ class _Labels:
         return f'<TR><TD ALIGN="LEFT">{name}</TD><TD ALIGN="RIGHT">{content}</TD></TR>'
 
     def card(self, card: Card) -> str:
-        heading = (
-            f'<TR><TD COLSPAN="2" WIDTH="{104 if card.entries else 40}">{self.text(card.heading)}</TD></TR>'
-        )
+        heading = f'<TR><TD COLSPAN="2" WIDTH="{104 if card.entries else 40}">{self.text(card.heading)}</TD></TR>'
         entries = "<HR/>" + "".join(map(self.entry, card.entries)) if card.entries else ""
         frame = f' COLOR="{theme.HAIRLINE}"'
         return f"<{_table(heading + entries, 3, frame)}>"
@@ -118,9 +112,7 @@ class _Labels:
     def link(self, link: Link) -> str | None:
         if link.label is None:
             return None
-        arrow = (
-            link.arrow if self.diagram.direction == "right" else _TURNED_ARROWS.get(link.arrow, link.arrow)
-        )
+        arrow = link.arrow if self.diagram.direction == "right" else _TURNED_ARROWS.get(link.arrow, link.arrow)
         cells = f"<TD>{self.content(link.label, link.colour)}</TD>"
         if cells.startswith("<TD><FONT"):
             cells = f"<TD>{_font(f'{arrow} {self.text(link.label)}'.strip(), link.colour)}</TD>"

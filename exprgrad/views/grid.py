@@ -60,8 +60,7 @@ class Grid:
         positions = [at for at, column in enumerate(self.columns) if kept(at, column)]
         columns = self.columns
         panels = [
-            panel._replace(columns=[columns[at] for at in span if at in positions])
-            for panel, span in self.spans()
+            panel._replace(columns=[columns[at] for at in span if at in positions]) for panel, span in self.spans()
         ]
 
         def narrowed(section: Sequence[Row]) -> Iterator[Row]:
@@ -89,9 +88,7 @@ class Grid:
             return self
         gap = Row(["⋮" if at == span[0] else None for _, span in self.spans() for at in span])
         end = most // 6
-        sections = [
-            rows if len(rows) <= 3 * end else [*rows[:end], gap, *rows[-end:]] for rows in self.sections
-        ]
+        sections = [rows if len(rows) <= 3 * end else [*rows[:end], gap, *rows[-end:]] for rows in self.sections]
         if sum(map(len, sections)) > 2 * most:  # many short sections
             rows = [row for section in self.sections for row in section]
             sections = [[*rows[:end], gap, *rows[-end:]]]

@@ -14,9 +14,7 @@ ROWS_ON_SCREEN = 200
 class Table:
     """A table that prints as text, displays in a notebook, and saves in the format its name asks for."""
 
-    def __init__(
-        self, grid: Callable[[], Grid], records: Callable[[], Iterable[Record]], about: data.About
-    ) -> None:
+    def __init__(self, grid: Callable[[], Grid], records: Callable[[], Iterable[Record]], about: data.About) -> None:
         """`grid` is what people read and `records` what programs read. Each is made when first needed."""
         self._make_grid = grid
         self._records = records

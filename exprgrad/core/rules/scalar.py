@@ -24,8 +24,7 @@ from exprgrad.core.terms import CALL, OUT, PI, PREFIX, SILENT, Form, Slot, Term,
 
 a, b, c, out = Slot(0), Slot(1), Slot(2), OUT
 ln, exp, sqrt, sin, cos, sinh, cosh, sign, sigmoid, equal = (
-    partial(apply, name)
-    for name in ("ln", "exp", "sqrt", "sin", "cos", "sinh", "cosh", "sign", "sigmoid", "equal")
+    partial(apply, name) for name in ("ln", "exp", "sqrt", "sin", "cos", "sinh", "cosh", "sign", "sigmoid", "equal")
 )
 
 

@@ -168,9 +168,7 @@ def cross_entropy_slopes(site: Site) -> Terms:
     if by_class:
         return softmax - viewed(apply("onehot", b, classes=logits[-1]), logits), None
     adds_up_to_one = site.values is not None and np.allclose(np.sum(site.values[1], axis=-1), 1, atol=0)
-    return (softmax if adds_up_to_one else times(softmax, summed(b, -1))) - b, -apply(
-        "log_softmax", a, dim=-1
-    )
+    return (softmax if adds_up_to_one else times(softmax, summed(b, -1))) - b, -apply("log_softmax", a, dim=-1)
 
 
 def loss(name: str, compute: Callable[..., Any], slopes: Callable[[Site], Terms], per_row: bool) -> None:
@@ -233,9 +231,7 @@ def assign_pullback(site: Site) -> Terms:
     key = site.settings["key"]
     written = np.broadcast_to(0.0, site.shape)[key].shape
     source = site.shapes[1]
-    to_source = unbroadcast(
-        apply("index", seed, key=key), written, source[max(len(source) - len(written), 0) :]
-    )
+    to_source = unbroadcast(apply("index", seed, key=key), written, source[max(len(source) - len(written), 0) :])
     return apply("assign", seed, 0, key=key), viewed(to_source, source)
 
 

@@ -41,7 +41,5 @@ def as_json(records: Iterable[Record], about: Record) -> str:
     encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
     head = {"format": "exprgrad.table", "version": JSON_VERSION, **about}
     fields = "".join(f"  {encode(name)}: {encode(portable(value))},\n" for name, value in head.items())
-    rows = ",\n".join(
-        "    " + encode({name: portable(value) for name, value in row.items()}) for row in records
-    )
+    rows = ",\n".join("    " + encode({name: portable(value) for name, value in row.items()}) for row in records)
     return f'{{\n{fields}  "rows": [\n{rows}\n  ]\n}}'

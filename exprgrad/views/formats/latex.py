@@ -61,9 +61,7 @@ def _cell(speller: LatexSpeller, cell: Cell, bold: bool = False) -> str:
 
 def _tabular(speller: LatexSpeller, grid: Grid, environment: str) -> Iterator[str]:
     def line(row: Row) -> str:
-        return (
-            " & ".join([_cell(speller, cell, at in row.bold) for at, cell in enumerate(row.cells)]) + r" \\"
-        )
+        return " & ".join([_cell(speller, cell, at in row.bold) for at, cell in enumerate(row.cells)]) + r" \\"
 
     layout, titles = "", []
     for panel in grid.panels:

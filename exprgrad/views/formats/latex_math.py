@@ -4,7 +4,7 @@ import re
 import unicodedata
 
 from exprgrad.core.names import GREEK, printable
-from exprgrad.core.spelling import PRODUCT, Speller
+from exprgrad.core.spelling import APPLIED, PRODUCT, Speller
 from exprgrad.core.terms import Symbol, Term
 
 _MATH = {
@@ -84,6 +84,7 @@ def escape(text: str) -> str:
 
 class LatexSpeller(Speller):
     exponent_level = PRODUCT
+    derivative_level = APPLIED
 
     def words(self, text: str) -> str:
         return rf"\text{{{escape(text)}}}" if text else "{}"
@@ -94,9 +95,8 @@ class LatexSpeller(Speller):
         return text if re.fullmatch(r"-?[0-9]+", text) else self.words(text)
 
     def symbol(self, symbol: Symbol) -> str:
-        base = symbol.base.rstrip("′")
-        text = rf"\{symbol.accent}{{{self._letters(base)}}}" if symbol.accent else self._letters(base)
-        text += "'" * (len(symbol.base) - len(base))
+        base = self._letters(symbol.base)
+        text = rf"\{symbol.accent}{{{base}}}" if symbol.accent else base
         return f"{text}_{{{self._letters(symbol.subscript)}}}" if symbol.subscript else text
 
     def number(self, mantissa: str, exponent: str) -> str:
@@ -107,11 +107,7 @@ class LatexSpeller(Speller):
     def function(self, name: str, short: str) -> str:
         if short or name in _OPERATORS:
             return _MATH.get(short, "\\" + name)
-        return (
-            rf"\log_{{{name[3:]}}}"
-            if name in ("log2", "log10")
-            else rf"\mathop{{{self.words(name)}}}\nolimits"
-        )
+        return rf"\log_{{{name[3:]}}}" if name in ("log2", "log10") else rf"\mathop{{{self.words(name)}}}\nolimits"
 
     def infix(self, sign: str) -> str:
         return {"/": "/", "@": r"\,", " ": " ", ",": ", "}.get(sign) or f" {_MATH.get(sign, sign)} "
@@ -137,5 +133,6 @@ class LatexSpeller(Speller):
 
     def matrix(self, rows: list[list[str]]) -> str:
         body = r" \\ ".join(" & ".join(row) for row in rows)
-        array = rf"\renewcommand{{\arraystretch}}{{1}}\begin{{array}}{{@{{}}{'r' * len(rows[0])}@{{}}}}{body}\end{{array}}"
+        layout = "@{}" + "r" * len(rows[0]) + "@{}"
+        array = rf"\renewcommand{{\arraystretch}}{{1}}\begin{{array}}{{{layout}}}{body}\end{{array}}"
         return rf"\vcenter{{\kern2pt\hbox{{$\left[{array}\right]$}}\kern2pt}}"

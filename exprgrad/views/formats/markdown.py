@@ -30,17 +30,14 @@ def write(grid: Grid) -> str:
     titles = {span[0]: panel.title for panel, span in grid.spans()}
     lines = [f"**{escape(spell(grid.title)).strip()}**", ""] if grid.title else []
     lines.append(line(escape(spell(columns[at].heading or titles.get(at))) for at in starts))
-    lines.append(
-        line("--:" if columns[at].align == "right" and stop == at + 1 else "---" for at, stop in groups)
-    )
+    lines.append(line("--:" if columns[at].align == "right" and stop == at + 1 else "---" for at, stop in groups))
     for section in grid.sections:
         for cells, bold in section:
             texts = list(map(spell, cells))
             merged = [escape(" ".join(texts[at:stop]).strip()) for at, stop in groups]
             if bold:
                 merged = [
-                    f"**{text}**" if text and at in bold else text
-                    for at, text in zip(starts, merged, strict=True)
+                    f"**{text}**" if text and at in bold else text for at, text in zip(starts, merged, strict=True)
                 ]
             lines.append(line(merged))
     for note in grid.notes:

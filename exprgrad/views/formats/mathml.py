@@ -3,7 +3,7 @@
 from html import escape
 
 from exprgrad.core.names import printable
-from exprgrad.core.spelling import PRODUCT, Speller
+from exprgrad.core.spelling import APPLIED, PRODUCT, Speller
 from exprgrad.core.terms import Symbol, Term
 
 _ACCENTS = {"bar": "¯", "dot": "˙"}
@@ -17,6 +17,7 @@ def text_of(text: str) -> str:
 
 class MathmlSpeller(Speller):
     exponent_level = PRODUCT
+    derivative_level = APPLIED
 
     def words(self, text: str) -> str:
         return f"<mtext>{text_of(text).replace(' ', chr(0xA0))}</mtext>" if text else ""

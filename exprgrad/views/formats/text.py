@@ -38,7 +38,11 @@ def width_of(text: str) -> int:
 
 
 def write(grid: Grid) -> str:
-    return "\n".join("".join([text for text, _ in line]).rstrip() for line in lines(grid))
+    return joined(lines(grid))
+
+
+def joined(styled: Sequence[Line]) -> str:
+    return "\n".join(["".join([text for text, _ in line]).rstrip() for line in styled])
 
 
 def lines(grid: Grid, width: int | None = None, ascii_only: bool = False) -> list[Line]:
@@ -66,9 +70,7 @@ class _Page:
         return max(width_of("".join(text for text, _ in line).rstrip()) for line in body)
 
     def paragraph(self, text: str, width: int | None, style: str) -> list[Line]:
-        parts = (
-            textwrap.wrap(text, width, subsequent_indent="    ", break_on_hyphens=False) if width else [text]
-        )
+        parts = textwrap.wrap(text, width, subsequent_indent="    ", break_on_hyphens=False) if width else [text]
         return [[(part, style)] for part in parts]
 
     def fitted(self, grid: Grid, width: int) -> list[Line]:
@@ -107,10 +109,7 @@ class _Page:
         by_column = list(zip(*(texts for texts, _ in rows), strict=True)) or [() for _ in columns]
         widths = [list(map(width_of, texts)) for texts in by_column]
         sizes = [max(column, default=0) for column in widths]
-        gaps = [
-            "" if not size else " " if column.joined else "  "
-            for column, size in zip(columns, sizes, strict=True)
-        ]
+        gaps = ["" if not size else " " if column.joined else "  " for column, size in zip(columns, sizes, strict=True)]
 
         heading: Line = []
         rules = []
@@ -137,11 +136,7 @@ class _Page:
         for section in sections:
             body += [rule] if body else []
             for _, bold in section:
-                styles = (
-                    [f"bold {tone}" if at in bold else tone for at, tone in enumerate(tones)]
-                    if bold
-                    else tones
-                )
+                styles = [f"bold {tone}" if at in bold else tone for at, tone in enumerate(tones)] if bold else tones
                 line = between * 2
                 line[::2], line[1::2] = between, zip(next(padded_rows), styles, strict=True)
                 body.append(line)

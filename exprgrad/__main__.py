@@ -1,0 +1,5 @@
+import sys
+
+from exprgrad.cli import main
+
+sys.exit(main())

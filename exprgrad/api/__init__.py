@@ -1,0 +1,1 @@
+"""What `import exprgrad` offers. Views import no torch, so each method imports what it needs when called."""

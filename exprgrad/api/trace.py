@@ -1,0 +1,149 @@
+"""The trace that users hold."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+from exprgrad.api.base import TraceBase, Wrt
+from exprgrad.core import notes, storage
+from exprgrad.core.errors import UnknownName, check_choice, check_count
+from exprgrad.core.files import FilePath, decode, read_bytes, write_file
+from exprgrad.core.statements import formula_text, heading
+from exprgrad.core.terms import Value
+from exprgrad.core.trace import Step
+from exprgrad.views.graph import Graph
+from exprgrad.views.table import Table
+from exprgrad.views.trace_diagram import TraceDiagram, neighbourhood
+from exprgrad.views.trace_records import TraceRecords
+from exprgrad.views.trace_tables import TraceTables
+
+
+class Trace(TraceBase):
+    """A computation's steps, with the value and the adjoint of each and the gradient through every use.
+
+    It is a copy: later changes to a model or a tensor do not reach it.
+    """
+
+    @property
+    def value(self) -> Any:
+        """The output: a float for one number, else an array. Several outputs give a tuple or a dict."""
+        values = [self._data.steps[output.position].value for output in self._data.outputs]
+        if self._data.packing == "dict":
+            return {output.name: value for output, value in zip(self._data.outputs, values, strict=True)}
+        return tuple(values) if self._data.packing == "tuple" else values[0]
+
+    @cached_property
+    def grad(self) -> dict[str, Value]:
+        """Each input's adjoint, by its name."""
+        return _Gradient(self)
+
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        """The inputs, then the operations."""
+        return self._data.steps
+
+    @property
+    def notes(self) -> list[str]:
+        """Sentences on NaN, infinities, kinks, branches and cut gradients."""
+        return list(self._notes)
+
+    @cached_property
+    def _notes(self) -> list[str]:
+        return notes.reverse_notes(self._notation)
+
+    @property
+    def formula(self) -> str:
+        """The computation as text that `trace` reads back."""
+        return formula_text(self._data)
+
+    def __getitem__(self, name: str) -> Step:
+        """A step by its own name, such as "v3" or "v-1", or by a name that you gave it."""
+        return self._data.find(name)
+
+    def __contains__(self, name: object) -> bool:
+        try:
+            return bool(self._data.find(name))
+        except UnknownName:
+            return False
+
+    def __iter__(self) -> Iterator[Step]:
+        return iter(self.steps)
+
+    def tangents(self, wrt: Wrt = None) -> dict[str, Value]:
+        """Forward mode: the derivative of each step and each output, for one input or along a direction."""
+        dots = self._tangents(wrt).values
+        outputs = {output.name: dots[output.position] for output in self._data.outputs}
+        return {step.name: dots[step.position] for step in self.steps} | outputs
+
+    def table(self, mode: str = "reverse", *, wrt: Wrt = None, style: str = "full", digits: int = 3) -> Table:
+        """The "reverse", "forward" or "primal" table. style="paper" has just the columns of Baydin et al."""
+        check_choice("style", style, ("full", "paper"))
+        tangents = self._tangents_for(mode, ("reverse", "forward", "primal"), wrt, digits)
+        notation, given = self._notation, [tangents] if tangents else []
+
+        def about() -> dict[str, Any]:
+            remarks = getattr(notes, f"{mode}_notes")(notation, *given)
+            return {"mode": mode, "title": notation.speller(heading(notation)), "notes": remarks}
+
+        return Table(
+            lambda: getattr(TraceTables(notation, style == "paper", digits), mode)(*given),
+            lambda: getattr(TraceRecords(notation), mode)(*given),
+            about,
+        )
+
+    def graph(
+        self,
+        mode: str = "reverse",
+        *,
+        wrt: Wrt = None,
+        digits: int = 3,
+        direction: str = "right",
+        around: str | None = None,
+        radius: int = 2,
+    ) -> Graph:
+        """The graph with adjoints ("reverse"), tangents ("forward"), values ("primal") or neither ("structure").
+
+        `around` names a step, and keeps only what lies within `radius` links of it.
+        """
+        check_choice("direction", direction, ("right", "down"))
+        check_count("radius", radius)
+        tangents = self._tangents_for(mode, ("reverse", "forward", "primal", "structure"), wrt, digits)
+        shown = None if around is None else neighbourhood(self._data, self[around], radius)
+        return Graph(TraceDiagram(self._notation, mode, tangents, shown).build(digits, direction))
+
+    def save(self, path: FilePath) -> None:
+        """Write the trace as JSON, for `load`."""
+        write_file(path, storage.dumps(self._data))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return from_json, (storage.dumps(self._data), "The pickled trace")
+
+    def __repr__(self) -> str:
+        return repr(self.table())
+
+    def _repr_html_(self) -> str:
+        return self.table()._repr_html_()
+
+
+class _Gradient(dict[str, Value]):
+    """A dict that also answers to other spellings of a name, and says what it holds when it cannot."""
+
+    def __init__(self, trace: Trace) -> None:
+        super().__init__({step.label or "": step.adjoint for step in trace._data.inputs})
+        self._find = trace._data.find_input
+
+    def __missing__(self, name: str) -> Value:
+        return self._find(name).adjoint
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+
+def from_json(text: str, source: str) -> Trace:
+    """Pickles name this function, so it must stay here."""
+    return Trace(storage.loads(text, source))
+
+
+def load(path: FilePath) -> Trace:
+    """The trace that `Trace.save` wrote. Loading needs no PyTorch, and runs no code from the file."""
+    return from_json(decode(read_bytes(path), f"'{path}'"), f"'{path}'")

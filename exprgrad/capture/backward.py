@@ -1,0 +1,148 @@
+"""Measuring each use in PyTorch's own backward pass.
+
+A step is the part of the autograd graph between the edge of its result and the edges of its
+operands: often one node, but `2/x` is two and a layer may be dozens. What its nodes send along an
+operand's edge is that use's contribution. Hooks read it there, before PyTorch adds it to the other
+uses. Nothing is inserted into the graph.
+"""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.autograd.graph import GradientEdge, Node
+
+from exprgrad.capture.tensors import snapshot
+from exprgrad.core.errors import ExprgradError
+from exprgrad.core.recording import Operation
+from exprgrad.core.trace import frozen
+
+Edge = tuple[Any, int]  # an autograd node, and which of its results
+NO_EDGE: Edge = (None, 0)
+Gradients = Sequence[Tensor | None]
+
+
+class Tap(NamedTuple):
+    """A node of a step with links to the step's operands."""
+
+    node: Node
+    slots: Sequence[tuple[int, int]]  # the link's number, and the operand's slot
+
+
+def _read_scalars(operation: Operation, sent: Gradients, received: Gradients) -> None:
+    """The hook of the common case: one node, single numbers, and links in the order of the operands."""
+    if received[0] is not None:
+        operation.adjoint = received[0].item()
+        operation.contributions = [None if gradient is None else gradient.item() for gradient in sent]
+
+
+class Backward:
+    """Where each step lies in the autograd graph, and the pass that measures it."""
+
+    def __init__(self, operations: list[Operation]) -> None:
+        self.operations = operations
+        self.edges: list[Edge] = []  # of each step's result
+        self.positions: dict[Edge, int] = {}
+        self.leaves: dict[int, Tensor] = {}  # where the pass ends: inputs, and steps made of constants
+        self.taps: dict[int, list[Tap]] = {}  # for every step but the leaves and the common case
+        self.runs_user_code = False  # such code may overwrite a gradient that we have read
+        self._owners: dict[Node, int] = {}
+        self._entangled: set[int] = set()  # steps that share a node, like the results of one svd
+        self._foreign: set[Node] = set()  # nodes that lead to no step
+        self._alone: int | None = None  # the entangled step now being measured
+
+    def reaches_a_step(self, start: Node) -> bool:
+        stack, seen = [start], {start}
+        while stack and start not in self._foreign:
+            for link in stack.pop().next_functions:
+                if link in self.positions:
+                    return True
+                if link[0] is not None and link[0] not in seen and link[0] not in self._foreign:
+                    seen.add(link[0])
+                    stack.append(link[0])
+        self._foreign |= seen
+        return False
+
+    def find_taps(self, position: int, start: Node, slots: Mapping[Edge, int], count: int) -> list[int]:
+        """Walk back from a result to its operands' edges. Returns the other steps that it meets.
+
+        Those get the slots from `count` on.
+        """
+        taps, others = self.taps.setdefault(position, []), []
+        slots = dict(slots)
+        stack, seen = [start], {start}
+        while stack:
+            node, links = stack.pop(), []
+            for number, link in enumerate(node.next_functions):
+                # Each argument of an autograd.Function is a use, even if it repeats another.
+                if link in self.positions and (link not in slots or (node is start and not count)):
+                    slots[link] = count + len(others)
+                    others.append(self.positions[link])
+                if link in slots:
+                    links.append((number, slots[link]))
+                elif link[0] is not None and link[0] not in seen and link[0] not in self._foreign:
+                    seen.add(link[0])
+                    stack.append(link[0])
+            if links:
+                taps.append(Tap(node, links))
+                if (owner := self._owners.setdefault(node, position)) != position:
+                    self._entangled |= {owner, position} - {-1}
+        return others
+
+    def share(self, node: Node) -> None:
+        """Say that gradient flows through this node which is no part of a step that may come to hold it."""
+        self._owners[node] = -1
+
+    def measure(self, objective: Tensor) -> None:
+        """Run the backward pass from one number, and fill in every adjoint and contribution."""
+        received: dict[int, Tensor] = {}
+        for position, (operation, (node, number)) in enumerate(zip(self.operations, self.edges, strict=True)):
+            if position in self.taps:
+                node.register_prehook(partial(self._read_adjoint, position, number, received))
+                for tap in self.taps[position]:
+                    tap.node.register_hook(partial(self._read_contributions, position, tap.slots))
+            elif node is not None and position not in self.leaves:
+                node.register_hook(partial(_read_scalars, operation))
+
+        for position, gradient in zip(self.leaves, self._pass(objective, list(self.leaves.values())), strict=True):
+            if gradient is not None:
+                self.operations[position].adjoint = snapshot(gradient, self.runs_user_code)
+
+        # A shared node sends only the sum for all its results, so each gets a short pass of its own.
+        for position in sorted(self._entangled & received.keys()):
+            self._alone = position
+            ends = {tap.node.next_functions[number] for tap in self.taps[position] for number, _ in tap.slots}
+            self._pass(GradientEdge(*self.edges[position]), [GradientEdge(*end) for end in ends], received[position])
+
+    def _pass(self, start: Any, ends: Any, seed: Tensor | None = None) -> Gradients:
+        try:
+            # Unlike backward(), this leaves every .grad as it was.
+            return torch.autograd.grad([start], ends, [seed], retain_graph=bool(self._entangled), allow_unused=True)
+        except RuntimeError as error:
+            reason = str(error).partition(" Hint:")[0]
+            cure = " Write that operation out of place, as y = y + 1 for y += 1." if "inplace" in reason else ""
+            raise ExprgradError(f"PyTorch's backward pass failed: {reason}{cure}") from error
+
+    def _read_adjoint(self, position: int, number: int, kept: dict[int, Tensor], received: Gradients) -> None:
+        if self._alone is None and (gradient := received[number]) is not None:
+            self.operations[position].adjoint = snapshot(gradient, self.runs_user_code)
+            if position in self._entangled:
+                kept[position] = gradient.clone()
+
+    def _read_contributions(self, position: int, slots: Sequence[tuple[int, int]], sent: Gradients, _: Any) -> Any:
+        if self._alone != (position if position in self._entangled else None):
+            return None
+        operation = self.operations[position]
+        found = list(operation.contributions) or [None] * len(operation.operands)
+        for number, slot in slots:
+            if (gradient := sent[number]) is not None:
+                value, earlier = snapshot(gradient, self.runs_user_code), found[slot]
+                found[slot] = value if earlier is None else frozen(earlier + value)
+        operation.contributions = found
+        if self._alone is None:
+            return None
+        # A pass of one step stops at its operands.
+        tapped = {number for number, _ in slots}
+        return tuple(None if number in tapped else gradient for number, gradient in enumerate(sent))

@@ -1,0 +1,182 @@
+"""Reading a call of PyTorch as a rule with operands and settings."""
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache
+from itertools import accumulate, pairwise
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from exprgrad.capture.tensors import as_key
+from exprgrad.core.rules import RULES, Rule, unknown_rule
+from exprgrad.core.terms import Settings
+
+Function = Callable[..., Any]
+Reading = tuple[Rule, Sequence[Any], Settings]
+
+_SYNONYMS = {"truediv": "divide", "rsub": "minus", "rdiv": "divide", "rtruediv": "divide", "rpow": "power"}
+_SYNONYMS |= {"rmatmul": "matmul", "special_expit": "sigmoid", "special_erf": "erf"}
+_REFLECTED = {"rsub", "rdiv", "rtruediv", "rpow", "rmatmul", "rmod", "rfloordiv"}
+_RESHAPES = {"view", "view_as", "reshape", "reshape_as", "flatten", "unflatten", "ravel", "squeeze", "unsqueeze"}
+_BROADCASTS = {"expand", "expand_as", "broadcast_to"}
+_COPIES = {"clone", "contiguous", "to", "type", "type_as", "float", "double", "half", "bfloat16", "cpu", "cuda"}
+
+# Operations that users define never enter this: they announce their rule themselves.
+_RULES_BY_NAME = {
+    name: rule
+    for rule in RULES.values()
+    if isinstance(rule.torch, str) and (rule.typed or rule.form.kind == "comparison")
+    for name in (rule.name, rule.torch, *rule.aliases)
+    if name
+}
+_RULES_BY_NAME |= {name: RULES[rule] for name, rule in _SYNONYMS.items()}
+
+
+@cache
+def raw_name(function: Function) -> str:
+    name = getattr(function, "__name__", type(function).__name__)
+    return getattr(function.__self__, "__name__", name) if name == "__get__" else name  # type: ignore[attr-defined]
+
+
+def name_of(function: Function) -> str:
+    """add for add, add_ and __add__, and T for the property."""
+    return raw_name(function).strip("_")
+
+
+def writes_in_place(function: Function, keywords: Mapping[str, Any]) -> bool:
+    name = raw_name(function)
+    if name.endswith("__"):
+        return name in ("__setitem__", "__imod__", "__ifloordiv__", "__iand__", "__ior__", "__ixor__")
+    return bool(keywords.get("inplace")) or (name.endswith("_") and name not in ("requires_grad_", "detach_"))
+
+
+def tensors_in(things: Any) -> Iterator[Tensor]:
+    for thing in things:
+        if isinstance(thing, Tensor):
+            yield thing
+        elif isinstance(thing, list | tuple):
+            yield from tensors_in(thing)
+
+
+@cache
+def plain_arithmetic(function: Function) -> tuple[Rule, bool] | None:
+    """The rule of an elementwise function that makes a new tensor, and whether its operands come reversed."""
+    name = name_of(function)
+    rule = _RULES_BY_NAME.get(name)
+    if (
+        rule
+        and rule.typed
+        and rule.arity in (1, 2)
+        and name not in ("max", "min")
+        and not writes_in_place(function, {})
+    ):
+        return rule, name in _REFLECTED
+    return None
+
+
+def rule_of(function: Function) -> Rule | None:
+    return _RULES_BY_NAME.get(name_of(function))
+
+
+def comparison_of(function: Function) -> Rule | None:
+    rule = rule_of(function)
+    return rule if rule and rule.form.kind == "comparison" else None
+
+
+def read(function: Function, args: Sequence[Any], keywords: Mapping[str, Any], result: Tensor) -> Reading:
+    name = name_of(function)
+    if name in _REFLECTED and len(args) == 2 and not keywords:
+        args = args[::-1]
+    try:
+        rule, operands, settings = _known(function, name, args, keywords, result)
+        if all(isinstance(operand, Tensor | int | float) or _is_numpy_number(operand) for operand in operands):
+            return rule, operands, settings
+    except (TypeError, LookupError):
+        pass
+    return _unknown(function, args, keywords)
+
+
+def _is_numpy_number(thing: Any) -> bool:
+    return getattr(thing, "ndim", None) == 0 and thing.dtype.kind in "fiub"
+
+
+def _known(function: Function, name: str, args: Sequence[Any], keywords: Mapping[str, Any], result: Tensor) -> Reading:
+    if isinstance(own := getattr(function, "rule", None), Rule):
+        return own, args, {}
+    if name == "getitem":
+        return RULES["index"], args[:1], {"key": as_key(args[1])}
+    if name == "setitem":
+        return RULES["assign"], (args[0], args[2]), {"key": as_key(args[1])}
+    if name in _RESHAPES or name in _BROADCASTS:
+        return RULES["reshape" if name in _RESHAPES else "broadcast"], [args[0]], {"shape": tuple(result.shape)}
+    if name in _COPIES:
+        return RULES["copy"], [args[0]], {}
+    if name in ("t", "mT") or (name == "T" and result.ndim <= 2):
+        return RULES["transpose"], [args[0]], {}
+    if name == "square":
+        return RULES["power"], (args[0], 2), {}
+    if name == "reciprocal":
+        return RULES["divide"], (1, args[0]), {}
+    if name == "clamp_min" and len(args) == 2:
+        name = "clamp"
+    if function is Tensor.where:
+        args = (args[1], args[0], *args[2:])  # x.where(condition, y) is where(condition, x, y)
+    if name in ("cat", "concat", "concatenate", "stack") and "tensors" in keywords:
+        args, keywords = [keywords["tensors"]], {key: value for key, value in keywords.items() if key != "tensors"}
+    rule = _RULES_BY_NAME[name]
+    operands, settings = rule.bind(args, keywords)
+    if name in ("max", "min") and not isinstance(operands[1], Tensor):
+        raise TypeError("the largest entry along an axis is another operation")
+    if rule.name == "transpose" and {dim % max(result.ndim, 1) for dim in settings.values()} == {
+        result.ndim - 2,
+        result.ndim - 1,
+    }:
+        settings = {}
+    return rule, operands, settings
+
+
+def _unknown(function: Function, args: Sequence[Any], keywords: Mapping[str, Any]) -> Reading:
+    """Every tensor is an operand. The numbers of a short call are shown too, and options that were set."""
+    operands: list[Any] = list(tensors_in([*args, *keywords.values()]))
+    if len(args) <= 3 and all(type(arg) in (int, float) or isinstance(arg, Tensor) for arg in args):
+        operands = [*args, *tensors_in(keywords.values())]
+    defaults = _defaults(function)
+    settings = {
+        name: value
+        for name, value in keywords.items()
+        if type(value) in (int, float, str, bool)
+        and name not in ("inplace", "training")
+        and value != defaults.get(name)
+    }
+    name = name_of(function)
+    name = name[1:] if name in _REFLECTED else name
+    return (
+        unknown_rule(name.removeprefix("linalg_").removeprefix("special_")),
+        operands,
+        dict(list(settings.items())[:3]),
+    )
+
+
+@cache
+def _defaults(function: Function) -> dict[str, Any]:
+    if not inspect.isfunction(function):
+        return {}
+    return {name: parameter.default for name, parameter in inspect.signature(function).parameters.items()}
+
+
+def pieces(function: Function, args: Sequence[Any], keywords: Mapping[str, Any]) -> list[tuple[Any, ...]] | None:
+    """For unbind, split and chunk, the index of each piece: a loop over a vector then shows x[0], x[1], ..."""
+    name = name_of(function)
+    if name not in ("unbind", "split", "chunk") or not args:
+        return None
+    with torch.no_grad():
+        parts = function(*args, **keywords)
+    place = 1 if name == "unbind" else 2
+    dim = int(args[place] if len(args) > place else keywords.get("dim", keywords.get("axis", 0))) % args[0].ndim
+    indices: list[int | slice] = list(range(len(parts)))
+    if name != "unbind":
+        stops = list(accumulate(part.shape[dim] for part in parts))
+        indices = [slice(start, stop) for start, stop in pairwise([0, *stops])]
+    return [(slice(None),) * dim + (index,) for index in indices]

@@ -1,0 +1,176 @@
+"""Recording a Python function or an nn.Module."""
+
+import numbers
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from exprgrad.capture import reflection
+from exprgrad.capture.arguments import Arguments
+from exprgrad.capture.observer import Observer
+from exprgrad.capture.recorder import Recorder
+from exprgrad.capture.state import RandomState
+from exprgrad.capture.tensors import as_tensor
+from exprgrad.core.errors import ExprgradError
+from exprgrad.core.recording import Literal
+from exprgrad.core.trace import frozen
+from exprgrad.core.values import as_array, fitted
+
+Body = Callable[[dict[str, Any], Observer], Any]  # runs the user's code on values given by name
+
+
+class Program:
+    """A function with the values to call it with. It can be recorded again, at other values too."""
+
+    def __init__(self, body: Body, given: Mapping[str, Any]) -> None:
+        self._body = body
+        self._random = RandomState()
+        self._constants = {name: value for name, value in given.items() if not _is_differentiable(value)}
+        self._inputs = {name: as_tensor(value, name) for name, value in given.items() if name not in self._constants}
+        self._python_numbers = [name for name in self._inputs if not isinstance(given[name], Tensor)]
+        if not self._inputs:
+            raise ExprgradError(
+                "There is nothing to differentiate: no input is a real number or a floating tensor. "
+                'Give the values by name, as in at={"x": 2.0}.'
+            )
+
+    @contextmanager
+    def recorded(self, values: Mapping[str, Any] | None = None) -> Iterator[Recorder]:
+        """A recorder that has seen the forward pass. What the function changed is undone after the block."""
+        inputs = self._inputs | {
+            name: self._inputs[name].new_tensor(value).reshape(self._inputs[name].shape)
+            for name, value in (values or {}).items()
+        }
+        observer = Observer(Recorder())
+        try:
+            with self._random.borrowed():
+                try:
+                    self._run(observer, inputs)
+                except (RuntimeError, ValueError):
+                    # Python's numbers are float64, and the function may hold a model of another dtype or device.
+                    if observer.foreign_kind is None or not self._python_numbers:
+                        raise
+                    observer.outside.restore()
+                    self._random.restore()
+                    dtype, device = observer.foreign_kind
+                    inputs |= {name: inputs[name].to(device, dtype) for name in self._python_numbers}
+                    self._run(observer := Observer(Recorder()), inputs)
+                yield observer.recorder
+        finally:
+            observer.outside.restore()
+
+    def _run(self, observer: Observer, inputs: Mapping[str, Tensor]) -> None:
+        recorder = observer.recorder
+        arguments = {name: recorder.tensors[recorder.input(name, value)] for name, value in inputs.items()}
+        for name, value in self._constants.items():
+            arguments[name] = value
+            if isinstance(value, Tensor):
+                observer.constant_names[id(value)] = name
+        with reflection.listening(), observer:
+            result = self._body(arguments, observer)
+        recorder.recording.packing, results = _unpacked(result)
+        for name, value in results:
+            if isinstance(value, Tensor) and value.is_complex():
+                raise ExprgradError("The function returns complex numbers. Return a real result, such as their abs().")
+            if isinstance(value, Tensor) and (position := observer.position(value)) is not None:
+                recorder.output(name, position, value)
+            else:
+                array = as_array(value, "The function's result")
+                recorder.output(name, Literal(frozen(array), array.shape))
+        recorder.recording.remarks = observer.remarks.sentences()
+
+
+def _is_differentiable(value: Any) -> bool:
+    """Whole-number tensors, flags, text and other objects are passed on as they are."""
+    if isinstance(value, Tensor):
+        return value.is_floating_point() or value.is_complex()
+    if isinstance(value, list | tuple):
+        return bool(value) and all(map(_is_differentiable, value))
+    if isinstance(value, np.ndarray):
+        return value.dtype.kind in "fiuc"
+    return isinstance(value, numbers.Number) and not isinstance(value, bool)
+
+
+def _unpacked(result: Any) -> tuple[str, list[tuple[str, Any]]]:
+    if isinstance(result, Mapping):
+        packing, results = "dict", [(str(name), value) for name, value in result.items() if value is not None]
+    elif isinstance(result, tuple | list):
+        packing, results = "tuple", [("", value) for value in _flat(result)]
+    else:
+        packing, results = "single", [("", result)] if result is not None else []
+    if not results:
+        raise ExprgradError("The traced function returns nothing. Return the tensor to differentiate.")
+    return packing, results
+
+
+def _flat(results: Sequence[Any]) -> Iterator[Any]:
+    for result in results:
+        if isinstance(result, tuple | list):
+            yield from _flat(result)
+        elif result is not None:
+            yield result
+
+
+def function_program(function: Callable[..., Any], at: Any) -> Program:
+    arguments = Arguments(function, at)
+
+    def body(values: dict[str, Any], _: Observer) -> Any:
+        args, keywords = arguments.of(values)
+        return function(*args, **keywords)
+
+    return Program(body, arguments.given)
+
+
+def module_program(module: nn.Module, at: Any) -> Program:
+    """The module's parameters are inputs too. It runs on copies of them, and of its buffers."""
+    parameters = dict(module.named_parameters())
+    if any(map(nn.parameter.is_lazy, parameters.values())):
+        raise ExprgradError("The module has lazy parameters. Call it once, so that they get their shapes.")
+    arguments = Arguments(module.forward, at, list(parameters))
+    if clash := [name for name in arguments.given if name in parameters]:
+        raise ExprgradError(
+            f"{clash[0]} names both an argument and a parameter of the module. Trace a function that calls it."
+        )
+    for name, value in arguments.overrides.items():
+        array = fitted(value, tuple(parameters[name].shape), f"The value of {name}")
+        parameters[name] = parameters[name].new_tensor(array).reshape(parameters[name].shape)
+
+    def body(values: dict[str, Any], observer: Observer) -> Any:
+        buffers = {name: buffer.clone() for name, buffer in module.named_buffers()}
+        observer.constant_names |= {id(buffer): name for name, buffer in buffers.items()}
+        with _scopes(module, observer.recorder):
+            state = {name: values[name] for name in parameters} | buffers
+            return torch.func.functional_call(module, state, *arguments.of(values))
+
+    given = dict(arguments.given)
+    if like := [parameter for parameter in parameters.values() if parameter.is_floating_point()][:1]:
+        for name, value in given.items():
+            if _is_differentiable(value) and not isinstance(value, Tensor):
+                given[name] = as_tensor(value, name).to(like[0])
+    return Program(body, given | parameters)
+
+
+@contextmanager
+def _scopes(module: nn.Module, recorder: Recorder) -> Iterator[None]:
+    """Tell the recorder which submodule is running."""
+    running = [""]
+
+    def enter(name: str, *_: Any) -> None:
+        running.append(name)
+        recorder.scope = name
+
+    def leave(*_: Any) -> None:
+        running.pop()
+        recorder.scope = running[-1]
+
+    with ExitStack() as hooks:
+        for name, child in module.named_modules():
+            if not isinstance(child, torch.jit.ScriptModule):
+                hooks.enter_context(child.register_forward_pre_hook(partial(enter, name)))
+                hooks.enter_context(child.register_forward_hook(leave))
+        yield

@@ -1,0 +1,146 @@
+"""The one recorder behind nodes, formulas and functions."""
+
+import gc
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from exprgrad.capture.backward import NO_EDGE, Backward, Edge, Tap
+from exprgrad.capture.operations import run
+from exprgrad.capture.tensors import snapshot
+from exprgrad.core.recording import Literal, Operand, Operation, Output, Recording
+from exprgrad.core.rules import INPUT, RULES, Rule, unknown_rule
+from exprgrad.core.seeds import seeds_for
+from exprgrad.core.terms import NO_SETTINGS, Settings
+from exprgrad.core.trace import shaped
+
+# PyTorch makes one node for each of these, with its links in the order of the operands.
+LINKED_IN_ORDER = frozenset(RULES[name] for name in ("plus", "minus", "multiply", "divide", "power", "max", "min"))
+
+
+@contextmanager
+def recording_conditions() -> Iterator[None]:
+    """Gradients on, whatever the caller has set, and NaN no error."""
+    collecting = gc.isenabled()
+    gc.disable()  # a trace makes many objects and no garbage, so searching them would only cost time
+    try:
+        with torch.inference_mode(False), torch.enable_grad(), torch.autograd.set_detect_anomaly(False):
+            yield
+    finally:
+        if collecting:
+            gc.enable()
+
+
+class Recorder:
+    """Collects steps, either by running them (`apply`) or by being told what ran (`add`)."""
+
+    def __init__(self) -> None:
+        self.recording = Recording()
+        self.operations = self.recording.operations
+        self.backward = Backward(self.operations)
+        self.tensors: dict[int, Tensor] = {}  # the results that `apply` may need again
+        self.results: list[tuple[str, int]] = []  # each output's name and position
+        self.scope = ""
+        self._numbers: dict[tuple[str, torch.dtype], Tensor] = {}
+
+    def input(self, name: str, value: Tensor) -> int:
+        return self._leaf(INPUT, (), NO_SETTINGS, value, name)
+
+    def _leaf(
+        self, rule: Rule, operands: Sequence[Operand], settings: Settings, value: Tensor, label: str | None
+    ) -> int:
+        leaf = (value.clone() if value.is_inference() else value.detach()).requires_grad_()
+        position = len(self.operations)
+        self.backward.leaves[position] = leaf
+        self.tensors[position] = result = leaf.clone()  # which may be changed in place, as a leaf may not
+        self._append(Operation(rule, operands, settings, snapshot(leaf), tuple(leaf.shape), label), (result.grad_fn, 0))
+        return position
+
+    def _append(self, operation: Operation, edge: Edge) -> None:
+        self.backward.positions[edge] = len(self.operations)
+        self.backward.edges.append(edge)
+        self.operations.append(operation)
+
+    def add_without_gradient(self, rule: Rule, operands: Sequence[Operand], result: Tensor) -> int:
+        """A step that the backward pass never comes to, such as the condition of a `where`."""
+        self.backward.edges.append(NO_EDGE)
+        self.operations.append(
+            Operation(rule, operands, NO_SETTINGS, snapshot(result), tuple(result.shape), None, self.scope)
+        )
+        return len(self.operations) - 1
+
+    def add(
+        self, rule: Rule, operands: list[Operand], edges: tuple[Edge, ...], settings: Settings, result: Tensor
+    ) -> int:
+        """Record an operation that ran. `edges` are its operands', as they were before it."""
+        position, node = len(self.operations), result.grad_fn
+        assert node is not None
+        if not result.ndim and rule.arity and node.next_functions == edges:
+            operation = Operation(rule, operands, settings, result.item(), (), None, self.scope)
+        else:
+            slots = {edge: slot for slot, edge in enumerate(edges) if edge is not NO_EDGE}
+            if rule.arity and node.next_functions == edges:
+                self.backward.taps[position] = [Tap(node, [(slot, slot) for slot in range(len(edges))])]
+            elif others := self.backward.find_taps(position, node, slots, len(operands)):
+                rule, operands = unknown_rule(rule.name), [*operands, *others]
+            operation = Operation(rule, operands, settings, snapshot(result), tuple(result.shape), None, self.scope)
+        self._append(operation, (node, result.output_nr))
+        return position
+
+    def apply(self, rule: Rule, operands: list[Operand], settings: Settings = NO_SETTINGS) -> int:
+        """Run an operation on earlier steps and literals, and record it."""
+        tensors, edges = [], []
+        for operand in operands:
+            if isinstance(operand, Literal):
+                tensor, edge = self._constant(operand, operands), NO_EDGE
+            else:
+                tensor, edge = self.tensors[operand], self.backward.edges[operand]
+                if edge in edges and rule not in LINKED_IN_ORDER:
+                    tensor, edge = self.alias(tensor, operand)
+            tensors.append(tensor)
+            edges.append(edge)
+        result = run(rule, tensors, settings)
+        if result.grad_fn is None:
+            return self._leaf(rule, operands, settings, result, None)
+        if (result.grad_fn, result.output_nr) in edges:
+            result = result.clone()  # PyTorch had nothing to do and gave an operand back
+        self.backward.runs_user_code |= callable(rule.torch)
+        position = self.add(rule, operands, tuple(edges), settings, result)
+        self.tensors[position] = result
+        return position
+
+    def alias(self, tensor: Tensor, position: int, copy: bool = False) -> tuple[Tensor, Edge]:
+        """The same step with an edge of its own, so that two uses by one operation can be told apart."""
+        twin = tensor.clone() if copy else tensor.view_as(tensor)
+        self.backward.positions[twin.grad_fn, 0] = position
+        return twin, (twin.grad_fn, 0)
+
+    def _constant(self, literal: Literal, beside: Sequence[Operand]) -> Tensor:
+        like = next((self.tensors[operand] for operand in beside if isinstance(operand, int)), None)
+        dtype, device = (torch.float64, None) if like is None else (like.dtype, like.device)
+        if literal.shape or (like is not None and not like.is_cpu):
+            return torch.tensor(shaped(literal.value, literal.shape), dtype=dtype, device=device)
+        key = (repr(literal.value), dtype)  # as text, since 0.0 == -0.0
+        if key not in self._numbers:
+            self._numbers[key] = torch.tensor(literal.value, dtype=dtype)
+        return self._numbers[key]
+
+    def output(self, name: str, operand: Operand, tensor: Tensor | None = None) -> None:
+        position = self.apply(RULES["constant"], [operand]) if isinstance(operand, Literal) else operand
+        if tensor is not None:
+            self.tensors[position] = tensor
+        self.results.append((name, position))
+
+    def finish(self, seed: Any) -> Recording:
+        """Run the backward pass from the outputs."""
+        positions = [position for _, position in self.results]
+        seeds = seeds_for(self.recording, self.results, seed)
+        outputs = [self.tensors[position] for position in positions]
+        # Starting from Σ seed × output gives each output its seed as its adjoint.
+        weighted = [(out * out.new_tensor(value)).sum() for out, value in zip(outputs, seeds, strict=True)]
+        self.backward.measure(sum(weighted[1:], weighted[0]))
+        self.recording.outputs = [Output(*result, value) for result, value in zip(self.results, seeds, strict=True)]
+        return self.recording

@@ -1,0 +1,103 @@
+"""The arguments that say what to trace, for every command that takes a formula."""
+
+import argparse
+import gc
+import os
+import re
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from exprgrad.core.errors import ExprgradError
+from exprgrad.core.files import decode, read_bytes
+
+if TYPE_CHECKING:
+    from exprgrad.api.trace import Trace
+
+_ASSIGNMENT = re.compile(r"(?:^|[\s,;]+)([^\s,;=()\[\]]+)\s*=")
+_FILE_NAME = re.compile(r"[^*^=+]*\.(txt|tex|md|json)", re.IGNORECASE)
+
+
+def add_formula(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "formula", nargs="?", help="in quotes; or a file with one, a saved trace, or - for standard input"
+    )
+    parser.add_argument("values", nargs="*", metavar="NAME=VALUE", help="such as x=2, x=pi/2 or x=[1,2,3]")
+    parser.add_argument("-f", "--file", help="read the formula from this file, whatever its name")
+
+
+def add_notation(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("how to trace")
+    group.add_argument("--seed", metavar="VALUE", help="the output's adjoint; needed for a vector or a matrix")
+    group.add_argument("--share", action="store_true", help="merge subexpressions that repeat")
+    group.add_argument("--order", choices=["depth", "execution"], help="how to number the steps (default: depth)")
+    group.add_argument("--names", choices=["paper", "from1", "own"], help="v-1, v0, v1 ...; v1, v2 ...; or yours alone")
+    group.add_argument("--adjoints", choices=["bar", "partial"], help="write v with a bar, or dy/dv (default: bar)")
+
+
+def add_digits(parser: Any) -> None:
+    parser.add_argument("--digits", type=int, choices=range(18), default=3, metavar="N", help="decimals (default: 3)")
+
+
+def read_values(words: Sequence[str]) -> dict[str, Any]:
+    """x=2 y=3, however the shell has cut it: "x = 2", "x=2, y=3" and "x=[1, 2]" all work."""
+    stray, *parts = _ASSIGNMENT.split(" ".join(words).strip())
+    if stray:
+        raise ExprgradError(f"{stray!r} is not NAME=VALUE. If it is part of the formula, put all of that in quotes.")
+    from exprgrad.formula.values import read_value
+
+    values = {}
+    for name, text in zip(parts[::2], parts[1::2], strict=True):
+        if name in values:
+            raise ExprgradError(f"{name} is given two values. Keep one.")
+        values[name] = read_value(text.rstrip(",;"), f"The value of {name}")
+    return values
+
+
+def read_formula(arguments: argparse.Namespace) -> tuple[str, dict[str, Any]]:
+    """The formula's text, or a saved trace's, and the values."""
+    formula, words, path = arguments.formula, list(arguments.values), arguments.file
+    if path and formula:
+        words.insert(0, formula)
+    elif formula and (formula == "-" or _FILE_NAME.fullmatch(formula) or ("." in formula and os.path.isfile(formula))):
+        path = formula
+    elif formula is None and not path:
+        raise ExprgradError('Give a formula and its values, as in: exprgrad "x*y + sin(x)" x=2 y=5. See also --help.')
+    if path:
+        data = sys.stdin.buffer.read() if path.strip() == "-" else read_bytes(path)
+        formula = decode(data, "Standard input" if path.strip() == "-" else f"'{path}'")
+    return formula.strip(" "), read_values(words)
+
+
+def import_torch_quickly() -> None:
+    """Its import makes a great many objects that stay for good, so collecting garbage meanwhile is wasted."""
+    if "torch" not in sys.modules:
+        gc.disable()
+        import torch  # noqa: F401
+
+        gc.freeze()
+        gc.enable()
+
+
+def read_trace(arguments: argparse.Namespace) -> "Trace":
+    text, at = read_formula(arguments)
+    options = {
+        name: value for name in ("seed", "share", "order", "names", "adjoints") if (value := vars(arguments).get(name))
+    }
+    if re.match(r'\s*\{\s*"', text):
+        from exprgrad.api.trace import from_json
+
+        if at or options:
+            raise ExprgradError("A saved trace has its values, seed and notation already. Leave them out.")
+        return from_json(text, f"'{arguments.file or arguments.formula}'")
+
+    from exprgrad.formula.parser import parse
+    from exprgrad.formula.values import read_value
+
+    parse(text, at)  # a typing mistake should not wait for torch
+    if "seed" in options:
+        options["seed"] = read_value(options["seed"], "The seed")
+    import_torch_quickly()
+    from exprgrad.api.tracing import trace
+
+    return trace(text, at, **options)

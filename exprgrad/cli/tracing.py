@@ -1,0 +1,98 @@
+"""The main command: a formula in, its table and its graph out."""
+
+import argparse
+import os
+from typing import Any
+
+from exprgrad import __version__
+from exprgrad.cli import inputs, printing
+from exprgrad.core.errors import ExprgradError
+from exprgrad.core.files import check_writable, format_of, write_file
+from exprgrad.views import GRAPH_ENDINGS
+from exprgrad.views.formats import ENDINGS, FORMATS
+
+
+def describe_trace(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s FORMULA [NAME=VALUE ...] [options]"
+    parser.description = "Print the trace table of a formula, and draw its graph with the adjoints."
+    parser.epilog = (
+        "examples:\n"
+        '  exprgrad "ln(x1) + x1*x2 - sin(x2)" x1=2 x2=5 --graph graph.svg\n'
+        '  exprgrad "q = x + y; f = q*z" x=-2 y=5 z=-4 --mode forward --wrt x -o table.tex'
+    )
+    inputs.add_formula(parser)
+    parser.add_argument("--version", action="version", version=f"exprgrad {__version__}")
+
+    table = parser.add_argument_group("the table")
+    table.add_argument(
+        "--mode", choices=["reverse", "forward", "primal"], help="default: reverse, or forward with --wrt"
+    )
+    table.add_argument(
+        "--wrt", action="append", metavar="NAME", help="forward mode's input; or NAME=VALUE, repeated, for a direction"
+    )
+    table.add_argument(
+        "--style", choices=["full", "paper"], default="full", help="paper: just the columns of Baydin et al."
+    )
+    inputs.add_digits(table)
+    table.add_argument("--format", choices=FORMATS, help="what to print (default: text)")
+    table.add_argument("--ascii", action="store_true", help="print text in ASCII alone")
+    table.add_argument(
+        "-o", "--output", action="append", default=[], metavar="FILE", help=f"write it instead: {' '.join(ENDINGS)}"
+    )
+
+    graph = parser.add_argument_group("the graph")
+    graph.add_argument(
+        "--graph", action="append", default=[], metavar="FILE", help=f"draw it: {' '.join(GRAPH_ENDINGS)}"
+    )
+    graph.add_argument("--structure", action="store_true", help="without numbers")
+    graph.add_argument("--direction", choices=["right", "down"], default="right", help="default: right")
+    graph.add_argument("--around", metavar="STEP", help="only the steps near this one")
+    graph.add_argument("--radius", type=int, default=2, metavar="N", help="how near, in links (default: 2)")
+
+    inputs.add_notation(parser)
+    parser.add_argument(
+        "--save", metavar="FILE", help="save the trace as JSON; give that file in place of a formula later"
+    )
+
+
+def _wrt(words: list[str] | None) -> Any:
+    if words and any("=" in word for word in words):
+        return inputs.read_values(words)
+    if words and len(words) > 1:
+        raise ExprgradError("Forward mode follows one input, or one direction: --wrt x=1 --wrt y=0.5.")
+    return words and words[0]
+
+
+def run_trace(arguments: argparse.Namespace) -> None:
+    mode = arguments.mode or ("forward" if arguments.wrt else "reverse")
+    if arguments.wrt and mode != "forward":
+        raise ExprgradError(
+            "--wrt belongs to --mode forward. Reverse mode gives the derivative for every input at once."
+        )
+    tables = {path: format_of(path, ENDINGS, "a table (for the graph, use --graph)") for path in arguments.output}
+    graphs = {path: format_of(path, GRAPH_ENDINGS, "a graph") for path in arguments.graph}
+    paths = [*tables, *graphs, *filter(None, [arguments.save])]
+    for path in paths:
+        check_writable(path)
+    read = filter(None, [arguments.file or arguments.formula])
+    if len({os.path.realpath(path) for path in (*paths, *read)}) <= len(paths) and (
+        arguments.file or arguments.formula
+    ):
+        raise ExprgradError("One file is named twice, so that one use of it would overwrite the other. Rename one.")
+    wrt = _wrt(arguments.wrt)
+
+    trace = inputs.read_trace(arguments)
+    table = trace.table(mode, wrt=wrt, style=arguments.style, digits=arguments.digits)
+    files = {path: table._file(format) for path, format in tables.items()}
+    if graphs:
+        look = {name: getattr(arguments, name) for name in ("digits", "direction", "around", "radius")}
+        graph = trace.graph("structure", **look) if arguments.structure else trace.graph(mode, wrt=wrt, **look)
+        files |= {path: graph._file(format) for path, format in graphs.items()}
+
+    # Nothing is written until all is known to work.
+    for path, content in files.items():
+        write_file(path, content)
+    if arguments.save:
+        trace.save(arguments.save)
+    if arguments.format or not tables:
+        printing.show(table, arguments.format or "text", arguments.ascii)

@@ -1,0 +1,137 @@
+"""A rule's formulas for one application: its contributions going back, its tangent going forward.
+
+Both are patterns. A contribution's slots are [*operands, adjoint, result], and a tangent's are
+[*operands, *their tangents, result].
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache, reduce
+
+import numpy as np
+
+from exprgrad.core.recording import Literal
+from exprgrad.core.rules import RULES, Edge, Rule, Site, evaluate
+from exprgrad.core.rules.tensor import ENTRYWISE, unbroadcast
+from exprgrad.core.terms import SEED, Apply, Number, Slot, Term, apply, as_term, rewrite
+from exprgrad.core.trace import Step, TraceData, shaped
+
+
+def site_of(trace: TraceData, step: Step) -> Site:
+    operands = [trace.operand(operand) for operand in step.operands]
+    values = [*(shaped(operand.value, operand.shape) for operand in operands), None, shaped(step.value, step.shape)]
+    return Site([operand.shape for operand in operands], step.shape, step.settings, dict(_literals(step)), values)
+
+
+def _literals(step: Step) -> tuple[tuple[int, float], ...]:
+    operands = enumerate(step.operands)
+    return tuple((at, x.value) for at, x in operands if type(x) is Literal and type(x.value) is float and not x.written)
+
+
+def holds(edge: Edge, site: Site) -> np.ndarray:
+    """For each entry, whether the operands are on this edge."""
+    return np.asarray(evaluate(edge.when, site.values or ())) != 0
+
+
+def partials(rule: Rule, site: Site) -> Sequence[Term]:
+    """∂result/∂operand for each operand of an elementwise rule, with PyTorch's choices at its kinks."""
+    assert rule.partials is not None
+    terms = list(rule.partials(site) if callable(rule.partials) else rule.partials)
+    for edge in reversed([edge for edge in rule.kinks if edge.partials]):
+        on_edge = np.array([True, False]) if site.values is None else holds(edge, site)
+        for slot, special in enumerate(edge.partials):
+            if special is not None and on_edge.any():
+                terms[slot] = as_term(special) if on_edge.all() else apply("where", edge.when, special, terms[slot])
+    return terms
+
+
+def chain(seed: Term, partial: Term, drop_ones: bool) -> Term:
+    """seed × partial, as one would write it."""
+    if drop_ones and isinstance(partial, Number) and partial.value in (1, -1):
+        return seed if partial.value == 1 else -seed
+    if isinstance(partial, Apply):
+        top = partial.args[0]
+        if partial.op == "divide" and isinstance(top, Number) and top.value == 1:
+            return seed / partial.args[1]
+        if partial.op == "mask" or (partial.op in RULES and RULES[partial.op].form.kind == "comparison"):
+            return apply("mask", seed, partial)
+    return seed * partial
+
+
+def pullbacks(rule: Rule, site: Site) -> Sequence[Term | None]:
+    """Each operand's contribution. None where the rule gives no formula."""
+    if rule.partials is None:
+        return (rule.pullback and rule.pullback(site)) or [None] * len(site.shapes)
+    is_tensor = math.prod(site.shape) != 1
+    terms = (entrywise(chain(SEED, partial, drop_ones=is_tensor), site) for partial in partials(rule, site))
+    return [unbroadcast(term, site.shape, shape) for term, shape in zip(terms, site.shapes, strict=True)]
+
+
+def pushforward(rule: Rule, site: Site, moving: Sequence[bool]) -> Term | None:
+    """The result's tangent, from those of the operands that are `moving`. None if there is no formula."""
+    dots = [Slot(len(moving) + slot) if moves else None for slot, moves in enumerate(moving)]
+    if not any(moving):
+        return as_term(0)
+    if rule.partials is None:
+        return rule.pushforward(site, dots) if rule.pushforward else None
+    terms = [
+        chain(dot, partial, drop_ones=True) for dot, partial in zip(dots, partials(rule, site), strict=True) if dot
+    ]
+    return entrywise(reduce(_add, terms), site)
+
+
+def _add(left: Term, right: Term) -> Term:
+    return left - right.args[0] if isinstance(right, Apply) and right.op == "negate" else left + right
+
+
+def entrywise(term: Term, site: Site) -> Term:
+    """Write ⊙ for each product of two tensors, so that nobody takes it for a matrix product."""
+
+    def is_tensor(part: Term) -> bool:
+        if isinstance(part, Slot):
+            return math.prod(site.shape if part.index < 0 else site.shapes[part.index % len(site.shapes)]) != 1
+        return isinstance(part, Apply) and any(map(is_tensor, part.args))
+
+    def marked(part: Term) -> Term:
+        is_product = isinstance(part, Apply) and part.op in ("multiply", "mask")
+        return replace(part, form=ENTRYWISE) if is_product and all(map(is_tensor, part.args)) else part  # type: ignore
+
+    return term if math.prod(site.shape) == 1 else rewrite(term, marked)
+
+
+class Formulas:
+    """The patterns of one step: the operation itself, each contribution, and the tangent."""
+
+    def __init__(self, rule: Rule, site: Site, moving: Sequence[bool]) -> None:
+        operands: list[Term] = [Slot(slot) for slot in range(len(moving))]
+        if rule is RULES["power"] and 1 in site.literals:
+            operands[1] = as_term(site.literals[1])  # so that it can be set as a superscript
+        operation = Apply(rule.name, tuple(operands), site.settings, rule.form)
+        self.operation = entrywise(operation, site) if rule.elementwise else operation
+        self.pullbacks = pullbacks(rule, site)
+        self.pushforward = pushforward(rule, site, moving)
+
+
+@lru_cache(maxsize=4096)
+def _scalar_formulas(rule: Rule, moving: tuple[bool, ...], literals: tuple[tuple[int, float], ...]) -> Formulas:
+    smooth = replace(rule, kinks=()) if any(edge.partials for edge in rule.kinks) else rule
+    formulas = Formulas(rule, site := Site([()] * len(moving), (), literals=dict(literals)), moving)
+    formulas.pullbacks, formulas.pushforward = pullbacks(smooth, site), pushforward(smooth, site, moving)
+    return formulas
+
+
+def formulas_of(trace: TraceData, step: Step) -> Formulas:
+    """The formulas of a step. Scalar steps away from kinks share theirs, which keeps long traces quick."""
+    rule = step.rule
+    moving = tuple([type(operand) is int for operand in step.operands])
+    if rule.elementwise and type(step.value) is float and not _on_special_edge(trace, step):
+        return _scalar_formulas(rule, moving, _literals(step) if callable(rule.partials) else ())
+    return Formulas(rule, site_of(trace, step), moving)
+
+
+def _on_special_edge(trace: TraceData, step: Step) -> bool:
+    if not step.rule.kinks:
+        return False
+    values = [*(trace.operand(operand).value for operand in step.operands), None, step.value]
+    return any(edge.partials and evaluate(edge.when, values) for edge in step.rule.kinks)

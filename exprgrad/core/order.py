@@ -1,0 +1,75 @@
+"""Putting a recording's operations in order, and merging those that repeat."""
+
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+
+from exprgrad.core.recording import Literal, Operand, Recording
+from exprgrad.core.rules import INPUT
+from exprgrad.core.terms import Value
+from exprgrad.core.trace import frozen
+
+
+def arrange(recording: Recording, order: str) -> None:
+    """Inputs first. Then by depth, the longest path from an input, as the paper has it, or as they ran."""
+    depths: list[int] = []
+    for operation in recording.operations:
+        depth = 0 if operation.rule is INPUT else 1
+        if order == "depth":
+            for operand in operation.operands:
+                if type(operand) is int and depths[operand] >= depth:
+                    depth = depths[operand] + 1
+        depths.append(depth)
+    kept = sorted(range(len(depths)), key=depths.__getitem__)  # stable, so ties stay left to right
+    if kept != list(range(len(kept))):
+        _move(recording, kept, sorted(range(len(kept)), key=kept.__getitem__))
+
+
+def share(recording: Recording) -> None:
+    """Merge operations that do the same to the same operands. Gradients are linear, so theirs add."""
+    operations = recording.operations
+    first_seen: dict[Hashable, int] = {}
+    kept: list[int] = []
+    moved: list[int] = []
+    for position, operation in enumerate(operations):
+        operands = tuple(_identity(x) if isinstance(x, Literal) else moved[x] for x in operation.operands)
+        settings = tuple((name, _identity(value)) for name, value in operation.settings.items())
+        # An operation with no rule may be random, like dropout, so it is never merged.
+        deterministic = operation.rule.elementwise or operation.rule.pullback
+        key = (operation.rule, operands, settings, operation.shape) if deterministic else position
+        moved.append(first_seen.setdefault(key, len(kept)))
+        if moved[-1] == len(kept):
+            kept.append(position)
+            continue
+        twin = operations[kept[moved[-1]]]
+        twin.adjoint = _sum(twin.adjoint, operation.adjoint)
+        if twin.contributions and operation.contributions:
+            twin.contributions = list(map(_sum, twin.contributions, operation.contributions))
+        twin.contributions = twin.contributions or operation.contributions
+        if operation.label and twin.label:
+            recording.aliases[operation.label] = position
+        twin.label = twin.label or operation.label
+    _move(recording, kept, moved)
+
+
+def _sum(left: Value | None, right: Value | None) -> Value | None:
+    return right if left is None else left if right is None else frozen(left + right)
+
+
+def _identity(thing: object) -> Hashable:
+    if isinstance(thing, Literal):
+        return thing.shape, _identity(thing.value)
+    if isinstance(thing, np.ndarray):
+        return thing.shape, thing.dtype, thing.tobytes()
+    return tuple(map(_identity, thing)) if isinstance(thing, tuple) else repr(thing)
+
+
+def _move(recording: Recording, kept: Sequence[int], moved: Sequence[int]) -> None:
+    """Keep the operations at the old positions `kept`. What was at position p is now at moved[p]."""
+    recording.operations = [recording.operations[position] for position in kept]
+    for operation in recording.operations:
+        operands: list[Operand] = [moved[x] if type(x) is int else x for x in operation.operands]
+        operation.operands = operands
+    recording.outputs = [output._replace(position=moved[output.position]) for output in recording.outputs]
+    recording.aliases = {name: moved[position] for name, position in recording.aliases.items()}
+    recording.remarks = [tuple(moved[x] if type(x) is int else x for x in remark) for remark in recording.remarks]

@@ -1,0 +1,52 @@
+"""What the recorder hands over: operations in the order they ran, with PyTorch's numbers copied out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from exprgrad.core.rules import Rule
+from exprgrad.core.terms import Settings, Shape, Term, Value
+
+
+@dataclass(slots=True, eq=False)
+class Literal:
+    """An operand that is no step: a plain number, or a tensor that does not depend on the inputs."""
+
+    value: Value
+    shape: Shape = ()
+    written: Term | None = None  # as it was typed, such as π/2
+    name: str = ""  # what stands for it if it is too large to show in place
+
+
+Operand = int | Literal  # an int is the position of an earlier step
+
+
+@dataclass(slots=True, eq=False)
+class Operation:
+    rule: Rule
+    operands: Sequence[Operand]
+    settings: Settings
+    value: Value
+    shape: Shape
+    label: str | None = None  # the user's name for the result
+    scope: str = ""  # the module that ran it
+    adjoint: Value | None = None  # None where the backward pass did not come
+    contributions: Sequence[Value | None] = ()  # one for each operand; None where no gradient flows
+
+
+class Output(NamedTuple):
+    name: str  # "" leaves the choice open
+    position: int
+    seed: Value
+
+
+Remark = tuple[str | Operand, ...]  # a sentence about steps that have no names yet
+
+
+@dataclass
+class Recording:
+    operations: list[Operation] = field(default_factory=list)
+    outputs: list[Output] = field(default_factory=list)
+    packing: str = "single"  # how the outputs came: "single", "tuple" or "dict"
+    aliases: dict[str, int] = field(default_factory=dict)  # further names for steps
+    remarks: list[Remark] = field(default_factory=list)

@@ -1,0 +1,71 @@
+"""Forward mode: each step's derivative along one direction of the inputs, from the rules."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from exprgrad.core.derivatives import formulas_of, pushforward, site_of
+from exprgrad.core.errors import ExprgradError, listed
+from exprgrad.core.recording import Literal
+from exprgrad.core.rules import INPUT, evaluate
+from exprgrad.core.rules.rule import NotComputable
+from exprgrad.core.terms import Term, Value
+from exprgrad.core.trace import Step, TraceData, frozen, shaped
+from exprgrad.core.values import fitted, is_finite
+
+Direction = Mapping[int, Value]  # the tangents of the inputs that move, by position
+
+
+class Tangents(NamedTuple):
+    direction: Direction
+    values: Sequence[Value]  # one for each step
+    idle: Sequence[int] = ()  # steps where 0 × ∞ was taken as 0, since that operand does not move at all
+
+
+def direction_of(trace: TraceData, wrt: str | Mapping[str, Any] | None) -> Direction:
+    """`wrt` names one input, or gives a tangent for each input that moves."""
+    names = [step.label for step in trace.inputs]
+    if wrt is None and len(names) == 1:
+        wrt = names[0]
+    if isinstance(wrt, str):
+        if isinstance(trace.find_input(wrt).value, np.ndarray):
+            raise ExprgradError(f"{wrt} is a tensor, so forward mode needs its direction: wrt={{{wrt!r}: array}}.")
+        wrt = {wrt: 1.0}
+    if not isinstance(wrt, Mapping):
+        raise ExprgradError(
+            "Forward mode follows one input at a time. Name it with wrt (--wrt on the command line): "
+            f"{listed(names, last='or') or 'this trace has none'}. A dict of names and numbers gives a direction."
+        )
+    steps = {name: trace.find_input(name) for name in wrt}
+    return {step.position: fitted(wrt[name], step.shape, f"The direction of {name}") for name, step in steps.items()}
+
+
+def tangents(trace: TraceData, direction: Direction) -> Tangents:
+    """v̇ⱼ = Σᵢ v̇ᵢ ∂vⱼ/∂vᵢ over the operands vᵢ of vⱼ, from the first step to the last."""
+    dots: list[Value] = []
+    moves: list[bool] = []
+    idle = []
+    for step in trace.steps:
+        moving = [type(operand) is int and moves[operand] for operand in step.operands]
+        if step.rule is INPUT:
+            dot = direction.get(step.position)
+            moving = [dot is not None and bool(np.any(dot))]
+        elif any(moving):
+            dot = _tangent(trace, step, formulas_of(trace, step).pushforward, dots)
+            if not is_finite(dot):
+                dot = _tangent(trace, step, pushforward(step.rule, site_of(trace, step), moving), dots)
+                idle += [step.position] * is_finite(dot)
+        moves.append(any(moving))
+        dots.append(dot if moves[-1] and dot is not None else frozen(np.zeros_like(step.value)))
+    return Tangents(direction, dots, idle)
+
+
+def _tangent(trace: TraceData, step: Step, formula: Term | None, dots: Sequence[Value]) -> Value:
+    if formula is None:
+        raise NotComputable(f"{step.name} is the result of {step.op}, which has no rule for its tangent.")
+    operands = [trace.operand(operand) for operand in step.operands]
+    slots = [shaped(x.value, x.shape) for x in operands]
+    slots += [None if isinstance(x, Literal) else shaped(dots[x.position], x.shape) for x in operands]
+    dot = evaluate(formula, [*slots, shaped(step.value, step.shape)])
+    return frozen(np.array(np.broadcast_to(dot, step.shape), dtype=float) if type(step.value) is not float else dot)

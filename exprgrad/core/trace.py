@@ -1,0 +1,129 @@
+"""A trace as plain data. Every view reads this, and nothing changes it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from exprgrad.core.errors import UnknownName, listed, suggestion
+from exprgrad.core.names import canonical
+from exprgrad.core.recording import Literal, Operand, Output
+from exprgrad.core.rules import INPUT, Rule
+from exprgrad.core.terms import Settings, Shape, Value
+
+
+class Use(NamedTuple):
+    """One operand slot of one consumer, and the gradient that came back through it."""
+
+    consumer: str
+    slot: int
+    contribution: Value
+    total: Value  # the adjoint so far, this contribution included
+    before: Value | None  # the adjoint before it; None if this is the first write
+    consumer_position: int
+    position: int  # of the step that was used
+
+    def __repr__(self) -> str:
+        return f"Use(consumer={self.consumer!r}, slot={self.slot}, contribution={self.contribution!r})"
+
+
+class Step(NamedTuple):
+    """One row of the primal trace: an input, or one operation on earlier steps."""
+
+    name: str
+    label: str | None
+    value: Value
+    adjoint: Value
+    uses: tuple[Use, ...]  # in the order of the sweep
+    shape: Shape
+    position: int
+    rule: Rule
+    operands: tuple[Operand, ...]
+    settings: Settings
+    scope: str
+
+    @property
+    def op(self) -> str:
+        return self.rule.name
+
+    def __repr__(self) -> str:
+        label = f" ({self.label})" if self.label else ""
+        return f"<Step {self.name}{label}: {self.op}, value={self.value!r}, adjoint={self.adjoint!r}>"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TraceData:
+    steps: tuple[Step, ...]  # the inputs first
+    sweep: tuple[Use, ...]  # the one order of accumulation: from the last step down, left operand first
+    outputs: tuple[Output, ...]
+    packing: str
+    aliases: Mapping[str, int]
+    remarks: tuple[str, ...]  # what only the recorder could see, such as a branch or a cut gradient
+    names: str  # "paper", "from1" or "own"
+    adjoints: str  # "bar" or "partial"
+
+    @cached_property
+    def inputs(self) -> tuple[Step, ...]:
+        return tuple(step for step in self.steps if step.rule is INPUT)
+
+    @cached_property
+    def constants(self) -> tuple[Literal, ...]:
+        """The constant tensors that go by a name."""
+        operands = (operand for step in self.steps for operand in step.operands)
+        return tuple({x.name: x for x in operands if isinstance(x, Literal) and x.name}.values())
+
+    @cached_property
+    def uses_by(self) -> Sequence[Sequence[Use]]:
+        """For each step, the uses that it makes of its operands."""
+        made: list[list[Use]] = [[] for _ in self.steps]
+        for use in self.sweep:
+            made[use.consumer_position].append(use)
+        return made
+
+    def operand(self, operand: Operand) -> Step | Literal:
+        return operand if isinstance(operand, Literal) else self.steps[operand]
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        found = {output.name: output.position for output in self.outputs} | dict(self.aliases)
+        return found | {name: step.position for step in self.steps for name in (step.label, step.name) if name}
+
+    @cached_property
+    def _respelled(self) -> dict[str, int]:
+        return {canonical(name): position for name, position in self._positions.items()}
+
+    def find(self, name: object) -> Step:
+        """The step with this name, or with this name of the user's, in any spelling."""
+        if isinstance(name, str):
+            if name in self._positions:
+                return self.steps[self._positions[name]]
+            if canonical(name) in self._respelled:
+                return self.steps[self._respelled[canonical(name)]]
+        known = suggestion(name, self._positions) or f" Its names are {listed(self._positions)}."
+        raise UnknownName(f"The trace has no step named {name!r}.{known}")
+
+    def find_input(self, name: object) -> Step:
+        try:
+            if (step := self.find(name)).rule is INPUT:
+                return step
+        except UnknownName:
+            pass
+        inputs = listed(step.label for step in self.inputs) or "none"
+        raise UnknownName(f"{name!r} is not an input of the trace. Its inputs are: {inputs}.")
+
+
+def shaped(value: Value, shape: Shape) -> Any:
+    """A value in its tensor's shape. A trace keeps a single number as a float, whatever its shape."""
+    return np.full(shape, value) if shape and not isinstance(value, np.ndarray) else value
+
+
+def frozen(array: Any) -> Value:
+    """A number or an array as a trace keeps it: a float, or an array that cannot be changed."""
+    if not isinstance(array, np.ndarray):
+        return float(array)
+    if array.size == 1:
+        return float(array.item())
+    array.flags.writeable = False
+    return array

@@ -1,0 +1,47 @@
+"""Numbers and arrays as users give them."""
+
+import math
+import reprlib
+from typing import Any
+
+import numpy as np
+
+from exprgrad.core.errors import ExprgradError
+from exprgrad.core.numbers import shape_text
+from exprgrad.core.terms import Shape, Value
+from exprgrad.core.trace import frozen
+
+
+def is_finite(value: Value) -> bool:
+    return math.isfinite(value) if type(value) is float else bool(np.isfinite(value).all())
+
+
+def as_array(given: Any, what: str) -> np.ndarray:
+    """A float64 copy of a number, nested lists, an array or a tensor. `what` begins the error's sentence."""
+    try:
+        array = np.array(_unwrapped(given))
+        if array.dtype.kind == "O" and not any(item is None or isinstance(item, str) for item in array.flat):
+            array = array.astype(float)  # fractions, decimals and very large whole numbers
+        if array.dtype.kind in "fiub":
+            return array.astype(float, copy=False)
+    except (TypeError, ValueError, OverflowError, RecursionError):
+        pass
+    raise ExprgradError(f"{what} must be a real number, or rows of them of equal length, not {reprlib.repr(given)}.")
+
+
+def _unwrapped(given: Any) -> Any:
+    if isinstance(given, list | tuple):
+        return [item if type(item) is float else _unwrapped(item) for item in given]
+    if hasattr(given, "detach") and hasattr(given, "is_complex") and not given.is_complex():
+        return given.detach().cpu().double().numpy()
+    return given
+
+
+def fitted(given: Any, shape: Shape, what: str) -> Value:
+    """A seed or a direction for a value of this shape. One number stands for all entries."""
+    array = as_array(given, what)
+    if array.size == 1:
+        array = np.full(shape, array.item())
+    if [size for size in array.shape if size != 1] != [size for size in shape if size != 1]:
+        raise ExprgradError(f"{what} must have the shape {shape_text(shape)}, not {shape_text(array.shape)}.")
+    return frozen(array.reshape(shape))

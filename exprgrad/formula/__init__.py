@@ -1,0 +1,1 @@
+"""Formulas as people type and paste them. The text is parsed, never evaluated as Python."""

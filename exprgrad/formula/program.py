@@ -1,0 +1,70 @@
+"""What the parser builds: a flat list of instructions, so that nothing later needs recursion."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from exprgrad.core.recording import Literal, Operand
+from exprgrad.core.rules import RULES, Rule, evaluate
+from exprgrad.core.terms import NO_SETTINGS, Apply, Number, Settings
+from exprgrad.core.trace import frozen, shaped
+from exprgrad.formula.source import Source
+
+_LARGEST_CONSTANT = 12  # operations in a number such as 1/√(2π), which is shown in place like any literal
+
+
+@dataclass(slots=True)
+class Instruction:
+    rule: Rule
+    operands: Sequence[Operand]  # an int is the position of an earlier instruction
+    settings: Settings
+    start: int  # its place in the text
+    end: int
+    sign: str = ""  # how a product was written, which matters between tensors
+    label: str | None = None
+
+
+@dataclass
+class Program:
+    source: Source
+    instructions: list[Instruction] = field(default_factory=list)
+    inputs: dict[str, int] = field(default_factory=dict)  # in the order that the table will have
+    defaults: dict[str, Literal] = field(default_factory=dict)  # inputs that get their values in the text
+    aliases: dict[str, int] = field(default_factory=dict)
+    output: Operand = 0
+    output_name: str = ""
+    _sizes: dict[Literal, int] = field(default_factory=dict)
+
+    def emit(
+        self,
+        rule: Rule,
+        operands: Sequence[Operand],
+        start: int,
+        end: int,
+        sign: str = "",
+        settings: Settings = NO_SETTINGS,
+    ) -> Operand:
+        if operands and all(isinstance(operand, Literal) for operand in operands):
+            if (constant := self._constant(rule, operands, settings)) is not None:  # type: ignore[arg-type]
+                return constant
+        self.instructions.append(Instruction(rule, operands, settings, start, end, sign))
+        return len(self.instructions) - 1
+
+    def _constant(self, rule: Rule, operands: Sequence[Literal], settings: Settings) -> Literal | None:
+        """Numbers alone are no steps. They become one literal that remembers how it was written."""
+        if rule is RULES["stack"] and not settings and len({operand.shape for operand in operands}) == 1:
+            array = np.array([shaped(operand.value, operand.shape) for operand in operands])
+            return Literal(frozen(array), array.shape) if array.ndim <= 8 else None
+        first = operands[0]
+        if rule is RULES["negate"] and not first.written:
+            return Literal(frozen(-first.value), first.shape)
+        size = 1 + sum(self._sizes.get(operand, 0) for operand in operands)
+        if size > _LARGEST_CONSTANT or not rule.elementwise or callable(rule.torch) or any(x.shape for x in operands):
+            return None
+        written = Apply(rule.name, tuple(x.written or Number(x.value, exact=True) for x in operands))
+        if not math.isfinite(value := float(evaluate(written))):
+            return None  # as a step, it gets a note that says why
+        self._sizes[constant := Literal(value, (), written)] = size
+        return constant

@@ -1,0 +1,45 @@
+"""Values typed as text: 2, −3, 0,5, pi/2 or [1, 2, 3]."""
+
+import re
+from typing import Any
+
+from exprgrad.core.errors import ExprgradError
+from exprgrad.core.recording import Literal, Operand
+from exprgrad.core.rules import evaluate
+from exprgrad.core.terms import Apply, Number
+from exprgrad.core.trace import shaped
+from exprgrad.formula.parser import parse
+
+_DECIMAL_COMMA = re.compile(r"([-+−–]?)\s*([0-9]*),([0-9]+)([eE][-+−]?[0-9]+)?")
+
+
+def read_value(text: str, what: str) -> Any:
+    """A number or an array. `what` begins the sentence of an error, as in "The value of x"."""
+    text = text.strip()
+    if match := _DECIMAL_COMMA.fullmatch(text):
+        sign, whole, decimals, exponent = match.groups("")
+        if len(decimals) == 3 and 0 < len(whole) <= 3 and whole[0] != "0" and not exponent:
+            raise ExprgradError(
+                f"{what}, {text}, is ambiguous. Write {sign}{whole}.{decimals} or {sign}{whole}{decimals}."
+            )
+        text = text.replace(",", ".")
+    if not text:
+        raise ExprgradError(f"{what} is missing. Give a number, such as 2 or pi/2, or a vector, such as [1,2,3].")
+    try:
+        program = parse(text)
+        if program.inputs or program.output_name:
+            raise ExprgradError("It must be a number, not an assignment.")
+        results: list[Any] = []
+
+        def value(operand: Operand) -> Any:
+            return shaped(operand.value, operand.shape) if isinstance(operand, Literal) else results[operand]
+
+        for step in program.instructions:
+            operands = tuple(Number(value(operand)) for operand in step.operands)
+            results.append(evaluate(Apply(step.rule.name, operands, step.settings)))
+        return value(program.output)
+    except ExprgradError as error:
+        reason = re.sub(r" has no value\. Give it one, as in .*?\}\)\.", " is not a number.", str(error), count=1)
+        raise ExprgradError(f"{what} cannot be read: {reason}") from None
+    except (ValueError, IndexError, TypeError, OverflowError) as error:
+        raise ExprgradError(f"{what} cannot be read: {error}. The rows of a matrix must be equally long.") from None
