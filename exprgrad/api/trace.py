@@ -4,7 +4,10 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
-from exprgrad.api.base import TraceBase, Wrt
+from exprgrad.api.analysing import Analysing
+from exprgrad.api.base import Wrt
+from exprgrad.api.presenting import Presenting
+from exprgrad.api.teaching import Teaching
 from exprgrad.core import notes, storage
 from exprgrad.core.errors import UnknownName, check_choice, check_count
 from exprgrad.core.files import FilePath, decode, read_bytes, write_file
@@ -18,7 +21,7 @@ from exprgrad.views.trace_records import TraceRecords
 from exprgrad.views.trace_tables import TraceTables
 
 
-class Trace(TraceBase):
+class Trace(Presenting, Teaching, Analysing):
     """A computation's steps, with the value and the adjoint of each and the gradient through every use.
 
     It is a copy: later changes to a model or a tensor do not reach it.

@@ -5,30 +5,31 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
+from exprgrad.cli import printing, tracing
 from exprgrad.cli.parsing import Parser
 from exprgrad.core.errors import ExprgradError
 
-# Each further command, with the module that has its `describe_<name>(parser)` and `run_<name>(arguments)`.
-COMMANDS: dict[str, tuple[str, str]] = {}
+# Each of these has COMMANDS, its commands' names with a summary, and for each describe_<name> and run_<name>.
+_MODULES = ("analysing", "presenting", "teaching")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
-    name = words.pop(0) if words and words[0] in COMMANDS else "trace"
-    module = import_module(f"exprgrad.cli.{COMMANDS[name][0] if name in COMMANDS else 'tracing'}")
-    parser = Parser(f"exprgrad {name}" if name in COMMANDS else "exprgrad")
+    modules = [import_module(f"exprgrad.cli.{name}") for name in _MODULES]
+    commands = {name: module for module in modules for name in module.COMMANDS}
+    name = words.pop(0) if words and words[0] in commands else "trace"
+    module = commands.get(name, tracing)
+    parser = Parser(f"exprgrad {name}" if name in commands else "exprgrad")
     getattr(module, f"describe_{name}")(parser)
-    if name not in COMMANDS and COMMANDS:
-        lines = (f"  {command:<12}{summary}" for command, (_, summary) in COMMANDS.items())
+    if name not in commands:
+        lines = (f"  {command:<12}{home.COMMANDS[command]}" for command, home in commands.items())
         parser.epilog = "\n".join([parser.epilog or "", "", "more commands, each with its own --help:", *lines])
     try:
         status = getattr(module, f"run_{name}")(parser.read(words))
         sys.stdout.flush()
         return status or 0
     except ExprgradError as error:
-        from exprgrad.cli.printing import complain
-
-        complain(f"exprgrad: {error}")
+        printing.complain(f"exprgrad: {error}")
         return 2
     except KeyboardInterrupt:
         return 130

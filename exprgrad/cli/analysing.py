@@ -1,0 +1,3 @@
+"""Further commands."""
+
+COMMANDS: dict[str, str] = {}
