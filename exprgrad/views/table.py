@@ -5,7 +5,7 @@ from functools import cached_property
 
 from exprgrad.core.errors import check_choice
 from exprgrad.core.files import FilePath, format_of, write_file
-from exprgrad.views.formats import ENDINGS, FORMATS, data, html, latex, markdown, text
+from exprgrad.views.formats import ENDINGS, FORMATS, data, html, latex, markdown, pdf, text
 from exprgrad.views.grid import Grid, Record
 
 ROWS_ON_SCREEN = 200
@@ -34,10 +34,12 @@ class Table:
         return {"text": text, "markdown": markdown, "latex": latex, "html": html}[format].write(self._grid)
 
     def save(self, path: FilePath) -> None:
-        """Write the whole table to a file. LaTeX and HTML files are complete documents."""
+        """Write the whole table to a file. LaTeX, HTML and PDF files are complete documents."""
         write_file(path, self._file(format_of(path, ENDINGS, "a table")))
 
     def _file(self, format: str) -> str | bytes:
+        if format == "pdf":
+            return pdf.as_pdf(pdf.write(self._grid), self._grid.title)
         if format == "latex":
             return latex.document(self.to(format))
         if format == "html":

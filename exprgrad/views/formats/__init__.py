@@ -8,4 +8,5 @@ ENDINGS = {
     ".html": "html",
     ".csv": "csv",
     ".json": "json",
+    ".pdf": "pdf",
 }

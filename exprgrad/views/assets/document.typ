@@ -1,0 +1,40 @@
+// The look of every PDF. Lengths are in em, so that a change of type size scales a whole table.
+#set page(paper: "a4", margin: 18mm, footer: context {
+  if counter(page).final().first() > 1 { align(center, counter(page).display()) }
+})
+// Typst carries these fonts with it. The system's fill in for other scripts.
+#set text(font: ("New Computer Modern", "New Computer Modern Math", "Libertinus Serif"), size: 10pt, fill: rgb("#1F2937"))
+
+#let thin-rule = table.hline(stroke: 0.4pt + rgb("#8494AB"))
+#let thick-rule = table.hline(stroke: 0.9pt + rgb("#1F2937"))
+
+#let heavy(body) = {
+  show math.equation: math.bold
+  strong(body)
+}
+
+// Each column is (alignment, shaded, joined to the column before, last of its panel).
+#let ruled(columns, ..cells) = {
+  set text(top-edge: 0.8em, bottom-edge: -0.3em)
+  set par(leading: 0.15em) // a formula may reach into the leading, and so into the next row
+  set table.cell(breakable: false)
+  show math.equation: box
+  table(
+    columns: columns.len(),
+    stroke: none,
+    align: (x, _) => columns.at(x).at(0) + horizon,
+    fill: (x, _) => if columns.at(x).at(1) { rgb("#F1F4F8") },
+    inset: (x, _) => (
+      left: if columns.at(x).at(2) { 0.28em } else { 0.6em },
+      right: if columns.at(x).at(3) { 0.6em } else { 0em },
+      y: 0.26em,
+    ),
+    ..cells,
+  )
+}
+
+// The body in type small enough for the width of the page. Unlike a scaled box, it can break across pages.
+#let narrowed(body) = layout(room => {
+  let ratio = room.width / calc.max(measure(body).width, 1pt)
+  text(size: 1em * calc.min(1, 0.995 * ratio), body)
+})

@@ -1,0 +1,135 @@
+"""PDF with no TeX: tables as Typst markup, and Typst markup as files."""
+
+import re
+from collections.abc import Callable, Iterator
+from functools import cache
+from typing import Any
+
+from exprgrad.core.errors import ExprgradError, import_extra
+from exprgrad.core.spelling import Speller
+from exprgrad.views import theme
+from exprgrad.views.formats import text
+from exprgrad.views.formats.html import asset
+from exprgrad.views.formats.typst_math import TypstSpeller, string
+from exprgrad.views.grid import Cell, Grid, Row
+
+MOST_ROWS = 2000
+_ROWS_ON_A_PAGE = 36
+_CHARACTERS_ACROSS = 175  # of the table as text: a wider one would be set too small to read
+_TONES = {"value": theme.VALUE, "adjoint": theme.ADJOINT}
+
+Restyle = Callable[[int, int, str], str]  # from a cell's row, column and markup to the markup to use
+
+
+def escape(words: str) -> str:
+    """Any text, as markup that shows just that text."""
+    return f"#{string(words)};"
+
+
+def cell_markup(speller: TypstSpeller, cell: Cell) -> str:
+    if cell is None:
+        return ""
+    return escape(cell) if isinstance(cell, str) else f"${speller(cell).strip()}$"
+
+
+def picture(svg: str | bytes, options: str = "") -> str:
+    """Markup that shows an SVG picture. `options` are those of Typst's `image`, such as "width: 100%"."""
+    source = svg if isinstance(svg, str) else svg.decode()
+    literal = re.sub(r'["\\]', r"\\\g<0>", source)
+    return f'#image(bytes("{literal}"), format: "svg", {options});'
+
+
+def table(grid: Grid, restyle: Restyle | None = None) -> str:
+    """Markup for the grid's rows alone, at their natural size. Rows are counted from 0 across all sections.
+
+    Put it in `#narrowed[...]` if it may be wider than the page. That has to measure it, which doubles the time.
+    """
+    speller, columns = TypstSpeller(grid.digits), grid.columns
+
+    def cells(row: Row, number: int | None = None) -> str:
+        parts = []
+        for at, (cell, column) in enumerate(zip(row.cells, columns, strict=True)):
+            markup = cell_markup(speller, cell)
+            if markup and at in row.bold:
+                markup = f"#heavy[{markup}]"
+            if markup and column.tone and number is not None:
+                markup = f'#text(rgb("{_TONES[column.tone]}"))[{markup}]'
+            parts.append(f"[{restyle(number, at, markup) if restyle and number is not None else markup}],")
+        return " ".join(parts)
+
+    head = []
+    if any(panel.title for panel in grid.panels):
+        titles = (
+            f"table.cell(colspan: {len(span)}, align: left, inset: (x: 0.6em, y: 0.55em), "
+            f"strong({string(f'{panel.title} {panel.arrow}'.strip())})),"
+            for panel, span in grid.spans()
+        )
+        head += [" ".join(titles), "thin-rule,"]
+    if any(headings := [column.heading for column in columns]):
+        head += [cells(Row(headings, range(len(headings)))), "thin-rule,"]
+
+    layout = (
+        f"({column.align}, {panel.shaded}, {column.joined}, {at == span[-1]}),".lower()
+        for panel, span in grid.spans()
+        for at, column in zip(span, panel.columns, strict=True)
+    )
+    lines = [f"#ruled(({' '.join(layout)}),", f"table.header(thick-rule, {' '.join(head)})," if head else "thick-rule,"]
+    number = 0
+    for section in filter(None, grid.sections):
+        lines += ["thin-rule,"] if number else []
+        lines += [cells(row, number + at) for at, row in enumerate(section)]
+        number += len(section)
+    return "\n".join([*lines, "thick-rule);"])
+
+
+def write(grid: Grid) -> str:
+    """Markup for the title, the table and the notes, as wide as the page allows and on as many pages as it takes."""
+    if grid.row_count > MOST_ROWS:
+        raise ExprgradError(
+            f"The table is too long for a PDF: it has {grid.row_count:,} rows, and the limit is {MOST_ROWS:,}. "
+            "Save it as .html, .txt or .csv, which have no limit."
+        )
+    return "\n".join(_blocks(grid))
+
+
+def _blocks(grid: Grid) -> Iterator[str]:
+    if grid.title:
+        yield f"#block(sticky: true, below: 1.2em, text(1.2em)[{cell_markup(TypstSpeller(grid.digits), grid.title)}])"
+    # A panel that is read upwards cannot break across pages, so a large table's panels go one below another.
+    for part in [grid] if len(grid.panels) == 1 or _fits_a_page(grid) else grid.stacked():
+        yield f"#narrowed[{table(part)}]"
+    for note in grid.notes:
+        yield f"#block(text(0.92em)[Note: {escape(note)}])"
+
+
+def _fits_a_page(grid: Grid) -> bool:
+    if grid.row_count > _ROWS_ON_A_PAGE:
+        return False
+    lines = text.write(Grid(None, grid.panels, grid.sections, (), grid.digits)).splitlines()
+    return len(lines) <= 2 * _ROWS_ON_A_PAGE and max(map(text.width_of, lines)) <= _CHARACTERS_ACROSS
+
+
+def document(body: str, title: Cell = None) -> str:
+    """A whole Typst file on A4 paper, with the definitions that the markup from this module uses."""
+    name = title if isinstance(title, str) else Speller()(title) if title else "exprgrad"
+    return f"#set document(title: {string(name)}, date: none)\n{asset('document.typ')}\n{body}\n"
+
+
+@cache
+def _fonts(typst: Any) -> Any:
+    """Finding the system's fonts takes longer than setting a page, so it is done once."""
+    return typst.Fonts()
+
+
+def typeset(source: str, format: str, **options: Any) -> Any:
+    """What Typst makes of a whole file: bytes, or for "svg" and "png" a list of them if there are several pages."""
+    typst = import_extra("typst", "pdf", f"Typesetting this {format.upper()}")
+    try:
+        return typst.compile(source.encode("utf-8", "replace"), format=format, font_paths=_fonts(typst), **options)
+    except RuntimeError as error:
+        raise ExprgradError(f"Typst could not set the page ({error}). Save it as .html instead.") from error
+
+
+def as_pdf(body: str, title: Cell = None) -> bytes:
+    """The PDF of some markup. The same markup and fonts give the same bytes."""
+    return typeset(document(body, title), "pdf", pdf_tags=False)
