@@ -149,7 +149,8 @@ def torchlens(case: Case) -> Iterator[Step]:
 METHODS = {
     "bare hooks": bare_hooks,
     "stats": watched(keep="stats"),
-    "stats, leaf output_grad": watched(only_leaves=True, keep="stats", record="output_grad"),
+    "stats, leaves": watched(only_leaves=True, keep="stats"),
+    "stats, with outputs": watched(keep="stats", record=["output", "output_grad"]),
     "stats, every=10": watched(keep="stats", every=10),
     "stats, all four": watched(keep="stats", record=["output", "output_grad", "input_grad", "param_grad"]),
     "tensors": watched(),

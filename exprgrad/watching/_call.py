@@ -100,7 +100,7 @@ class Call:
         gradients = getattr(self, of)
         if self._batch_norms:
             warnings.warn(
-                f"Samples interact in {listed(name or 'the model' for name in self._batch_norms)}, where "
+                f"Samples interact in {listed(self._batch_norms)}, where "
                 "BatchNorm uses the batch's statistics, so these are not the gradients that each would get "
                 "alone. Call model.eval() first, and let BatchNorm track running statistics.",
                 stacklevel=2,

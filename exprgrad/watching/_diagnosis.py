@@ -12,7 +12,9 @@ from exprgrad.watching._log import Log
 from exprgrad.watching._summary import ByCall, CallInfo
 
 STEEP = 1000  # a change by this factor is vanishing or exploding
-_LEVEL = 2  # and by less than this, none at all
+_STEEP_LEVEL = math.log(STEEP) - 1e-6  # less the rounding of float32
+_LEVEL = 1.1  # a change by less than this factor is none at all
+_MOST_NAMED = 3
 _DEAD_SHARE = 0.25
 _ENOUGH_SAMPLES = 16  # in fewer, a healthy ReLU is often off throughout
 
@@ -48,9 +50,11 @@ class Diagnosis:
 
 def diagnose(log: Log, quantity: str) -> Diagnosis:
     latest = ByCall(log.summaries[-1])
+    steep = stretches(latest, quantity)
     findings = [
         *(_first_fault(ByCall(log.first_fault)) if log.first_fault else ()),
-        *(_describe(latest, stretch) for stretch in stretches(latest, quantity)),
+        *(_describe(latest, stretch) for stretch in steep[:_MOST_NAMED]),
+        *([f"Of {len(steep)} such stretches, plot() shows the rest."] if len(steep) > _MOST_NAMED else ()),
         *_zeros(latest, quantity),
         *(_dead_units(ByCall(log.last_units)) if log.last_units else ()),
     ]
@@ -70,17 +74,26 @@ def stretches(by_call: ByCall, quantity: str) -> list[Stretch]:
     levels = [median(raw[at - 1 : at + 2]) if 0 < at < len(raw) - 1 else raw[at] for at in range(len(raw))]
     found = []
     for start, end in _swings(levels):
-        # Leave out the level ground at either end.
-        while abs(levels[min(start + 2, end)] - levels[start]) < math.log(_LEVEL):
-            start += 1
-        while abs(levels[max(end - 2, start)] - levels[end]) < math.log(_LEVEL) and end > start:
-            end -= 1
-        found.append((start, end))
-    return [
-        Stretch(points[start][0], points[end][0], points[start][1], points[end][1])
-        for start, end in found
-        if abs(raw[start] - raw[end]) > math.log(_LEVEL)
-    ]
+        start = _end_of_level_ground(levels, start, end)
+        end = _end_of_level_ground(levels, end, start)
+        # Name the calls whose norms the medians are, so that the numbers quoted are true.
+        (first, first_norm), (last, last_norm) = (
+            points[next(near for near in (at, at - 1, at + 1) if raw[near] == levels[at])] for at in (start, end)
+        )
+        # Where a faint branch rejoins its trunk, the gradient rises only to a size that it has had before.
+        recovers = first_norm > last_norm and levels[start] < max(levels[end:]) + math.log(10)
+        if not recovers and by_call.flow.index(first) < by_call.flow.index(last):
+            found.append(Stretch(first, last, first_norm, last_norm))
+    return found
+
+
+def _end_of_level_ground(levels: Sequence[float], start: int, towards: int) -> int:
+    at, step = start, 1 if towards > start else -1
+    while abs(levels[at + step] - levels[start]) < math.log(_LEVEL):
+        if abs(levels[at + step] - levels[towards]) < _STEEP_LEVEL:
+            break
+        at += step
+    return at
 
 
 def _swings(levels: Sequence[float]) -> Iterator[tuple[int, int]]:
@@ -90,11 +103,11 @@ def _swings(levels: Sequence[float]) -> Iterator[tuple[int, int]]:
     for at, level in enumerate(levels):
         low = at if level < levels[low] else low
         high = at if level > levels[high] else high
-        if rising is not True and level - levels[low] >= math.log(STEEP):
+        if rising is not True and level - levels[low] >= _STEEP_LEVEL:
             if rising is False:
                 yield high, low
             rising, high = True, at
-        elif rising is not False and levels[high] - level >= math.log(STEEP):
+        elif rising is not False and levels[high] - level >= _STEEP_LEVEL:
             if rising is True:
                 yield low, high
             rising, low = False, at
@@ -145,7 +158,9 @@ def _first_fault(by_call: ByCall) -> Iterator[str]:
         for call in order[::-1]:  # the backward pass leaves the innermost calls first
             clean = not is_bad(by_call.norm(call, "output_grad") or 0)
             if call.innermost and clean and is_bad(by_call.norm(call, "input_grad") or 0):
-                yield f"{when}, the backward pass of {by_call.label(call)} made the first {what}."
+                made = f"{when}, the backward pass of {by_call.label(call)} made the first {what}"
+                sure = by_call.norm(call, "output") is not None
+                yield f"{made}." if sure else f'{made} gradient. Add "output" to record= to check its forward pass.'
                 return
             if call.innermost and not clean:
                 yield f"{when}, {_backward_origin(by_call, call, what)}"
@@ -170,8 +185,9 @@ def _forward_origin(by_call: ByCall, call: CallInfo) -> str:
 def _backward_origin(by_call: ByCall, call: CallInfo, what: str) -> str:
     later = by_call.flow[by_call.flow.index(call) + 1 :]
     seen = f"the first {what} is in the gradient at the output of {by_call.label(call)}"
-    if later:
-        return f"{seen}: the backward pass of {by_call.label(later[0])}, or of code after that output, made it."
     if by_call.norm(call, "output") is None:
-        return f'{seen}, so the loss or the forward pass made it. Add "output" to record= to find out which.'
+        return f'{seen}. It may stem from the forward pass: add "output" to record= to see where.'
+    if later:
+        after = by_call.label(later[0])
+        return f"{seen}: the backward pass of {after}, or of code after that output, made it."
     return f"{seen}, so the loss made it."

@@ -5,7 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from exprgrad.watching._internals import Node
+from exprgrad.watching._nested import tensors_in
 from exprgrad.watching._records import CallRecord
+from exprgrad.watching._wiring import differentiable_base, is_older
 
 
 @dataclass(eq=False, frozen=True)
@@ -25,10 +27,16 @@ class Flow:
     def __init__(self) -> None:
         self._key = object()
 
-    def mark(self, node: Node, source: Source) -> None:
-        node.metadata[self._key] = source
+    def follow(self, record: CallRecord, feeding: Iterable[Node], output: object, first_node: int) -> None:
+        """Find what feeds a call that has just returned, and mark its outputs as its own."""
+        record.sources = self._sources_of(feeding)
+        for _, tensor in tensors_in(output):
+            base = differentiable_base(tensor)
+            made = [tensor] if base is None or is_older(base, first_node) else [tensor, base]
+            for node in _computed(each.grad_fn for each in made):
+                node.metadata[self._key] = record
 
-    def sources_of(self, nodes: Iterable[Node]) -> tuple[Source, ...]:
+    def _sources_of(self, nodes: Iterable[Node]) -> tuple[Source, ...]:
         starts = _computed(nodes)
         waiting = list(starts)
         while waiting:

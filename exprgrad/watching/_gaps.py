@@ -16,8 +16,8 @@ COMPILED = (
     'Run the steps that you want to see inside `with torch.compiler.set_stance("force_eager"):`'
 )
 _NOT_CALLED = (
-    "it was not called. Its branch was not taken, its forward() was called directly, or its parent uses "
-    "its weights itself, as MultiheadAttention does with out_proj"
+    "it was not called. Its branch was not taken, its forward() was called directly, or its parent does "
+    "its work or uses its weights, as MultiheadAttention does with out_proj"
 )
 _NO_FORWARD = "the forward pass was not seen. Start the watch before it, and call model(x), not model.forward(x)"
 _SCRIPTED = "TorchScript makes its calls outside Python. Watch the model before scripting or tracing it"
@@ -25,7 +25,7 @@ _HOLDER = "it only holds other layers. Ask for one of those"
 
 
 def not_called(layer: Layer) -> str:
-    if layer.module is None:
+    if layer.is_tap:
         return "that tap was not reached"
     return _HOLDER if _only_holds(layer.module) else _NOT_CALLED
 
@@ -79,7 +79,7 @@ def notes(latest: Latest, absent: dict[str, str], recorder: Recorder) -> list[st
         repeated = {call[0] for call in latest.summary.calls if call[1]}
         for why, calls in latest.missed.items():
             names = (f"{name or 'the model'}{f'[{call}]' * (name in repeated)}" for name, call in calls)
-            found.append(f"No gradient reached {listed(names)}: {why}.")
+            found.append(f"No gradient was recorded for {listed(names)}: {why}.")
     by_reason = defaultdict(list)
     for name, why in absent.items():
         by_reason[why].append(name or "the model")

@@ -38,7 +38,8 @@ def plain_call(module: nn.Module) -> Callable[..., Any]:
 
 def own_parameters(module: nn.Module) -> dict[str, Any]:
     """The module's live table of parameters: many times quicker to read than named_parameters()."""
-    return module._parameters
+    table = module._parameters
+    return table if isinstance(table, dict) else dict(table.items())  # TorchScript's is no dict
 
 
 def node_number(node: Node) -> int:
@@ -55,10 +56,18 @@ def version_of(tensor: Tensor) -> int:
     return tensor._version
 
 
+def node_of_plain_result(value: object, first_node: int) -> Node | None:
+    """The node of an ordinary tensor that is no view and was made since `first_node`; else None."""
+    if type(value) is not Tensor or value._base is not None or value.is_nested or value.is_meta:
+        return None
+    node = value.grad_fn
+    return node if node is not None and node._sequence_nr() >= first_node else None
+
+
 def on_gradient(tensor: Tensor, hook: Callable[[Tensor], None]) -> None:
     """Tensor.register_hook for a non-leaf, but only its node holds the hook: the tensor stays as it was."""
     users_hooks = tensor._backward_hooks
-    tensor._backward_hooks = {0: hook}  # type: ignore[assignment]
+    tensor._backward_hooks = {0: hook}
     tensor.grad_fn._register_hook_dict(tensor)  # type: ignore[union-attr]
     tensor._backward_hooks = users_hooks
 
@@ -112,7 +121,7 @@ def in_module_call() -> bool:
 
 def compiled_inside(module: nn.Module) -> nn.Module | None:
     """The original, if `module` is what torch.compile returned."""
-    return module._modules.get("_orig_mod")
+    return dict(module._modules.items()).get("_orig_mod")  # TorchScript's table has no get()
 
 
 def compiler_was_used() -> bool:

@@ -20,9 +20,13 @@ class Layer:
     name: str
     kind: str
     module: Any = None
-    short_name: str = ""  # without the parts that DistributedDataParallel and torch.compile put in
     chosen: bool = True
     unit_dim: int | None = None  # the dimension of the output that counts its units, where that is known
+    is_tap: bool = False
+
+    @property
+    def spoken(self) -> str:
+        return self.name or "the model"
 
 
 def _unit_dim(module: nn.Module) -> int | None:
@@ -42,7 +46,7 @@ def layers_of(model: nn.Module) -> dict[str, Layer]:
     """Each layer under every name it has. A module that was registered twice is one layer."""
     layers: dict[str, Layer] = {}
     by_module: dict[int, Layer] = {}
-    short_names = {"": ""}
+    short_names = {"": ""}  # without the parts that DistributedDataParallel and torch.compile put in
     for name, module in model.named_modules(remove_duplicate=False):
         if isinstance(module, nn.DataParallel) and len(module.device_ids) > 1:
             raise ExprgradError(
@@ -54,7 +58,9 @@ def layers_of(model: nn.Module) -> dict[str, Layer]:
             outer = layers[parent].module
             hidden = outer is not None and _is_wrapper(outer)
             short_names[name] = short_names[parent] if hidden else f"{short_names[parent]}.{last}".lstrip(".")
-        layer = Layer(name, type(module).__name__, module, short_names[name], unit_dim=_unit_dim(module))
+        # A parametrization computes a weight. It is no step on the way from the input to the loss.
+        chosen = "parametrizations" not in name.split(".")
+        layer = Layer(name, type(module).__name__, module, chosen, _unit_dim(module))
         layers[name] = by_module.setdefault(id(module), layer)
     for name, short_name in short_names.items():
         layers.setdefault(short_name, layers[name])

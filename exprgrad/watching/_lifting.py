@@ -52,6 +52,13 @@ def lifted(tensor: Tensor) -> Tensor:
     return Lift.apply(tensor, torch.empty((), device=tensor.device, requires_grad=True))
 
 
+def is_frozen_lookup(module: nn.Module, inputs: list[Tensor], output: Any) -> bool:
+    """A frozen embedding is where the gradient has to start, since its input can have none."""
+    if not can_lift(output) or not inputs or any(tensor.is_floating_point() for tensor in inputs):
+        return False
+    return bool(internals.own_parameters(module))
+
+
 def _positional_names(module: nn.Module) -> list[str]:
     try:
         return list(inspect.signature(module.forward).parameters)

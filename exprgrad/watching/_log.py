@@ -71,7 +71,8 @@ class Latest:
         return [(*pair, call[1]) for pair, call in zip(records, self.summary.calls, strict=True)]
 
     def _summarise(self, finished: Pass, settings: Settings, before: Summary | None) -> Summary:
-        calls, sites, shapes = [], [], []
+        calls, shapes = [], []
+        sites: list[tuple[str, int | None, str, str]] = []
         measured, norms, moments = self._measured, finished.norms, finished.moments
         counted: dict[str, int] = {}
         nan_in_input = {}
@@ -124,10 +125,13 @@ class Latest:
             nan_in_input=nan_in_input,
         )
         if finished.live:
+            # A container shares its last layer's probe, but has no units of its own.
+            layers = {record.layer for forward in self.forwards for record in forward.calls}
+            with_units = {layer.name for layer in layers if layer.unit_dim is not None}
             summary.units = {
                 at: Units(np.packbits(live > 0), len(live), int(summary.sizes[at]) // len(live))
                 for at, key in enumerate(measured)
-                if (live := finished.live.get(key)) is not None
+                if (live := finished.live.get(key)) is not None and sites[at][0] in with_units
             }
         if summary.scaled:
             divisors = np.array([1.0 if site[2] == "output" else factor["scale"] for site in sites])

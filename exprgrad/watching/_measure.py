@@ -17,6 +17,8 @@ _SMALL = 1 << 14
 _CHUNK = 1 << 18  # longer float32 sums drift
 _vector_norm = torch.linalg.vector_norm
 
+Moments = Tensor | tuple[float, float, float, float]
+
 
 def is_measurable(tensor: Tensor) -> bool:
     return not (tensor.is_nested or tensor.is_meta or is_sharded(tensor))
@@ -42,7 +44,7 @@ def _quick_norm(tensor: Tensor) -> float:
         tensor = tensor.permute(sorted(range(tensor.ndim), key=tensor.stride, reverse=True))
     flat = tensor.reshape(-1)
     total = 0.0
-    for chunk in (flat,) if len(flat) <= _CHUNK else flat.split(_CHUNK):
+    for chunk in (flat,) if flat.numel() <= _CHUNK else flat.split(_CHUNK):
         chunk = chunk if chunk.itemsize >= 4 else chunk.float()
         total += torch.dot(chunk, chunk).item()
     return math.sqrt(total)
@@ -63,14 +65,13 @@ class Meter:
         self._careful = False
 
     def norm(self, tensor: Tensor) -> float | Tensor:
-        if tensor.requires_grad or tensor.dtype is not torch.float32 or tensor.layout is not torch.strided:
-            tensor = dense(tensor)
-        if type(tensor) is not Tensor or not tensor.is_cpu:
+        usual = tensor.dtype is torch.float32 and tensor.is_cpu and tensor.layout is torch.strided
+        if not usual or tensor.requires_grad:
             tensor = dense(tensor)
             if not tensor.is_cpu:
                 return internals.wide_norm(tensor)
         if not self._careful:
-            small = tensor.numel() <= _SMALL and tensor.itemsize >= 4
+            small = usual and tensor.numel() <= _SMALL
             norm = _vector_norm(tensor).item() if small else _quick_norm(tensor)
             if _SAFE_LOW < norm < _SAFE_HIGH:
                 return norm
@@ -79,13 +80,18 @@ class Meter:
         return norm
 
 
-def moments(tensor: Tensor) -> Tensor:
-    """The mean, standard deviation, least and greatest value."""
+def moments(tensor: Tensor) -> Moments:
+    """The mean, standard deviation, least and greatest value: as floats on the CPU."""
     if tensor.layout != torch.strided:
         tensor = tensor.to_dense()
-    values = dense(tensor).double()
+    values = dense(tensor).to(torch.float64, copy=True)
     if not values.numel():
         return values.new_full((4,), math.nan)
+    if values.is_cpu:
+        centre = values.sum().item() / values.numel()
+        least, greatest = torch.aminmax(values)
+        spread = _vector_norm(values.sub_(centre)).item()
+        return centre, spread / math.sqrt(values.numel()), least.item(), greatest.item()
     mean = values.mean()
     deviation = _vector_norm(values - mean) / math.sqrt(values.numel())
     return torch.stack([mean, deviation, *torch.aminmax(values)])
@@ -102,8 +108,10 @@ def fetch(tables: Iterable[dict[Any, Any]]) -> None:
     """Replace every tensor in `tables` with its numbers, in one transfer for each device."""
     by_device = defaultdict(list)
     for table in tables:
+        if set(map(type, table.values())) <= {float, tuple}:
+            continue
         for key, value in table.items():
-            if type(value) is not float and isinstance(value, Tensor):
+            if isinstance(value, Tensor):
                 by_device[value.device].append((table, key, value))
     for entries in by_device.values():
         numbers = torch.cat([value.reshape(-1).double() for _, _, value in entries]).cpu().numpy()

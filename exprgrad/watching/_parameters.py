@@ -39,7 +39,7 @@ class Parameters:
             for part, parameter in table.items():
                 if parameter is not None:
                     slots.setdefault(id(parameter), Slot(layer.name, part, table))
-        within = {layer: [slots[id(p)] for p in layer.module.parameters()] for layer in layers}
+        within = self._within = {layer: [slots[id(p)] for p in layer.module.parameters()] for layer in layers}
         self.names_within = {layer.name: [s.name for s in within[layer]] for layer in layers if layer.chosen}
         chosen = {name for names in self.names_within.values() for name in names}
         self.recorded = [slot for slot in slots.values() if wanted and slot.name in chosen]
@@ -47,12 +47,12 @@ class Parameters:
         trainable = [slot for slot in slots.values() if slot.table[slot.part].requires_grad]
         self._slots = self.recorded or trainable[:1] + trainable[1:][-1:]
         # FSDP2 puts the whole parameters in place for the length of a call only.
-        self._sharded = [layer for layer in layers if self.recorded and hasattr(layer.module, "unshard")]
+        sharded = [layer for layer in layers if self.recorded and hasattr(layer.module, "unshard")]
         self._handles = [
             layer.module.register_forward_pre_hook(
                 partial(self._unsharded, [slot for slot in within[layer] if slot.name in chosen])
             )
-            for layer in self._sharded
+            for layer in sharded
         ]
         self.refresh()
 
@@ -72,6 +72,11 @@ class Parameters:
                 slot.hooked, slot.probe.shape = parameter, parameter.shape
                 slot.handle = parameter.register_hook(partial(self._receive, slot.probe))
 
+    def all_train(self, layer: Layer) -> bool:
+        """Whether the layer has parameters, and none of them is frozen."""
+        found = [slot.table.get(slot.part) for slot in self._within[layer]]
+        return bool(found) and all(p is not None and p.requires_grad for p in found)
+
     def sum_at_end(self) -> None:
         """A reentrant checkpoint runs a backward pass of its own, so a parameter may be reached twice."""
         for slot in self._slots:
@@ -86,5 +91,5 @@ class Parameters:
             if handle is not None:
                 handle.remove()
         for slot in self._slots:
-            slot.hooked, slot.table = None, {}
-        self._handles, self._sharded = [], []
+            slot.hooked = None
+        self._handles = []

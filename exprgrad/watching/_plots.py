@@ -182,7 +182,7 @@ def histograms(log: Log, found: dict[Site, Histogram], quantity: str) -> Plot:
                 for count, what in ((counts.zeros, "zero"), (counts.not_finite, "not finite"))
                 if count
             ]
-            beside = {"transform": axes.get_yaxis_transform(), "va": "center", "fontsize": 8.5}
+            beside: dict[str, Any] = {"transform": axes.get_yaxis_transform(), "va": "center", "fontsize": 8.5}
             axes.text(1.015, at, ", ".join(aside), color=theme.MUTED, **beside)
         _name_rows(axes, [label for label, _ in rows])
         axes.grid(axis="x")

@@ -7,13 +7,14 @@ from typing import Any
 from torch import Tensor
 
 from exprgrad.watching._layers import Layer
+from exprgrad.watching._measure import Moments
 
 QUANTITIES = ("output", "output_grad", "input_grad", "param_grad")
 
 # Why a call has no gradient. Each completes "No gradient was recorded for <layers>: ".
 NO_GRAD = "the call ran under torch.no_grad(), which cuts the graph"
 CUT_INSIDE = "a detach() or torch.no_grad() inside the call cuts the graph, so its output needs no gradient"
-UNREACHED = "the loss does not use the output, or a detach() cuts the graph after it"
+UNREACHED = "the loss does not use the output, a detach() cuts it off, or autograd.grad stopped short of it"
 NOT_FLOATING = "the output holds no floating-point tensor, in a tuple, list, dict or dataclass"
 CONSTANT = "the output depends on nothing that needs a gradient. Call requires_grad_() on the input"
 UNMEASURABLE = "nested, meta and distributed tensors cannot be measured"
@@ -52,7 +53,7 @@ class Activation:
 
     norm: float | Tensor
     copy: Tensor | None = None
-    moments: Tensor | None = None
+    moments: Moments | None = None
     bins: Tensor | None = None
 
 

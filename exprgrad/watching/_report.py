@@ -1,5 +1,6 @@
 """The views of what was recorded, on one rank or merged over all."""
 
+import warnings
 from typing import Any
 
 from exprgrad.core.errors import ExprgradError, check_choice, check_count
@@ -61,7 +62,10 @@ class Report:
         summary = self._filled_log().summaries[-1]
         step = summary.step if step is None else step
         check_count("step", step)
-        _tensorboard.write(target, summary, self._histograms(), step)
+        detail = self._log.settings.detail
+        _tensorboard.write(target, summary, self._histograms() if detail else {}, step)
+        if not detail:
+            warnings.warn(f"Only the norms were written. {NO_HISTOGRAMS}", stacklevel=2)
 
     def _quantity(self, asked: str | None, choices: tuple[str, ...]) -> str:
         recorded = self._log.settings.quantities

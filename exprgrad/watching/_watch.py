@@ -23,7 +23,6 @@ from exprgrad.watching._records import QUANTITIES, Settings
 from exprgrad.watching._report import Report
 from exprgrad.watching._summary import Site
 
-_CHEAP_QUANTITIES = ("output", "output_grad")
 _open: list["Watch"] = []
 
 
@@ -43,7 +42,7 @@ def watch(
     layers: names, globs, types or modules. The default is every layer.
     keep: "tensors" keeps the latest backward pass whole; "stats" keeps only statistics.
     record: some of "output", "output_grad", "input_grad" and "param_grad". The default is all of them,
-        or the first two with keep="stats".
+        or "output_grad" alone with keep="stats".
     every: record one backward pass in this many.
     history: how many recorded passes to remember.
     detail: with keep="stats", also take means, deviations, extremes and histograms, as "tensors" does.
@@ -59,8 +58,9 @@ def watch(
         if not isinstance(value, bool):
             raise ExprgradError(f"{option} must be True or False, not {value!r}.")
     if record is None:
-        record = QUANTITIES if keep_tensors else _CHEAP_QUANTITIES
-    quantities = list(record) if isinstance(record, Iterable) and not isinstance(record, str) else [record]
+        record = QUANTITIES if keep_tensors else "output_grad"
+    several = isinstance(record, Iterable) and not isinstance(record, str)
+    quantities: list[Any] = list(record) if several else [record]
     for quantity in quantities or [record]:
         check_choice("record", quantity, QUANTITIES)
     by_name = layers_of(model)
@@ -195,8 +195,8 @@ class Watch(Report):
         return self._log.histograms
 
     def _tap_layer(self, name: str) -> Layer:
-        layer = self._layers.setdefault(name, Layer(name, "tap"))
-        if layer.module is not None:
+        layer = self._layers.setdefault(name, Layer(name, "tap", is_tap=True))
+        if not layer.is_tap:
             raise ExprgradError(f"The model has a layer named {name!r}. Give the tap another name.")
         return layer
 

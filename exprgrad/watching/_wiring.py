@@ -18,7 +18,7 @@ from torch import Tensor
 from exprgrad.watching import _internals as internals
 from exprgrad.watching._internals import Edge, Node
 from exprgrad.watching._nested import tensors_in
-from exprgrad.watching._records import Forward, Probe
+from exprgrad.watching._records import CallRecord, Forward, Probe
 
 Receive = Callable[[Forward, Probe, Tensor | None], None]
 Use = tuple[Node, int]  # a consumer, and which of its operands
@@ -27,6 +27,11 @@ Gradients = tuple[Tensor | None, ...]
 
 def edge_of(tensor: Tensor) -> Edge:
     return tensor.grad_fn or torch.autograd.graph.get_gradient_edge(tensor).node, tensor.output_nr
+
+
+def is_older(tensor: Tensor, first_node: int) -> bool:
+    node = tensor.grad_fn
+    return node is None or internals.node_number(node) < first_node
 
 
 def uses_of_edges(starts: Iterable[Node], follow: Callable[[Node], bool]) -> dict[Edge, list[Use]]:
@@ -235,6 +240,7 @@ class Wiring:
     receive: Receive
     first_node: int
     replay: object = None  # the reentrant checkpoint that is making these calls again
+    caller: CallRecord | None = None  # the innermost watched call that is running
     probes: dict[Edge, Probe] = field(default_factory=dict)  # so that no tensor is measured twice
     ends: list[Node] = field(default_factory=list)
     arguments: list[tuple[range, Probe, Edge, Region | None]] = field(default_factory=list)

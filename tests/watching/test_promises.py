@@ -223,8 +223,8 @@ def test_kept_tensors_are_copies_that_later_passes_leave_alone():
     assert w[""][0].output_grad.tolist() == [5, 5, 5]
 
 
-@pytest.mark.parametrize(("keep", "steps"), [("stats", 10_000), ("tensors", 10_000)])
-def test_ten_thousand_steps_leak_nothing(keep, steps):
+@pytest.mark.parametrize("keep", ["stats", "tensors"])
+def test_ten_thousand_steps_leak_nothing(keep):
     model, x = nn.Sequential(nn.Linear(2, 2), nn.Identity()), torch.randn(2, 2)
 
     def objects_after(steps):
@@ -237,16 +237,16 @@ def test_ten_thousand_steps_leak_nothing(keep, steps):
     try:
         with eg.watch(model, keep=keep, history=20) as w:
             before = objects_after(100)
-            assert objects_after(steps - 600) - before < 50
+            assert objects_after(9300) - before < 50
             tracemalloc.start()
-            objects_after(100)
+            objects_after(200)
             early = tracemalloc.get_traced_memory()[0]
             objects_after(400)
             assert tracemalloc.get_traced_memory()[0] - early < 20_000
     finally:
         tracemalloc.stop()
         gc.enable()
-    assert w.history.dropped == steps - 20
+    assert w.history.dropped == 10_000 - 20
 
 
 @pytest.mark.parametrize("use", ["backward", "penalty", "nothing"])
