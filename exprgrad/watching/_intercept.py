@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from torch import nn
-from torch.compiler import is_compiling
+from torch.compiler import is_dynamo_compiling
 
 from exprgrad.watching import _internals as internals
 
@@ -25,7 +25,7 @@ class Interceptor:
     @internals.never_compiled(callees=False)
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         # Recording would split the compiled graph, and that changes both its speed and its rounding.
-        if is_compiling():
+        if is_dynamo_compiling():
             return self.run(*args, **kwargs)
         if internals.compiler_callback() is not None:
             self.met_compiler = True

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from torch import Size
 
 from exprgrad.core.errors import ExprgradError
 from exprgrad.watching._backward import Pass
@@ -118,7 +119,7 @@ class Latest:
             finished.step,
             before.calls if before is not None and before.calls == calls else calls,
             before.sites if before is not None and before.sites == sites else sites,
-            np.array(list(map(math.prod, shapes)), dtype=np.int64),
+            np.array(list(map(Size.numel, shapes)), dtype=np.int64),
             np.array([norms[key] for key in measured], dtype=float),
             np.array([moments[key] for key in measured]).reshape(-1, 4) if settings.detail else None,
             scaled=finished.scale is not None,
@@ -129,7 +130,7 @@ class Latest:
             layers = {record.layer for forward in self.forwards for record in forward.calls}
             with_units = {layer.name for layer in layers if layer.unit_dim is not None}
             summary.units = {
-                at: Units(np.packbits(live > 0), len(live), int(summary.sizes[at]) // len(live))
+                at: Units(np.packbits(live != 0), len(live), int(summary.sizes[at]) // len(live))
                 for at, key in enumerate(measured)
                 if (live := finished.live.get(key)) is not None and sites[at][0] in with_units
             }

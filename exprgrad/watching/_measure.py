@@ -98,10 +98,9 @@ def moments(tensor: Tensor) -> Moments:
 
 
 def live_units(gradient: Tensor, unit_dim: int) -> Tensor:
-    """For each unit, whether any gradient reached it."""
-    values = dense(gradient)
-    others = [dim for dim in range(values.ndim) if dim != unit_dim % values.ndim]
-    return (values.amax(others) != 0) | (values.amin(others) != 0) if others else values != 0
+    """For each unit of a batch, the largest gradient that reached it: zero if it is dead."""
+    others = [dim for dim in range(gradient.ndim) if dim != unit_dim % gradient.ndim]
+    return (gradient if gradient.layout is torch.strided else gradient.to_dense()).abs().amax(others)
 
 
 def fetch(tables: Iterable[dict[Any, Any]]) -> None:
@@ -114,7 +113,10 @@ def fetch(tables: Iterable[dict[Any, Any]]) -> None:
             if isinstance(value, Tensor):
                 by_device[value.device].append((table, key, value))
     for entries in by_device.values():
-        numbers = torch.cat([value.reshape(-1).double() for _, _, value in entries]).cpu().numpy()
+        flat = [value if value.ndim == 1 else value.reshape(-1) for _, _, value in entries]
+        if flat[0].is_mps:
+            flat = [value.cpu() for value in flat]
+        numbers = torch.cat([value.double() for value in flat]).cpu().numpy()
         start = 0
         for table, key, value in entries:
             end = start + value.numel()

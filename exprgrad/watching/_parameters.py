@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from torch import Tensor, nn
+from torch import Size, Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
 from exprgrad.watching import _internals as internals
@@ -21,7 +21,7 @@ class Slot:
     layer: str
     part: str
     table: dict[str, Any]
-    probe: Probe = field(default_factory=lambda: Probe((), 1))
+    probe: Probe = field(default_factory=lambda: Probe(Size(), 1))
     hooked: Tensor | None = None
     handle: RemovableHandle | None = None
 

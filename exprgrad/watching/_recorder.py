@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from torch import Tensor, is_grad_enabled, nn
+from torch.compiler import is_compiling
 
 from exprgrad.watching import _internals as internals
 from exprgrad.watching import _records as records
@@ -170,7 +171,7 @@ class Recorder:
 
     def _outermost(self, layer: Layer, run: Run, args: Args, kwargs: Kwargs) -> Any:
         """A call that no other watched call surrounds is a forward pass."""
-        if self.collector.closed:  # module.compile() may have kept a reference
+        if self.collector.closed or is_compiling():  # module.compile() keeps a reference; export traces
             return run(*args, **kwargs)
         if not is_grad_enabled() and not internals.enclosing_functions():
             return run(*args, **kwargs)  # validation: no backward pass can follow
@@ -222,8 +223,9 @@ class Recorder:
         """A call during the backward pass is no call. Only a reentrant checkpoint builds its graph here."""
         if self.collector.closed:
             return run(*args, **kwargs)
-        self.collector.running_pass()  # begin now, in the outer pass, and not in the checkpoint's own
         replay = self._checkpoints.running_replay()
+        if replay is not None or not layer.is_tap:  # a tap may be another model's
+            self.collector.running_pass()  # begin now, in the outer pass, and not in the checkpoint's own
         if replay is None or (match := replay.next_call(layer)) is None:
             return run(*args, **kwargs)
         forward, record = match

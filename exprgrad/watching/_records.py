@@ -4,7 +4,7 @@ import itertools
 from dataclasses import dataclass
 from typing import Any
 
-from torch import Tensor
+from torch import Size, Tensor
 
 from exprgrad.watching._layers import Layer
 from exprgrad.watching._measure import Moments
@@ -40,7 +40,7 @@ class Probe:
 
     __slots__ = ("activation", "parts", "shape", "unit_dim")
 
-    def __init__(self, shape: tuple[int, ...], parts: int, unit_dim: int | None = None) -> None:
+    def __init__(self, shape: Size, parts: int, unit_dim: int | None = None) -> None:
         self.shape = shape
         self.parts = parts
         self.unit_dim = unit_dim

@@ -1,6 +1,7 @@
 """`watch` and `tap`."""
 
 import warnings
+import weakref
 from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -23,7 +24,8 @@ from exprgrad.watching._records import QUANTITIES, Settings
 from exprgrad.watching._report import Report
 from exprgrad.watching._summary import Site
 
-_open: list["Watch"] = []
+# An open watch lives as long as its model, which holds it, and no longer.
+_open: "weakref.WeakKeyDictionary[Watch, None]" = weakref.WeakKeyDictionary()
 
 
 def watch(
@@ -81,12 +83,15 @@ def tap(tensor: Tensor, name: str) -> Tensor:
         raise ExprgradError(
             f'tap() takes a tensor and a name, as in tap(h, "clipped"), not a {type(tensor).__name__} and {name!r}.'
         )
-    listening = [each for each in _open if each._recorder.in_forward]
-    if not listening and internals.in_module_call() and internals.backward_id() == internals.NO_BACKWARD:
+    if internals.backward_id() != internals.NO_BACKWARD:  # a checkpoint is recomputing
+        listening = [each for each in _open if name in each._layers and each._layers[name].is_tap]
+    else:
+        listening = [each for each in _open if each._recorder.in_forward]
+        listening = listening or ([] if internals.in_module_call() else list(_open))
+    if not listening and internals.backward_id() == internals.NO_BACKWARD:
         for each in _open if torch.is_grad_enabled() else ():
             each._recorder.notes[f"The tap {name} was passed over in a module that is not being watched."] = None
-        return tensor
-    for each in listening or list(_open):
+    for each in listening:
         tensor = each._recorder.tap(each._tap_layer(name), tensor)
     return tensor
 
@@ -101,7 +106,7 @@ class Watch(Report):
         self._absent: dict[str, str] = {}  # why a layer has no call in the latest pass
         self._warned_of_compiler = False
         super().__init__(Log(settings, deque(maxlen=history), self._recorder.parameters.names_within))
-        _open.append(self)
+        _open[self] = None
         scaling.start()
 
     def __enter__(self) -> "Watch":
@@ -119,7 +124,7 @@ class Watch(Report):
     def _close(self, *, quietly: bool) -> None:
         if self not in _open:
             return
-        _open.remove(self)
+        del _open[self]
         self._recorder.close()
         if not _open:
             scaling.stop()

@@ -79,3 +79,11 @@ def test_a_frozen_compiled_model_is_warned_of_on_closing():
     compiled = torch.compile(model, backend="eager")
     with pytest.warns(UserWarning, match="Nothing was recorded: torch.compile"), eg.watch(model):
         loss_of(compiled(torch.randn(3, 4, requires_grad=True))).backward()
+
+
+def test_exporting_a_watched_model_records_nothing_and_works():
+    model, x = mlp(), torch.randn(3, 4)
+    with eg.watch(model) as w:
+        exported = torch.export.export(model, (x,), strict=False)
+        loss_of(model(x)).backward()
+    assert torch.equal(exported.module()(x), model(x)) and len(w["0"]) == 1

@@ -15,6 +15,7 @@ from tests.watching.oracle import Oracle, close, mlp, restate_mlp
 
 ROOT = Path(__file__).parents[2]
 pytestmark = pytest.mark.skipif(not dist.is_available(), reason="this torch has no torch.distributed")
+KINDS = ["ddp", "fsdp"] if torch.__version__ >= "2.7" else ["ddp"]  # in 2.6, FSDP2 does not run on a CPU
 
 
 def model_and_batch():
@@ -46,7 +47,7 @@ def work(rank, folder):
     store = (folder / "store").as_uri()
     dist.init_process_group("gloo", init_method=store, rank=rank, world_size=2, timeout=timedelta(seconds=90))
     x, results = model_and_batch()[1].chunk(2)[rank], {}
-    for kind in ("ddp", "fsdp"):
+    for kind in KINDS:
         for keep in ("tensors", "stats"):
             model = wrapped(kind)
             with eg.watch(model, keep=keep, record=["output", "output_grad", "input_grad", "param_grad"]) as w:
@@ -79,7 +80,7 @@ def ranks(tmp_path_factory):
     return [torch.load(folder / f"{rank}.pt") for rank in "01"]
 
 
-@pytest.mark.parametrize("kind", ["ddp", "fsdp"])
+@pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("keep", ["tensors", "stats"])
 def test_merged_statistics_are_those_of_the_whole_batch(ranks, kind, keep):
     (model, x), o = model_and_batch(), Oracle()
@@ -110,7 +111,7 @@ def test_merged_statistics_are_those_of_the_whole_batch(ranks, kind, keep):
 
 
 def test_sharded_and_replicated_training_is_unchanged(ranks):
-    assert [(run["unchanged"], run["hooks"]) for rank in ranks for run in rank.values()] == [(True, 0)] * 8
+    assert {(run["unchanged"], run["hooks"]) for rank in ranks for run in rank.values()} == {(True, 0)}
 
 
 def test_one_process_merges_to_itself():

@@ -191,6 +191,22 @@ def test_an_unrolled_cell(inside_a_model):
     o.check(w, loss_of(unroll(lambda x, h: o.call("cell", plain, x, h), xs)))
 
 
+def test_an_lstm():
+    lstm, x, o = nn.LSTM(3, 4, batch_first=True), torch.randn(2, 5, 3), Oracle()
+    model = Net(lambda m, x: m.lstm(x)[0][:, -1], lstm=lstm)
+    h, c, states = torch.zeros(2, 4), torch.zeros(2, 4), []
+    for step in o.at("x", x).unbind(1):
+        gates = step @ lstm.weight_ih_l0.T + lstm.bias_ih_l0 + h @ lstm.weight_hh_l0.T + lstm.bias_hh_l0
+        enter, forget, candidate, leave = gates.chunk(4, 1)
+        c = forget.sigmoid() * c + enter.sigmoid() * candidate.tanh()
+        h = leave.sigmoid() * c.tanh()
+        states.append(h)
+    expected = o.gradients(loss_of(o.at("states", torch.stack(states, 1))[:, -1]))
+    call = watched(model, x)["lstm"][0]
+    close(call.output_grad, (expected["states"], (None, None)))
+    close(call.input_grad, expected["x"])
+
+
 def test_each_head_gets_its_own_share():
     model = Net(lambda m, x: m.a(h := m.trunk(x)) * m.b(h), **{n: nn.Linear(4, 4) for n in ("trunk", "a", "b")})
     x, o = torch.randn(3, 4), Oracle()
@@ -435,6 +451,20 @@ def test_a_tap_on_a_learnable_clip():
     h = linear(model.fc)(x)
     clipped = o.call("clipped", lambda t: t, torch.minimum(h, o.call("limit", lambda t: t, model.limit)))
     o.check(watched(model, x), loss_of(linear(model.out)(clipped) + clipped + h))
+
+
+@pytest.mark.parametrize("reentrant", [True, False])
+def test_a_tap_in_a_checkpoint_reaches_its_own_watch_only(reentrant):
+    def forward(_, x):
+        return checkpoint(lambda t: eg.tap(t.exp(), "h").sin(), x, use_reentrant=reentrant)
+
+    model, other, x = Net(forward), Net(forward), torch.randn(3, requires_grad=True)
+    with eg.watch(model) as w, eg.watch(other) as idle:
+        other(x)
+        model(x).sum().backward()
+    (call,) = w["h"]
+    close(call.output_grad, x.exp().cos())
+    assert not idle.history and "recorded: 0" in repr(idle)
 
 
 def test_taps_in_the_loop_in_other_models_and_outside_any_watch():

@@ -269,6 +269,17 @@ def test_a_graph_is_freed_as_soon_as_the_user_drops_it(use):
         gc.enable()
 
 
+def test_a_watch_that_is_never_closed_goes_with_its_model():
+    model = mlp()
+    eg.watch(model)
+    loss_of(model(torch.randn(3, 4))).backward()
+    reference = weakref.ref(model)
+    del model
+    gc.collect()
+    assert reference() is None
+    eg.watch(mlp()).close()  # the last to close unwraps GradScaler.scale
+
+
 def test_function_transforms_work_and_are_said_to_be_unrecorded():
     model, x = mlp(), torch.randn(3, 4)
     each = torch.func.vmap(torch.func.grad(lambda sample: model(sample).sum()))
