@@ -14,89 +14,30 @@ __version__ = "0.1.0"
 __all__ = [  # noqa: RUF022
     "Abs", "Const", "Cos", "Divide", "Exp", "ExprgradError", "Input", "Ln", "Max", "Min", "Minus", "Multiply",
     "Negate", "Node", "Plus", "Power", "Relu", "Sigmoid", "Sin", "Sqrt", "Tanh", "Trace", "Var", "abs", "acos",
-    "acosh", "asin", "asinh", "atan", "atanh", "cat", "clamp", "cos", "cosh", "cross_entropy", "define", "divide",
-    "erf", "exp", "linear", "ln", "load", "log10", "log2", "log_softmax", "logsumexp", "matmul", "max", "mean", "min",
-    "minus", "mse_loss", "multiply", "negate", "norm", "outer", "permute", "plus", "power", "relu", "reshape",
-    "sigmoid", "sign", "sin", "sinh", "softmax", "softplus", "sqrt", "stack", "sum", "tan", "tanh", "tap", "trace",
-    "transpose", "watch", "where",
+    "acosh", "asin", "asinh", "atan", "atanh", "cat", "clamp", "cos", "cosh", "cross_entropy", "define", "derivative",
+    "divide", "erf", "exp", "from_sympy", "hessian", "hvp", "jacobian", "linear", "ln", "load", "log10", "log2",
+    "log_softmax", "logsumexp", "matmul", "max", "mean", "min", "minus", "mse_loss", "multiply", "negate", "norm",
+    "outer", "permute", "plus", "power", "relu", "reshape", "sigmoid", "sign", "sin", "sinh", "softmax", "softplus",
+    "sqrt", "stack", "sum", "tan", "tanh", "tap", "to_sympy", "trace", "transpose", "watch", "where",
 ]
 
 if _TYPE_CHECKING:
     from exprgrad.api.defining import define
+    from exprgrad.api.deriving import derivative, from_sympy, to_sympy
     from exprgrad.api.functions import (
-        abs,
-        acos,
-        acosh,
-        asin,
-        asinh,
-        atan,
-        atanh,
-        cat,
-        clamp,
-        cos,
-        cosh,
-        cross_entropy,
-        divide,
-        erf,
-        exp,
-        linear,
-        ln,
-        log2,
-        log10,
-        log_softmax,
-        logsumexp,
-        matmul,
-        max,
-        mean,
-        min,
-        minus,
-        mse_loss,
-        multiply,
-        negate,
-        norm,
-        outer,
-        permute,
-        plus,
-        power,
-        relu,
-        reshape,
-        sigmoid,
-        sign,
-        sin,
-        sinh,
-        softmax,
-        softplus,
-        sqrt,
-        stack,
-        sum,
-        tan,
-        tanh,
-        transpose,
-        where,
+        abs, acos, acosh, asin, asinh, atan, atanh, cat, clamp, cos, cosh, cross_entropy, divide, erf, exp, linear,
+        ln, log2, log10, log_softmax, logsumexp, matmul, max, mean, min, minus, mse_loss, multiply, negate, norm,
+        outer, permute, plus, power, relu, reshape, sigmoid, sign, sin, sinh, softmax, softplus, sqrt, stack, sum,
+        tan, tanh, transpose, where,
     )
+    from exprgrad.api.matrices import hessian, hvp, jacobian
     from exprgrad.api.trace import Trace, load
     from exprgrad.api.tracing import trace
     from exprgrad.core.errors import ExprgradError
     from exprgrad.nodes.leaves import Const, Input, Var
     from exprgrad.nodes.node import Node
     from exprgrad.nodes.operations import (
-        Abs,
-        Cos,
-        Divide,
-        Exp,
-        Ln,
-        Max,
-        Min,
-        Minus,
-        Multiply,
-        Negate,
-        Plus,
-        Power,
-        Relu,
-        Sigmoid,
-        Sin,
-        Sqrt,
-        Tanh,
+        Abs, Cos, Divide, Exp, Ln, Max, Min, Minus, Multiply, Negate, Plus, Power, Relu, Sigmoid, Sin, Sqrt, Tanh,
     )
     from exprgrad.watching import tap, watch
 # fmt: on
@@ -104,6 +45,8 @@ if _TYPE_CHECKING:
 # Importing torch takes seconds, so a name's module is imported when the name is first used.
 _HOMES = {
     "api.defining": "define",
+    "api.deriving": "derivative from_sympy to_sympy",
+    "api.matrices": "hessian hvp jacobian",
     "api.trace": "Trace load",
     "api.tracing": "trace",
     "core.errors": "ExprgradError",

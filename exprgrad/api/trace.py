@@ -9,11 +9,12 @@ from exprgrad.api.base import Wrt
 from exprgrad.api.presenting import Presenting
 from exprgrad.api.teaching import Teaching
 from exprgrad.core import notes, storage
-from exprgrad.core.errors import UnknownName, check_choice, check_count
+from exprgrad.core.errors import ExprgradError, UnknownName, check_choice, check_count
 from exprgrad.core.files import FilePath, decode, read_bytes, write_file
 from exprgrad.core.statements import formula_text, heading
 from exprgrad.core.terms import Value
 from exprgrad.core.trace import Step
+from exprgrad.views.folding import folded
 from exprgrad.views.graph import Graph
 from exprgrad.views.table import Table
 from exprgrad.views.trace_diagram import TraceDiagram, neighbourhood
@@ -103,16 +104,24 @@ class Trace(Presenting, Teaching, Analysing):
         direction: str = "right",
         around: str | None = None,
         radius: int = 2,
+        fold: int | None = None,
     ) -> Graph:
         """The graph with adjoints ("reverse"), tangents ("forward"), values ("primal") or neither ("structure").
 
         `around` names a step, and keeps only what lies within `radius` links of it.
+        `fold` draws each call of a submodule, that many levels down, as one box.
         """
         check_choice("direction", direction, ("right", "down"))
         check_count("radius", radius)
         tangents = self._tangents_for(mode, ("reverse", "forward", "primal", "structure"), wrt, digits)
         shown = None if around is None else neighbourhood(self._data, self[around], radius)
-        return Graph(TraceDiagram(self._notation, mode, tangents, shown).build(digits, direction))
+        diagram = TraceDiagram(self._notation, mode, tangents, shown).build(digits, direction)
+        if fold is None:
+            return Graph(diagram)
+        check_count("fold", fold, 1)
+        if around is not None:
+            raise ExprgradError("around and fold are two ways to make a graph smaller. Choose one.")
+        return Graph(folded(diagram, self._data, fold))
 
     def save(self, path: FilePath) -> None:
         """Write the trace as JSON, for `load`."""

@@ -70,7 +70,8 @@ class Backward:
 
         Those get the slots from `count` on.
         """
-        taps, others = self.taps.setdefault(position, []), []
+        taps = self.taps.setdefault(position, [])
+        others: list[int] = []
         slots = dict(slots)
         stack, seen = [start], {start}
         while stack:
@@ -113,7 +114,9 @@ class Backward:
         # A shared node sends only the sum for all its results, so each gets a short pass of its own.
         for position in sorted(self._entangled & received.keys()):
             self._alone = position
-            ends = {tap.node.next_functions[number] for tap in self.taps[position] for number, _ in tap.slots}
+            ends: set[Edge] = {
+                tap.node.next_functions[number] for tap in self.taps[position] for number, _ in tap.slots
+            }
             self._pass(GradientEdge(*self.edges[position]), [GradientEdge(*end) for end in ends], received[position])
 
     def _pass(self, start: Any, ends: Any, seed: Tensor | None = None) -> Gradients:

@@ -1,5 +1,6 @@
 """Recording a Python function or an nn.Module."""
 
+import itertools
 import numbers
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -128,7 +129,7 @@ def function_program(function: Callable[..., Any], at: Any) -> Program:
 
 def module_program(module: nn.Module, at: Any) -> Program:
     """The module's parameters are inputs too. It runs on copies of them, and of its buffers."""
-    parameters = dict(module.named_parameters())
+    parameters: dict[str, Tensor] = dict(module.named_parameters())
     if any(map(nn.parameter.is_lazy, parameters.values())):
         raise ExprgradError("The module has lazy parameters. Call it once, so that they get their shapes.")
     arguments = Arguments(module.forward, at, list(parameters))
@@ -157,20 +158,21 @@ def module_program(module: nn.Module, at: Any) -> Program:
 
 @contextmanager
 def _scopes(module: nn.Module, recorder: Recorder) -> Iterator[None]:
-    """Tell the recorder which submodule is running."""
-    running = [""]
+    """Tell the recorder which calls of submodules are running."""
+    running: list[str] = []
+    calls = itertools.count(1)
 
     def enter(name: str, *_: Any) -> None:
-        running.append(name)
-        recorder.scope = name
+        running.append(f"{name}#{next(calls)}")
+        recorder.scope = "/".join(running)
 
     def leave(*_: Any) -> None:
         running.pop()
-        recorder.scope = running[-1]
+        recorder.scope = "/".join(running)
 
     with ExitStack() as hooks:
         for name, child in module.named_modules():
-            if not isinstance(child, torch.jit.ScriptModule):
+            if name and not isinstance(child, torch.jit.ScriptModule):
                 hooks.enter_context(child.register_forward_pre_hook(partial(enter, name)))
                 hooks.enter_context(child.register_forward_hook(leave))
         yield

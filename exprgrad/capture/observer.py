@@ -127,6 +127,8 @@ class Observer(TorchFunctionMode):
     # One call
 
     def _call(self, func: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        if self._writes_itself(func, args):
+            return None
         tensors = list(tensors_in([*args, *kwargs.values()]))
         steps = [position for position in map(self.position, tensors) if position is not None]
         in_place = calls.writes_in_place(func, kwargs) and bool(args) and isinstance(args[0], Tensor)
@@ -141,8 +143,6 @@ class Observer(TorchFunctionMode):
             result = func(*args, **kwargs)
         elif keys := calls.pieces(func, args, kwargs):
             return tuple(self._call(Tensor.__getitem__, (args[0], key), {}) for key in keys)
-        elif in_place and self._writes_itself(func, args):
-            return None
         elif in_place and args[0]._base is not None:
             return self._write_through_view(func, args, kwargs)
         else:
@@ -193,7 +193,7 @@ class Observer(TorchFunctionMode):
 
         made = [t for t in tensors_in([args[0] if in_place else result]) if t.grad_fn and t.is_floating_point()]
         for number, tensor in enumerate(made):
-            if _edge(tensor) not in self.positions and self.backward.reaches_a_step(tensor.grad_fn):
+            if (edge := _edge(tensor)) not in self.positions and self.backward.reaches_a_step(edge[0]):
                 rule, things, settings = calls.read(func, args[::-1] if word.reflected else args, kwargs, tensor)
                 self.backward.runs_user_code |= callable(rule.torch)
                 operands = [before.get(id(thing)) or (self.operand(thing), NO_EDGE) for thing in things]

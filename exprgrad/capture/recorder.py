@@ -17,6 +17,8 @@ from exprgrad.core.seeds import seeds_for
 from exprgrad.core.terms import NO_SETTINGS, Settings
 from exprgrad.core.trace import shaped
 
+_SAFE_DEPTH = 1000
+
 # PyTorch makes one node for each of these, with its links in the order of the operands.
 LINKED_IN_ORDER = frozenset(RULES[name] for name in ("plus", "minus", "multiply", "divide", "power", "max", "min"))
 
@@ -86,7 +88,12 @@ class Recorder:
                 self.backward.taps[position] = [Tap(node, [(slot, slot) for slot in range(len(edges))])]
             elif others := self.backward.find_taps(position, node, slots, len(operands)):
                 rule, operands = unknown_rule(rule.name), [*operands, *others]
+                edges += tuple(self.backward.edges[other] for other in others)
             operation = Operation(rule, operands, settings, snapshot(result), tuple(result.shape), None, self.scope)
+        if position > _SAFE_DEPTH:
+            # Once Python has seen them, PyTorch frees a chain of nodes by recursion, and a long one crashes it.
+            # Holding the operands here makes Python free them, which it does without recursion.
+            node.metadata["exprgrad"] = edges
         self._append(operation, (node, result.output_nr))
         return position
 

@@ -31,7 +31,7 @@ class Replay:
     @contextmanager
     def recorded(self, changes: Mapping[str, Value] | None = None) -> Iterator[Recorder]:
         """A recorder that has seen the forward pass at the trace's inputs, or at changed ones."""
-        values: dict[Any, Value] = {step.label: step.value for step in self.trace.inputs} | dict(changes or {})  # type: ignore
+        values: dict[Any, Value] = {step.label: step.value for step in self.trace.inputs} | dict(changes or {})
         with recording_conditions():
             if self.program:
                 with self.program.recorded(values) as recorder:

@@ -49,6 +49,8 @@ def describe_trace(parser: argparse.ArgumentParser) -> None:
     graph.add_argument("--around", metavar="STEP", help="only the steps near this one")
     graph.add_argument("--radius", type=int, default=2, metavar="N", help="how near, in links (default: 2)")
 
+    graph.add_argument("--fold", type=int, metavar="N", help="for a module's saved trace: a box for each submodule")
+
     inputs.add_notation(parser)
     parser.add_argument(
         "--save", metavar="FILE", help="save the trace as JSON; give that file in place of a formula later"
@@ -85,7 +87,7 @@ def run_trace(arguments: argparse.Namespace) -> None:
     table = trace.table(mode, wrt=wrt, style=arguments.style, digits=arguments.digits)
     files = {path: table._file(format) for path, format in tables.items()}
     if graphs:
-        look = {name: getattr(arguments, name) for name in ("digits", "direction", "around", "radius")}
+        look = {name: getattr(arguments, name) for name in ("digits", "direction", "around", "radius", "fold")}
         graph = trace.graph("structure", **look) if arguments.structure else trace.graph(mode, wrt=wrt, **look)
         files |= {path: graph._file(format) for path, format in graphs.items()}
 

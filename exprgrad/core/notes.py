@@ -12,7 +12,7 @@ from exprgrad.core.errors import listed
 from exprgrad.core.notation import Notation
 from exprgrad.core.rules import INPUT, Edge
 from exprgrad.core.tangents import Tangents
-from exprgrad.core.terms import Number, Value, equation, partial
+from exprgrad.core.terms import Number, Term, Value, equation, partial
 from exprgrad.core.trace import Step, TraceData, Use, shaped
 from exprgrad.core.values import is_finite
 
@@ -114,8 +114,8 @@ def _bad_use(notation: Notation, use: Use, kind: str) -> str:
     used, adjoint = notation.symbols[use.position], notation.adjoints[consumer.position]
     if not np.any(_FAULTS[kind](use.contribution)):
         addition = f" {_is(kind, use.total)} after adding the contribution from {_row(notation, consumer)}"
-        cause = ": infinities of both signs meet." if kind == "NaN" else ": the sum is too large for floating point."
-        return notation.sentence(["On the way back, ", notation.adjoints[use.position], addition, cause])
+        why = ": infinities of both signs meet." if kind == "NaN" else ": the sum is too large for floating point."
+        return notation.sentence(["On the way back, ", notation.adjoints[use.position], addition, why])
     slope = partial(notation.symbols[consumer.position], used)
     opening = [
         "On the way back, the contribution of ",
@@ -124,6 +124,7 @@ def _bad_use(notation: Notation, use: Use, kind: str) -> str:
         notation.adjoints[use.position],
     ]
     opening.append(f" {_is(kind, use.contribution)}: ")
+    cause: list[str | Term]
     if not is_finite(consumer.adjoint):
         cause = (
             [adjoint, " is infinite, and ", slope, " is 0."] if kind == "NaN" else [adjoint, " is already infinite."]
@@ -160,8 +161,8 @@ def _adds_up(step: Step) -> bool:
         total = last.contribution if last.before is None else last.before + last.contribution
         if isinstance(total, float) and (total == step.adjoint or not math.isfinite(total)):
             return True
-        scale = sum(abs(use.contribution) for use in step.uses)
-        return not np.any(abs(total - step.adjoint) > 0.05 * scale)  # wide enough for half precision
+        scale = sum(np.abs(use.contribution) for use in step.uses)
+        return not np.any(np.abs(total - step.adjoint) > 0.05 * scale)  # wide enough for half precision
 
 
 def _unused(notation: Notation) -> Iterator[str]:

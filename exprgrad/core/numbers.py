@@ -14,14 +14,17 @@ _LARGEST_MATRIX = (6, 5)
 def decimal(size: float, digits: int | None) -> tuple[str, str]:
     """The mantissa and the exponent (or "") of a finite number ≥ 0, without trailing zeros.
 
-    `digits` counts decimals; None keeps all. What would round to 0 gets an exponent instead.
+    `digits` counts decimals; None keeps all. What is too small for that gets as many significant digits.
     """
     if digits is None:
         text = repr(size)
     elif size == 0 or 10.0**-digits <= size < 1e7:
-        text = f"{size:.{digits}f}"
+        # A half goes up, as at school: 0.0625 is 0.063, where Python would round to the even 0.062.
+        text = f"{math.nextafter(size, math.inf) if digits <= 6 else size:.{digits}f}"
         if len(text) > 16:  # past a float's precision, further decimals are noise
             text = min(text, repr(size), key=len)
+    elif size < 1:
+        text = f"{size:.{max(min(digits, 15), 1)}g}"
     else:
         text = f"{size:.{min(digits, 15)}e}"
     mantissa, _, exponent = text.partition("e")

@@ -29,7 +29,7 @@ class Operation:
     value: Value
     shape: Shape
     label: str | None = None  # the user's name for the result
-    scope: str = ""  # the module that ran it
+    scope: str = ""  # the calls of submodules that it ran in, from the outside in: "0#1/0.fc#2"
     adjoint: Value | None = None  # None where the backward pass did not come
     contributions: Sequence[Value | None] = ()  # one for each operand; None where no gradient flows
 

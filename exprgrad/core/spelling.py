@@ -30,7 +30,7 @@ from exprgrad.core.terms import (
 )
 
 # How tightly a piece holds together. A looser piece needs brackets inside a tighter one.
-RELATION, SUM, PRODUCT, NEGATIVE, APPLIED, POWER, ATOM = range(7)
+RELATION, SUM, PRODUCT, NEGATIVE, APPLIED, POWER, ATOM, ZERO = range(8)
 _LEVELS = {
     **dict.fromkeys(("equation", "phrase"), RELATION),
     **dict.fromkeys(("product", "outer", "beside"), PRODUCT),
@@ -167,6 +167,7 @@ class Speller:
             mantissa, exponent = numbers.decimal(size, None if exact and numbers.is_short(size) else self.digits)
         else:
             mantissa, exponent = "NaN" if math.isnan(size) else "∞", ""
+        level = self.exponent_level if exponent else ATOM if value else ZERO
         return self.number(mantissa, exponent), (
             self.exponent_level if exponent else ATOM,
             value < 0,
@@ -242,6 +243,8 @@ class Speller:
         return self._write(term.args[0] @ apply("transpose", term.args[1]), first, last)
 
     def _negative(self, term: Apply, form: Form, first: bool, last: bool) -> str:
+        if self._level(term.args[0]) == ZERO:  # there is no −0
+            return self.mark("−") + self.fenced("(", self(term.args[0]), ")")
         return self.mark("−") + self.nested(term.args[0], APPLIED, False, last)
 
     def _power(self, term: Apply, form: Form, first: bool, last: bool) -> str:
@@ -272,7 +275,7 @@ class Speller:
 
     def _bare(self, term: Apply) -> bool:
         argument = term.args[0]
-        return self.bare_arguments and not isinstance(argument, Apply) and self._level(argument) == ATOM
+        return self.bare_arguments and not isinstance(argument, Apply) and self._level(argument) >= ATOM
 
     def _prefix(self, term: Apply, form: Form, first: bool, last: bool) -> str:
         if last and self._bare(term):

@@ -24,18 +24,20 @@ def statements(notation: Notation) -> list[tuple[Symbol, Term]]:
     depths: list[int] = []
     for step in trace.steps:
         at, name = step.position, notation.named(step.label) if step.label else None
-        term, depth = name, 0
+        term: Term = name or notation.symbols[at]
+        depth = 0
         if step.rule is not INPUT:
             operands = [notation.literal(x) if isinstance(x, Literal) else terms[x] for x in step.operands]
             term = substitute(notation.formulas[at].operation, operands)
             depth = 1 + max((depths[x] for x in step.operands if isinstance(x, int)), default=0)
             if name or at in results or mentions[at] != 1 or depth > _DEEPEST:
-                number = notation.symbols[at]
-                lines.append((name or results.get(at) or number, term))
+                lines.append((name or results.get(at) or notation.symbols[at], term))
                 term, depth = lines[-1][0], 0
-        assert term is not None
         terms.append(term)
         depths.append(depth)
+    # The output comes last, even if a step that leads nowhere is deeper.
+    unmentioned = {id(terms[at]) for at in results if not mentions[at]}
+    lines.sort(key=lambda line: id(line[0]) in unmentioned)
     for output in trace.outputs:
         name, term = notation.named(output.name), terms[output.position]
         if notation.speller(name) != notation.speller(term):

@@ -183,5 +183,5 @@ def _unpack(packed: Any) -> Any:
         return tuple(map(_unpack, packed))
     if isinstance(packed, dict):
         ((kind, fields),) = packed.items()
-        return _READERS[kind](fields)  # type: ignore[operator]
+        return _READERS[kind](fields)
     return packed

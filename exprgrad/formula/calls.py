@@ -107,6 +107,7 @@ class Calls(Cursor, ABC):
         function, argument = self.text(name.start, start).rstrip("{"), self.text(start, end)
         sign = "*" if self.starts_factor() else self.take().kind
         first = self.next
+        sign = "" if first.start == self.last.start else sign  # a superscript is its own sign
         yield self.signed()
         rest = self.text(first.start)
         readings = [f"{function}({argument}){sign}{rest}", f"{function}({argument}{sign}{rest})"]

@@ -93,7 +93,7 @@ class Expressions(Calls):
         if before.kind == "|" and token.kind != "|":
             self.operand_after_bar = before
         if token.kind == "|" and self.operand_after_bar:
-            message = "These bars are ambiguous: they may follow one another, as in abs(a)*b*abs(c), or nest, as in abs(a*abs(b)*c)."
+            message = "These bars are ambiguous. Write abs(a)*b*abs(c) if they follow one another, or abs(a*abs(b)*c)."
             raise self.source.error(message, self.operand_after_bar.start, token.end)
 
     def signed(self) -> Reading:

@@ -46,9 +46,9 @@ class Program:
         sign: str = "",
         settings: Settings = NO_SETTINGS,
     ) -> Operand:
-        if operands and all(isinstance(operand, Literal) for operand in operands):
-            if (constant := self._constant(rule, operands, settings)) is not None:  # type: ignore[arg-type]
-                return constant
+        literals = [operand for operand in operands if isinstance(operand, Literal)]
+        if literals and len(literals) == len(operands) and (constant := self._constant(rule, literals, settings)):
+            return constant
         self.instructions.append(Instruction(rule, operands, settings, start, end, sign))
         return len(self.instructions) - 1
 

@@ -48,7 +48,7 @@ def record_formula(program: Program, at: Mapping[str, Any]) -> Recorder:
             rows.add(position)
 
     recorder.recording.aliases = {
-        name: step for name, at in program.aliases.items() if isinstance(step := made[at], int)
+        name: named for name, at in program.aliases.items() if isinstance(named := made[at], int)
     }
     recorder.output(program.output_name, made[program.output] if isinstance(program.output, int) else program.output)
     return recorder
@@ -70,11 +70,10 @@ def _meaning_for_tensors(
     def ambiguous(why: str, *readings: str) -> ExprgradError:
         return program.source.ambiguous(why, instruction.start, instruction.end, readings)
 
-    if rule is _POWER and sign == "^" and len(shapes[0]) == 2 and shapes[0][0] == shapes[0][1] > 1:
-        if isinstance(exponent := operands[1], Literal) and not exponent.shape and exponent.value == -1:
-            raise ambiguous(
-                "it may be the inverse matrix, which only a Python function can trace", "1/A for each entry's"
-            )
+    is_square = len(shapes[0]) == 2 and shapes[0][0] == shapes[0][1] > 1
+    exponent = operands[1] if rule is _POWER and sign == "^" else None
+    if is_square and isinstance(exponent, Literal) and not exponent.shape and exponent.value == -1:
+        raise ambiguous("it may be the inverse matrix, which only a function can trace", "1/A for each entry's")
     if sign == "[" and shapes[0] and not shapes[1]:
         raise ambiguous("it may be an index or a product", "a whole number as the index", "* for a product")
     if sign not in (" ", "[", "·", "×", "@") or not all(shapes):

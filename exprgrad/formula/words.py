@@ -108,7 +108,8 @@ class Vocabulary:
         if len(found) > 1:
             readings = ["*".join(way) for way in found]
             raise self.source.ambiguous("it splits into names in more than one way", token.start, token.end, readings)
-        tokens, start = [], token.start
+        tokens: list[Token] = []
+        start = token.start
         verbatim = self.source.text[token.start : token.end] == word
         for piece in found[0]:
             place = (start, start + len(piece)) if verbatim else (token.start, token.end)

@@ -51,15 +51,8 @@ class Const(Leaf):
         self.value = value
         self._is_scalar = value.shape in ((), (1,))
 
-    @property
-    def name(self) -> str:
-        if self._name:
-            return self._name
+    def _default_name(self) -> str:
         return f"Const({self.value.item():.3f})" if self._is_scalar else f"Const({shape_text(tuple(self.value.shape))})"
-
-    @name.setter
-    def name(self, name: str) -> None:
-        self._name = _checked_name(name, 'Var("x", 2)')
 
     def _flat_name(self) -> str:
         return self._name
@@ -88,13 +81,8 @@ class Input(Leaf):
         self._name = "" if name is None else _checked_name(name, 'Input(0, "t")')
         self._is_scalar = index is not None
 
-    @property
-    def name(self) -> str:
-        return self._name or f"Input({'' if self.index is None else self.index})"
-
-    @name.setter
-    def name(self, name: str) -> None:
-        self._name = _checked_name(name, 'Input(0, "t")')
+    def _default_name(self) -> str:
+        return f"Input({'' if self.index is None else self.index})"
 
     def forward(self, x: Tensor | None = None) -> Tensor:
         if (value := self._stand_in()) is not None:
@@ -131,8 +119,7 @@ class Number(Leaf):
             self.register_buffer("value", tensor.clone(), persistent=False)
             self._is_scalar = False
 
-    @property
-    def name(self) -> str:  # type: ignore[override]
+    def _default_name(self) -> str:
         return f"{self.value:g}" if self._is_scalar else f"Number({shape_text(tuple(self.value.shape))})"
 
     def forward(self, x: Tensor | None = None) -> Tensor:

@@ -139,5 +139,5 @@ def _nodes_in(value: Any) -> Sequence[GraphModule]:
     if isinstance(value, GraphModule):
         return (value,)
     if isinstance(value, list | tuple | nn.ModuleList) and all(isinstance(item, GraphModule) for item in value):
-        return list(value)
+        return list[Any](value)
     return ()

@@ -54,11 +54,14 @@ class Node(GraphModule):
 
     @property
     def name(self) -> str:
-        return self._name or type(self).__name__
+        return self._name or self._default_name()
 
     @name.setter
     def name(self, name: str) -> None:
-        self._name = name
+        self._name = str(name)
+
+    def _default_name(self) -> str:
+        return type(self).__name__
 
     # Evaluating
 

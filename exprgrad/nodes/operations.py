@@ -28,7 +28,7 @@ class Applied(Node):
 
     def __init__(self, *operands: Any) -> None:
         if self._rule.elementwise and len(operands) != self._rule.arity:
-            raise ExprgradError(f"{type(self).__name__} takes {self._rule.arity} operands, not {len(operands)}.")
+            raise ExprgradError(f"{self._default_name()} takes {self._rule.arity} operands, not {len(operands)}.")
         super().__init__(*operands)
 
     def __init_subclass__(cls) -> None:
@@ -45,6 +45,9 @@ class Applied(Node):
     @property
     def operands(self) -> tuple[Node, ...]:
         return self._operands
+
+    def _default_name(self) -> str:
+        return self._op.title().replace("_", "") if type(self) is Applied else type(self).__name__
 
     def _is_handed_operands(self) -> bool:
         return type(self).forward is Applied.forward
@@ -93,7 +96,7 @@ def applied(rule: Rule, operands: Any, settings: Settings) -> Node:
     if rule.name in _CLASSES:
         return _CLASSES[rule.name](*operands)
     node = Applied.__new__(Applied)
-    vars(node).update(_op=rule.name, _settings=dict(settings), _name=rule.name.title().replace("_", ""))
+    vars(node).update(_op=rule.name, _settings=dict(settings))
     Applied.__init__(node, *operands)
     node._is_scalar &= rule.elementwise
     return node

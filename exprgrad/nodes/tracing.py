@@ -108,9 +108,9 @@ class Expression:
 
         def body(values: dict[str, Any], _: Any) -> Any:
             stand_ins: dict[Node, Tensor] = {leaf: values[name] for leaf, name in self.names.items()}
-            with _swapped({place: values[name] for place, name in held.items()}):
-                with Evaluation(batch, as_columns, stand_ins).running() as evaluation:
-                    results = [(name, evaluation.use(node)) for name, node in self.outputs]
+            swaps = {place: values[name] for place, name in held.items()}
+            with _swapped(swaps), Evaluation(batch, as_columns, stand_ins).running() as evaluation:
+                results = [(name, evaluation.use(node)) for name, node in self.outputs]
             if self.packing == "dict":
                 return dict(results)
             return results[0][1] if self.packing == "single" else [result for _, result in results]

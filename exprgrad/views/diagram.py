@@ -25,6 +25,7 @@ class Card(NamedTuple):
     border: float = 1.0
     dashed: bool = False
     column: int | None = None  # cards with the same column line up
+    badge: str = ""  # in small type after the heading, such as a shape
 
 
 class Link(NamedTuple):
@@ -36,6 +37,7 @@ class Link(NamedTuple):
     thickness: float = 1.2
     dashed: bool = False
     arrow: str = ""  # before the label: the way that its number travels
+    line: str = theme.LINE  # the colour of the link itself
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """A diagram in Graphviz's DOT language."""
 
+import re
 import textwrap
 from collections import defaultdict
 from html import escape
@@ -15,6 +16,7 @@ from exprgrad.views.diagram import Card, Diagram, Entry, Link
 from exprgrad.views.grid import Cell
 
 _LONGEST_TEXT = 160  # Graphviz cannot read very long labels, and nor can people
+_TITLE_WIDTH = 90
 _TURNED_ARROWS = {"←": "↑", "→": "↓"}
 
 
@@ -32,16 +34,20 @@ def source(diagram: Diagram) -> str:
             "pad": "0.25",
             "fontsize": "11",
             "labelloc": "t",
+            # Where nothing is shared, keeping each card's operands in order costs no crossing.
+            "ordering": "in" if len({link.source for link in diagram.links}) == len(diagram.links) else "",
             "label": labels.banner(),
         },
         node_attr={**font, "shape": "box", "margin": "0.08,0.05", "fontsize": "13", "height": "0.4"},
         edge_attr={**font, "color": theme.LINE, "arrowsize": "0.7", "fontsize": "11"},
     )
     columns = defaultdict(list)
+    spine = _spine(diagram)
     for card in diagram.cards:
         fill, border = card.colours
         style = "rounded,filled,dashed" if card.dashed else "rounded,filled"
         look = {"fillcolor": fill, "color": border, "style": style, "penwidth": f"{card.border:g}"}
+        look |= {"group": "spine"} if card.id in spine else {}
         dot.node(card.id, labels.card(card), id=card.id, tooltip=" ", **look)
         columns[card.column].append(card.id)
     for column, ids in columns.items():
@@ -51,8 +57,33 @@ def source(diagram: Diagram) -> str:
                     together.node(card_id)
     for link in diagram.links:
         look = {"penwidth": f"{link.thickness:.2f}", "style": "dashed" if link.dashed else "solid"}
+        look |= {} if link.line == theme.LINE else {"color": link.line}
         dot.edge(link.source, link.target, labels.link(link), id=link.id, tooltip=" ", **look)
     return dot.source
+
+
+def _spine(diagram: Diagram) -> set[str]:
+    """The cards of a longest path. Graphviz keeps them in a straight line, so that the graph does not drift."""
+    sources = defaultdict(list)
+    for link in diagram.links:
+        sources[link.target].append(link.source)
+    depth: dict[str, int] = {}
+    for card in diagram.cards:
+        depth[card.id] = 1 + max((depth.get(source, 0) for source in sources[card.id]), default=0)
+    path = [max(depth, key=depth.__getitem__)] if depth else []
+    while path and sources[path[-1]] and len(path) < len(depth):
+        path.append(max(reversed(sources[path[-1]]), key=depth.__getitem__))
+    return set(path[:-1] if len(path) > 2 else ())  # the first card is left free to sit between its consumers
+
+
+def _title_lines(title: str) -> list[str]:
+    """A long title breaks between its statements where it can."""
+    lines = [""]
+    for part in re.split(r"(?<=;)(?= )|(?=  at )", title):
+        if len(lines[-1] + part) > _TITLE_WIDTH:
+            lines.append("")
+        lines[-1] += part
+    return [piece for line in lines for piece in textwrap.wrap(line.strip(), _TITLE_WIDTH)]
 
 
 def _escaped(text: str) -> str:
@@ -84,15 +115,19 @@ class _Labels:
         return _escaped(text if len(text) <= _LONGEST_TEXT else text[: _LONGEST_TEXT - 1] + "…")
 
     def content(self, cell: Cell, colour: str) -> str:
-        """Text, or a small matrix as a table between two bars."""
+        """Text, or a small matrix as a table between two brackets."""
         if isinstance(cell, Number) and isinstance(cell.value, np.ndarray):
             rows = written_out(cell.value)
             if rows and rows[0]:
                 entry = '<TD ALIGN="RIGHT">{}</TD>'.format
                 lines = ("".join(entry(_font(self.text(Number(x)), colour, 11)) for x in row) for row in rows)
                 body = "".join(f"<TR>{line}</TR>" for line in lines)
-                frame = f'BORDER="1" SIDES="LR" COLOR="{colour}" CELLBORDER="0" CELLSPACING="0" CELLPADDING="3"'
-                return f"<TABLE {frame}>{body}</TABLE>"
+                # Spare width is shared among columns. Spanning many, the numbers take it and not the brackets.
+                numbers = f'<TD COLSPAN="20">{_table(body, 3)}</TD>'
+                left, right = (
+                    f'<TD BORDER="1" SIDES="{sides}" COLOR="{colour}" WIDTH="4"></TD>' for sides in ("LTB", "RTB")
+                )
+                return _table(f"<TR>{left}{numbers}{right}</TR>", 0)
             return _font(self.text(cell), colour, 11)
         return _font(self.text(cell), colour)
 
@@ -104,7 +139,12 @@ class _Labels:
         return f'<TR><TD ALIGN="LEFT">{name}</TD><TD ALIGN="RIGHT">{content}</TD></TR>'
 
     def card(self, card: Card) -> str:
-        heading = f'<TR><TD COLSPAN="2" WIDTH="{104 if card.entries else 40}">{self.text(card.heading)}</TD></TR>'
+        text = self.text(card.heading)
+        if card.badge:
+            text = _table(
+                f"<TR><TD>{text}</TD><TD>{_font('&#160;&#160;' + self.text(card.badge), theme.MUTED, 10)}</TD></TR>", 0
+            )
+        heading = f'<TR><TD COLSPAN="2" WIDTH="{104 if card.entries else 40}">{text}</TD></TR>'
         entries = "<HR/>" + "".join(map(self.entry, card.entries)) if card.entries else ""
         frame = f' COLOR="{theme.HAIRLINE}"'
         return f"<{_table(heading + entries, 3, frame)}>"
@@ -123,7 +163,7 @@ class _Labels:
     def banner(self) -> str:
         """The title, the legend and the notes."""
         diagram = self.diagram
-        lines = textwrap.wrap(self.spell(diagram.title)[:1000], 90)
+        lines = _title_lines(self.spell(diagram.title)[:1000])
         rows = [_font(_escaped(line), theme.INK, 19) for line in lines]
         if diagram.legend:
             turn = str.maketrans(_TURNED_ARROWS if diagram.direction == "down" else {})

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterator
-from functools import reduce
+from functools import cached_property
 
 import numpy as np
 
@@ -12,16 +12,18 @@ from exprgrad.core.numbers import shape_text
 from exprgrad.core.rules import INPUT
 from exprgrad.core.statements import heading
 from exprgrad.core.tangents import Tangents
-from exprgrad.core.terms import Number, Symbol, Term, Value, equation, partial, phrase
+from exprgrad.core.terms import Filled, Number, Symbol, Term, Value, Words, beside, equation, partial, phrase
 from exprgrad.core.trace import Step, TraceData
 from exprgrad.views import theme
 from exprgrad.views.diagram import Card, Diagram, Entry, Link
 
-_MOST_TERMS_IN_A_SUM = 4
+_MOST_TERMS_IN_A_SUM, _TERMS_ON_A_LINE = 9, 3
 _MOST_NOTES = 3
+_MOST_PINNED_COLUMNS = 4  # in a longer graph, a late input is better drawn beside its consumer
+_LONGEST_RULE = 26  # characters on a link
 _WAY_ROUND = (
     'Draw the part near one step with graph(around="v1") (--around v1 on the command line), '
-    "save it as .dot, or read the table."
+    "fold a module's layers with graph(fold=1), save it as .dot, or read the table."
 )
 
 
@@ -117,11 +119,12 @@ class TraceDiagram:
         own_name = output.name if output else None if step.rule is INPUT else step.label
         name = notation.named(own_name) if own_name else symbol
         sides = [symbol] if step.rule is INPUT and self.trace.names == "own" else [symbol, notation.operation(step)]
-        if own_name and own_name != step.name and (self.mode == "structure" or len(name.base) > 1):
+        # An output that is used again has an adjoint other than its seed, so the two must not share a symbol.
+        is_reused = output is not None and not np.array_equal(step.adjoint, output.seed)
+        if own_name and own_name != step.name and (self.mode == "structure" or len(name.base) > 1 or is_reused):
             sides, name = [name, *sides], symbol
         title = equation(*sides)
-        if isinstance(step.value, np.ndarray):
-            title = phrase(title, f"  ({shape_text(step.shape)})")
+        badge = shape_text(step.shape) if isinstance(step.value, np.ndarray) else ""
 
         entries = [] if self.mode == "structure" else [Entry(name, Number(step.value), theme.VALUE)]
         if self.tangents:
@@ -131,8 +134,15 @@ class TraceDiagram:
         colours = theme.OUTPUT_CARD if output else theme.INPUT_CARD if step.rule is INPUT else theme.STEP_CARD
         linked = [*(x for x in step.operands if isinstance(x, int)), *(use.consumer_position for use in step.uses)]
         cut_off = any(other not in self.shown for other in linked)
-        column = 0 if step.rule is INPUT and type(step.value) is float and len(self.steps) <= 12 else None
-        return Card(card_id(at), title, entries, colours, 2.0 if output else 1.0, cut_off, column)
+        return Card(card_id(at), title, entries, colours, 2.0 if output else 1.0, cut_off, self._columns.get(at), badge)
+
+    @cached_property
+    def _columns(self) -> dict[int, int]:
+        """In a small graph, steps of one depth stand in one column, as the paper draws them."""
+        depths: dict[int, int] = {}
+        for step in self.steps:
+            depths[step.position] = 1 + max((depths.get(x, 0) for x in step.operands if isinstance(x, int)), default=0)
+        return depths if max(depths.values()) <= _MOST_PINNED_COLUMNS else {}
 
     def _sum(self, step: Step) -> Iterator[Entry]:
         """A shared value's adjoint, written as the sum that it is."""
@@ -142,8 +152,10 @@ class TraceDiagram:
         if len(terms) > _MOST_TERMS_IN_A_SUM or (len(terms) > 1 and isinstance(step.adjoint, np.ndarray)):
             yield Entry(None, f"= sum over {len(step.uses):,} uses", theme.ADJOINT, small=True)
         elif len(terms) > 1:
-            total = reduce(Term.__add__, map(Number, terms))  # type: ignore[arg-type]
-            yield Entry(None, equation(None, total), theme.ADJOINT, small=True)
+            for start in range(0, len(terms), _TERMS_ON_A_LINE):
+                numbers: list[Term] = [Number(term) for term in terms[start : start + _TERMS_ON_A_LINE]]
+                line = sum(numbers, Words("")) if start else equation(None, sum(numbers[1:], numbers[0]))
+                yield Entry(None, line, theme.ADJOINT, small=True)
 
     def _links(self) -> Iterator[Link]:
         uses = [use for step in self.steps for use in self.trace.uses_by[step.position]]
@@ -161,8 +173,16 @@ class TraceDiagram:
                     yield link._replace(dashed=True, thickness=0.8)  # no gradient comes back here
                 else:
                     size, contribution = sizes[step.position, slot], contributions[step.position, slot]
-                    label: Term | str = Number(contribution)
-                    if isinstance(contribution, np.ndarray) and len(self.trace.steps[operand].uses) == 1:
-                        label = self.notation.adjoints[operand]  # the card shows the numbers already
+                    label = self._rule(step, slot) if isinstance(contribution, np.ndarray) else Number(contribution)
                     thickness = 0.8 + 2.2 * (size / largest if math.isfinite(size) else 1)
                     yield link._replace(label=label, arrow="←", thickness=thickness)
+
+    def _rule(self, step: Step, slot: int) -> Term:
+        """A tensor's link shows how its contribution is made, since the cards have the numbers."""
+        notation, at = self.notation, step.position
+        seed, result, operands = notation.adjoints[at], notation.symbols[at], notation.operand_symbols(step)
+        if pattern := notation.formulas[at].pullbacks[slot]:
+            rule = Filled(pattern, (*operands, seed, result))
+            if len(notation.speller(rule)) <= _LONGEST_RULE:
+                return rule
+        return beside(seed, partial(result, operands[slot]))

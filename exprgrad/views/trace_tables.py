@@ -151,13 +151,18 @@ class TraceTables:
         return *names, None, *self._totals(None, None, step.adjoint)
 
     def _seeds(self) -> Iterator[Cells]:
-        notation, seeded = self.notation, set()
-        for name, at, seed in self.trace.outputs:
-            given = notation.adjoint(notation.named(name))
-            names = self._renaming(notation.adjoints[at], notation.adjoints[at] + given if at in seeded else given)
-            seeded.add(at)
+        notation = self.notation
+        totals: dict[int, Value] = {}
+        rows = []
+        for name, at, seed in reversed(self.trace.outputs):  # from the bottom up, like the rest of the panel
+            given, before = notation.adjoint(notation.named(name)), totals.get(at)
+            totals[at] = total = seed if before is None else before + seed
+            names = self._renaming(notation.adjoints[at], given if before is None else notation.adjoints[at] + given)
             # The paper prints the seed in the middle column.
-            yield (*names, _is(Number(seed)), None) if self.paper else (*names, None, *self._totals(None, None, seed))
+            rows.append(
+                (*names, _is(Number(total)), None) if self.paper else (*names, None, *self._totals(before, seed, total))
+            )
+        return reversed(rows)
 
     def _adjoints(self, step: Step, uses: Sequence[Use]) -> Iterator[Cells]:
         notation, at = self.notation, step.position

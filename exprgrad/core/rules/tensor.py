@@ -137,7 +137,7 @@ def weights(site: Site) -> Term:
 
 def direction(site: Site) -> Term:
     """a/‖a‖. At the origin PyTorch takes it as 0."""
-    return 0 * a if site.values is not None and not np.any(site.values[0]) else a / out
+    return a / out if site.values is not None and np.any(site.values[0]) else apply("mask", a / out, out > 0)
 
 
 # Softmax and losses

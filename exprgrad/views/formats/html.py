@@ -5,6 +5,7 @@ from html import escape
 from importlib.resources import files
 
 from exprgrad.core.spelling import Speller
+from exprgrad.core.terms import Apply
 from exprgrad.views.formats.mathml import MathmlSpeller, text_of
 from exprgrad.views.grid import Cell, Grid, Row
 
@@ -49,7 +50,10 @@ def write(grid: Grid) -> str:
 
     lines = [f'<div class="exprgrad"><style>{asset("table.css")}</style>']
     if grid.title:
-        lines.append(f'<p class="eg-title">{cell_html(speller, grid.title)}</p>')
+        # A browser cannot break a line inside one <math>, so each part of a title gets its own.
+        is_phrase = isinstance(grid.title, Apply) and grid.title.form and grid.title.form.kind == "phrase"
+        parts = grid.title.args if isinstance(grid.title, Apply) and is_phrase else [grid.title]
+        lines.append(f'<p class="eg-title">{"<wbr>".join(cell_html(speller, part) for part in parts)}</p>')
     lines.append("<table><thead>")
     if any(panel.title for panel in grid.panels):
         titles = (

@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator
 
-from exprgrad.views.formats import text
+import numpy as np
+
+from exprgrad.core.numbers import written_out
+from exprgrad.core.terms import Apply, Filled, Number
 from exprgrad.views.formats.latex_math import LatexSpeller, escape
 from exprgrad.views.grid import Cell, Grid, Row
 
-PACKAGES = r"\usepackage{amsmath,graphicx,longtable,colortbl}"
-_ROWS_ON_A_PAGE = 32
+PACKAGES = r"\usepackage{amsmath,graphicx,colortbl}"
+_LINES_ON_A_PAGE = 30
 _SHADE = r">{\columncolor[gray]{0.93}[\tabcolsep]}"
 
 
@@ -28,27 +31,51 @@ def document(body: str, packages: str = PACKAGES) -> str:
 
 def write(grid: Grid) -> str:
     speller = LatexSpeller(grid.digits)
-    lines = ["% Needs " + PACKAGES + ".", r"\begingroup\renewcommand{\arraystretch}{1.3}"]
+    lines = [
+        r"% Needs amsmath. With graphicx a wide table shrinks to the page, and with colortbl it is shaded.",
+        r"\begingroup\renewcommand{\arraystretch}{1.3}\providecommand{\resizebox}[3]{#3}",
+    ]
     if grid.title:
-        lines.append(rf"\begin{{center}}{_cell(speller, grid.title)}\end{{center}}\nopagebreak")
-    if grid.row_count <= _ROWS_ON_A_PAGE:
-        lines += [r"\sbox0{%", *_tabular(speller, grid, "tabular"), "}"]
-        lines.append(
-            r"\begin{center}\ifdim\wd0>\linewidth\resizebox{\linewidth}{!}{\usebox0}\else\usebox0\fi\end{center}"
-        )
-    else:
-        # A table that breaks across pages cannot be scaled, so its panels go one below another.
-        for panel in grid.stacked():
-            lines += [_type_size(panel), *_tabular(speller, panel, "longtable")]
-    lines += [rf"\par\noindent{{\small Note: {escape(note)}\par}}" for note in grid.notes]
-    return "\n".join([*lines, r"\endgroup"])
+        lines.append(rf"\par\medskip{{\centering {_cell(speller, grid.title)}\par}}\nopagebreak")
+    # A long table goes on from page to page, so its panels go one below another and all read downwards.
+    for part in [grid] if len(list(_pages(grid))) == 1 or len(grid.panels) == 1 else grid.stacked():
+        lines += [
+            r"\ifdefined\rowcolor",
+            _opening(speller, part, _SHADE),
+            r"\else",
+            _opening(speller, part, ""),
+            r"\fi",
+        ]
+        for page in _pages(part):
+            rows = (_row(speller, row) if row else r"\hline" for row in page)
+            lines += [r"\par\medskip\sbox0{\exprgradtable", *rows, r"\end{tabular}}"]
+            lines.append(r"{\centering\ifdim\wd0>\linewidth\resizebox{\linewidth}{!}{\usebox0}\else\usebox0\fi\par}")
+    lines += [rf"\smallskip\noindent{{\small Note: {escape(note)}\par}}" for note in grid.notes]
+    return "\n".join([*lines, r"\bigskip\endgroup"])
 
 
-def _type_size(grid: Grid) -> str:
-    """A size at which the table should fit the width of an article, judged by a sample of it as text."""
-    characters = max(map(text.width_of, text.write(grid.elided(120)).split("\nNote: ")[0].splitlines()))
-    sizes = ((75, r"\small"), (90, r"\footnotesize"), (110, r"\scriptsize"))
-    return next((size for most, size in sizes if characters <= most), r"\tiny")
+def _pages(grid: Grid) -> Iterator[list[Row | None]]:
+    """The rows of each page. None stands for a rule."""
+    page: list[Row | None] = []
+    used = 0
+    for section in filter(None, grid.sections):
+        for row in section:
+            height = max(map(_height, row.cells), default=1)
+            if page and used + height > _LINES_ON_A_PAGE:
+                yield page
+                page, used = [], 0
+            page.append(row)
+            used += height
+        page.append(None)
+    yield page
+
+
+def _height(cell: Cell) -> int:
+    """In lines. Only a matrix takes several, and it always ends its cell."""
+    last = cell.args[-1] if isinstance(cell, Filled | Apply) and cell.args else cell
+    if isinstance(last, Number) and isinstance(last.value, np.ndarray):
+        return len(written_out(last.value) or [1])
+    return 1
 
 
 def _cell(speller: LatexSpeller, cell: Cell, bold: bool = False) -> str:
@@ -59,28 +86,24 @@ def _cell(speller: LatexSpeller, cell: Cell, bold: bool = False) -> str:
     return rf"{{\boldmath${speller(cell)}$}}" if bold else f"${speller(cell)}$"
 
 
-def _tabular(speller: LatexSpeller, grid: Grid, environment: str) -> Iterator[str]:
-    def line(row: Row) -> str:
-        return " & ".join([_cell(speller, cell, at in row.bold) for at, cell in enumerate(row.cells)]) + r" \\"
+def _row(speller: LatexSpeller, row: Row) -> str:
+    return " & ".join([_cell(speller, cell, at in row.bold) for at, cell in enumerate(row.cells)]) + r" \\"
 
+
+def _opening(speller: LatexSpeller, grid: Grid, shading: str) -> str:
+    """Defines the start of the table: its columns and its headings."""
     layout, titles = "", []
     for panel in grid.panels:
-        shade = _SHADE if panel.shaded else ""
+        shade = shading if panel.shaded else ""
         for column in panel.columns:
-            layout += ("@{}" if column.joined else "") + shade + column.align[0]
+            # The shading of a joined column must not reach back over the text before it.
+            before = "@{}" + shade.replace(r"[\tabcolsep]", r"[0pt][\tabcolsep]") if column.joined else shade
+            layout += before + column.align[0]
         title = escape(f"{panel.title} {panel.arrow}".strip())
         titles.append(rf"\multicolumn{{{len(panel.columns)}}}{{{shade}l}}{{\textbf{{{title}}}}}")
-    # The shading of a joined column must not reach back over the text before it.
-    layout = layout.replace("@{}" + _SHADE, r"@{}>{\columncolor[gray]{0.93}[0pt][\tabcolsep]}")
-
-    yield rf"\begin{{{environment}}}{{{layout}}}\hline"
+    lines = [rf"\def\exprgradtable{{\begin{{tabular}}{{{layout}}}\hline"]
     if any(panel.title for panel in grid.panels):
-        yield " & ".join(titles) + r" \\ \hline"
+        lines.append(" & ".join(titles) + r" \\ \hline")
     if any(headings := [column.heading for column in grid.columns]):
-        yield line(Row(headings, range(len(headings)))) + r" \hline"
-    if environment == "longtable":
-        yield r"\endhead"
-    for section in filter(None, grid.sections):
-        yield from map(line, section)
-        yield r"\hline"
-    yield rf"\end{{{environment}}}%"
+        lines.append(_row(speller, Row(headings, range(len(headings)))) + r" \hline")
+    return "\n".join(lines) + "}"

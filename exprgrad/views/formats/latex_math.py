@@ -77,8 +77,8 @@ def _token(match: re.Match[str]) -> str:
 
 def escape(text: str) -> str:
     """Any text, as LaTeX text. Signs and symbols such as v̄₋₁ in it are set as mathematics."""
-    return _TOKEN.sub(_token, unicodedata.normalize("NFD", printable(text))).replace(
-        "=" + r'\ifdefined\Umathchar\symbol{"338}\else[U+0338]\fi{}', r"\ensuremath{\neq}"
+    return r"\ensuremath{\neq}".join(
+        _TOKEN.sub(_token, unicodedata.normalize("NFD", part)) for part in printable(text).split("≠")
     )
 
 
@@ -113,7 +113,7 @@ class LatexSpeller(Speller):
         return {"/": "/", "@": r"\,", " ": " ", ",": ", "}.get(sign) or f" {_MATH.get(sign, sign)} "
 
     def mark(self, sign: str) -> str:
-        return _MATH.get(sign, sign)
+        return f"{{{_MATH.get(sign, sign)}}}"  # in braces, a minus is never spaced as a subtraction
 
     def fenced(self, left: str, inner: str, right: str) -> str:
         left, right = {"|": (r"\lvert ", r"\rvert "), "‖": (r"\lVert ", r"\rVert ")}.get(left, (left, right))

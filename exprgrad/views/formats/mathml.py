@@ -37,7 +37,7 @@ class MathmlSpeller(Speller):
     def function(self, name: str, short: str) -> str:
         if name in ("log2", "log10"):
             return f"<msub><mi>log</mi><mn>{name[3:]}</mn></msub>"
-        return f"<mi>{text_of(short or name)}</mi>"
+        return '<mi mathvariant="normal">Σ</mi>' if short == "Σ" else f"<mi>{text_of(short or name)}</mi>"
 
     def infix(self, sign: str) -> str:
         if sign in "@ ":

@@ -1,0 +1,113 @@
+import os
+import subprocess
+import sys
+from xml.etree import ElementTree
+
+import pytest
+import torch
+from torch import nn
+
+import exprgrad as eg
+from tests.published import EXAMPLES
+from tests.support import baydin
+from tests.test_tables import AWKWARD_NAMES, awkward_trace, long_trace
+
+SVG = "{http://www.w3.org/2000/svg}"
+
+
+def drawn(graph):
+    """The texts of each card and link of the real picture, by id."""
+    groups = ElementTree.fromstring(graph._repr_svg_()).iter(f"{SVG}g")
+    return {
+        group.get("id"): [text.text.replace("\xa0", " ") for text in group.iter(f"{SVG}text")]
+        for group in groups
+        if group.get("class") in ("node", "edge")
+    }
+
+
+def test_baydins_graph():
+    texts = drawn(baydin().graph())
+    assert texts["step1"] == ["v₀ = x₂", "v₀", "5", "v̄₀", "1.716", "= −0.284 + 2"]
+    assert texts["step6"] == ["v₅ = v₄ − v₃", "y", "11.652", "ȳ", "1"]
+    assert [texts[link] for link in ("use2_0", "use3_0", "use3_1", "use4_0")] == [
+        ["← 0.5"],
+        ["← 5"],
+        ["← 2"],
+        ["← −0.284"],
+    ]
+
+
+def test_other_modes():
+    assert drawn(baydin().graph("forward", wrt="x1"))["step2"] == ["v₁ = ln v₋₁", "v₁", "0.693", "v̇₁", "0.5"]
+    assert drawn(baydin().graph("primal"))["step2"] == ["v₁ = ln v₋₁", "v₁", "0.693"]
+    assert drawn(baydin().graph("structure"))["step6"] == ["y = v₅ = v₄ − v₃"]
+    assert drawn(baydin().graph(direction="down"))["use2_0"] == ["↑ 0.5"]
+
+
+def test_a_tensors_link_shows_its_rule():
+    texts = drawn(eg.trace("z = W x", {"W": [[1, 2], [3, 4]], "x": [5, 6]}, seed=[1, 0], names="own").graph())
+    assert (
+        texts["use2_0"] == ["← z̄ xᵀ"]
+        and texts["step0"][-5:] == ["W̄", "5", "6", "0", "0"]
+        and "2×2" in texts["step0"][1]
+    )
+
+
+@pytest.mark.parametrize("example", EXAMPLES.values(), ids=EXAMPLES)
+def test_there_is_a_card_for_each_step_and_a_link_for_each_use(example, capfd):
+    t = eg.trace(example.formula, example.at)
+    assert len(drawn(t.graph())) == sum(1 + len(step.uses) for step in t.steps)
+    assert "Error" not in capfd.readouterr().err
+
+
+def test_names_stay_text():
+    texts = drawn(awkward_trace().graph())
+    for number, name in enumerate(AWKWARD_NAMES[:-1]):
+        assert texts[f"step{number}"][0].endswith(f"= {name}")
+
+
+def test_files_need_no_system_graphviz(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    for ending, start in {"svg": b"<?xml", "png": b"\x89PNG", "pdf": b"%PDF", "dot": b"digraph"}.items():
+        baydin().graph().save(tmp_path / f"g.{ending}")
+        assert (tmp_path / f"g.{ending}").read_bytes().startswith(start)
+    monkeypatch.setitem(sys.modules, "pygraphviz", None)
+    with pytest.raises(eg.ExprgradError, match="apt install graphviz"):
+        baydin().graph().save(tmp_path / "g.svg")
+    assert sorted(path.suffix for path in tmp_path.iterdir()) == [".dot", ".pdf", ".png", ".svg"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fontconfig")
+def test_a_png_with_no_fonts_is_refused(tmp_path):
+    baydin().save(tmp_path / "t.json")
+    (tmp_path / "fonts.conf").write_text("<fontconfig></fontconfig>")
+    command = [sys.executable, "-m", "exprgrad", "t.json", "--graph", "g.png"]
+    without_fonts = {**os.environ, "FONTCONFIG_FILE": str(tmp_path / "fonts.conf")}
+    run = subprocess.run(command, cwd=tmp_path, env=without_fonts, capture_output=True, text=True)
+    assert run.returncode == 2 and "No fonts" in run.stderr and not (tmp_path / "g.png").exists()
+
+
+@pytest.mark.parametrize("formula", ["l = x;" + "l = sin(l);" * 500, "l = x;" + "l = l*x;" * 200])
+def test_a_large_graph_is_refused_and_a_part_of_it_is_not(formula, tmp_path):
+    t = eg.trace(formula, {"x": 1})
+    with pytest.raises(eg.ExprgradError, match=r"the limit is .*around="):
+        t.graph().save(tmp_path / "g.svg")
+    assert "the limit is" in t.graph()._repr_html_()
+    t.graph().save(tmp_path / "g.dot")
+    assert {f"step{number}" for number in range(98, 103)} <= set(drawn(t.graph(around="v100"))) - {"step97", "step103"}
+    assert "step97" not in drawn(t.graph(around="v100"))
+
+
+def test_a_neighbourhood_says_what_it_leaves_out():
+    assert "of 901 steps are shown" in long_trace(900).graph(around="v450").source
+
+
+def test_modules_fold_into_boxes():
+    torch.manual_seed(0)
+    model = nn.Sequential(*(nn.Sequential(*(nn.Linear(2, 2) for _ in range(50)), nn.Tanh()) for _ in range(3)))
+    x = torch.ones(2)
+    texts = drawn(eg.trace(model, x, seed=1).graph(fold=1, digits=2))
+    boxes = [words for name, words in texts.items() if name.startswith("step")]
+    assert [box[0] for box in boxes[1:]] == ["0", "1", "2"] and len(texts) == 4 + 3
+    expected = model[0](x).tolist()
+    assert [float(word.replace("−", "-")) for word in boxes[1][3:5]] == pytest.approx(expected, abs=0.006)

@@ -1,0 +1,173 @@
+"""Every rule, evaluated in numpy, against what PyTorch's backward pass measured."""
+
+import itertools
+import math
+
+import numpy as np
+import pytest
+import torch
+from torch.nn import functional as F
+
+import exprgrad as eg
+from exprgrad.core.derivatives import pullbacks, site_of
+from exprgrad.core.rules import RULES, evaluate
+from exprgrad.nodes.operations import applied
+from tests.support import check_rules, check_sums, close, randn
+
+ELEMENTWISE = [name for name, rule in RULES.items() if rule.elementwise and not callable(rule.torch)]
+POINTS = [-2.0, -1.0, -0.3, 0.0, 0.6, 1.0, 2.0]  # with every kink and every edge of a domain
+
+
+def traced(name, values, seed=0.7):
+    leaves = [eg.Var(letter, value) for letter, value in zip("abc", values, strict=False)]
+    return eg.trace(applied(RULES[name], leaves, {}), seed=seed)
+
+
+@pytest.mark.parametrize("name", ELEMENTWISE)
+def test_elementwise_rule_at_every_point(name):
+    rule, checked = RULES[name], 0
+    for values in itertools.product(POINTS if rule.arity < 3 else POINTS[2:6], repeat=rule.arity):
+        t = traced(name, values)
+        if not math.isnan(t.value):  # where there is no value, a slope means nothing
+            checked += check_rules(t)
+            for step in t.steps[: rule.arity]:
+                if math.isfinite(t.value):
+                    close(0.7 * t.tangents(step.label)["y"], step.adjoint)
+    assert checked or rule.form.kind == "comparison"
+
+
+@pytest.mark.parametrize("name", ELEMENTWISE)
+def test_elementwise_rule_with_broadcasting(name):
+    shapes = [(7, 1), (7,), (2, 1, 1)][: RULES[name].arity]
+    values = [np.resize(POINTS[start:] + POINTS[:start], shape) for start, shape in enumerate(shapes)]
+    if name in ("ln", "log2", "log10", "sqrt", "acosh"):
+        values[0] = abs(values[0]) + 1
+    t = traced(name, values, seed=randn(*np.broadcast_shapes(*shapes)))
+    check_rules(t)
+    # The formula that looks at no values is the one that derivative graphs use.
+    data, step = t._data, t.steps[-1]
+    site = site_of(data, step)
+    general = pullbacks(step.rule, site._replace(values=None))
+    for use in data.uses_by[step.position]:
+        close(evaluate(general[use.slot], [*site.values[:-2], step.adjoint, step.value]), use.contribution)
+
+
+@pytest.mark.parametrize(
+    ("formula", "x", "slope"),
+    [
+        ("max(x, 1)", 1, 0.5),
+        ("min(1, x)", 1, 0.5),
+        ("relu(x)", 0, 0),
+        ("abs(x)", 0, 0),
+        ("clamp(x, 0, 1)", 1, 1),
+        ("clamp(x, min=0)", 0, 1),
+        ("clamp(x, max=2)", 2, 1),
+    ],
+)
+def test_kinks_follow_pytorch_and_get_a_note(formula, x, slope):
+    t = eg.trace(formula, {"x": x})
+    assert t.grad["x"] == t.tangents()["y"] == slope
+    assert len(t.notes) == 1 and t.notes[0].startswith("v₁ = ") and "kink" in t.notes[0]
+
+
+@pytest.mark.parametrize("exponent", [-2, -1, 0, 0.5, 1, 2, 3])
+@pytest.mark.parametrize("x", [0, 1.5])
+def test_power_with_a_plain_exponent(x, exponent):
+    assert check_rules(eg.trace(f"x^{exponent}", {"x": x})) == 1
+
+
+def assigned(a, b, key):
+    a = a.clone()
+    a[key] = b
+    return a
+
+
+MASK = torch.tensor([[True, False, True], [False, False, True]])
+CLASSES = torch.tensor([2, 0])
+TENSOR_CASES = [
+    *(
+        ("matmul", torch.matmul, shapes)
+        for shapes in [
+            [(2, 3), (3, 4)], [(2, 3), (3,)], [(3,), (3, 4)], [(3,), (3,)], [(5, 2, 3), (3, 4)], [(3,), (5, 3, 2)],
+            [(5, 2, 3), (3,)], [(2, 1, 2, 3), (4, 3, 2)], [(1, 3), (3, 1)],
+        ]
+    ),
+    ("matmul", torch.dot, [(3,), (3,)]),
+    ("outer", torch.outer, [(2,), (3,)]),
+    *(("linear", F.linear, [x, (2, 3), (2,)]) for x in [(3,), (4, 3), (5, 4, 3)]),
+    ("linear", F.linear, [(4, 3), (1, 3)]),
+    *(
+        (name, lambda a, name=name, options=options: getattr(torch, name)(a, **options), [(2, 3, 4)])
+        for name in ("sum", "mean", "logsumexp")
+        for options in [{"dim": 0}, {"dim": -1, "keepdim": True}, {"dim": (0, 2)}]
+    ),
+    ("sum", torch.sum, [(2, 3)]),
+    ("mean", torch.mean, [(2, 3)]),
+    ("norm", torch.linalg.norm, [(2, 3)]),
+    ("norm", lambda a: (a * 0).norm(), [(3,)]),
+    *((name, lambda a, name=name, dim=dim: getattr(F, name)(a, dim), [(2, 3)])
+      for name in ("softmax", "log_softmax") for dim in (0, -1)),
+    *(
+        case
+        for reduction in ("mean", "sum", "none")
+        for case in [
+            ("cross_entropy", lambda a, r=reduction: F.cross_entropy(a, CLASSES, reduction=r), [(2, 3)]),
+            ("cross_entropy", lambda a, b, r=reduction: F.cross_entropy(a, b, reduction=r), [(2, 3), (2, 3)]),
+            ("mse_loss", lambda a, b, r=reduction: F.mse_loss(a, b, reduction=r), [(2, 3), (2, 3)]),
+        ]
+    ),
+    ("cross_entropy", lambda a: F.cross_entropy(a, torch.tensor(1)), [(3,)]),
+    ("cross_entropy", lambda a, b: F.cross_entropy(a, b.softmax(-1)), [(2, 3), (2, 3)]),
+    ("transpose", lambda a: a.T, [(2, 3)]),
+    ("transpose", lambda a: a.mT, [(4, 2, 3)]),
+    ("transpose", lambda a: a.transpose(0, 2), [(4, 2, 3)]),
+    ("permute", lambda a: a.permute(2, 0, -2), [(4, 2, 3)]),
+    ("reshape", lambda a: a.view(3, -1), [(2, 3)]),
+    ("reshape", lambda a: a.unsqueeze(1), [(2, 3)]),
+    ("broadcast", lambda a: a.expand(4, 2, 3), [(2, 1)]),
+    ("cat", lambda a, b: torch.cat([a, b, a], -1), [(2, 3), (2, 1)]),
+    ("stack", lambda a, b: torch.stack((a, b), dim=1), [(2, 3), (2, 3)]),
+    *(
+        ("index", lambda a, key=key: a[key], [(2, 3)])
+        for key in [0, (1, 2), (..., slice(1, None)), (None, 1), [1, 1, 0], MASK, (torch.arange(2), CLASSES)]
+    ),
+    ("assign", lambda a, b: assigned(a, b, 1), [(2, 3), (3,)]),
+    ("assign", lambda a, b: assigned(a, b, MASK), [(2, 3), ()]),
+    ("assign", lambda a, b: assigned(a, b, (..., slice(2))), [(2, 3), (2, 1)]),
+]  # fmt: skip
+
+
+@pytest.mark.parametrize(("name", "function", "shapes"), TENSOR_CASES)
+def test_tensor_rule(name, function, shapes):
+    values = tuple(randn(*shape, seed=number) for number, shape in enumerate(shapes))
+    dots = tuple(randn(*shape, seed=9 + number) for number, shape in enumerate(shapes))
+    result, tangent = torch.func.jvp(function, values, dots)
+    at = dict(zip("abc", values, strict=False))
+    t = eg.trace(lambda *operands: function(*operands), at, seed=randn(*result.shape, seed=5))
+    assert t.steps[-1].op == name
+    assert check_rules(t) == sum(len(step.uses) for step in t.steps)
+    check_sums(t)
+    t._function_replay = None  # so that the tangent can only come from the rule
+    close(t.tangents(dict(zip(at, dots, strict=False)))["y"], tangent)
+
+
+def test_every_tensor_rule_has_a_case():
+    only_in_rules = {"scatter", "onehot"}  # which the cases of index and cross_entropy evaluate
+    assert {name for name, rule in RULES.items() if rule.pullback} == {case[0] for case in TENSOR_CASES} | only_in_rules
+
+
+def test_rules_are_written_as_a_course_writes_them():
+    at = {"W": randn(2, 3), "x": randn(3), "b": randn(2), "X": randn(4, 3)}
+    text = str(eg.trace("z = W x; h = X W^T + b; L = sum(z) + sum(relu(h))", at, names="own").table())
+    for rule in ("z̄ xᵀ", "= Wᵀ z̄", "= Σ(h̄, dim=0)", "⊙ [h > 0]", "(4×2)"):
+        assert rule in text
+
+
+def test_one_entry_adds_an_operation(monkeypatch):
+    from exprgrad.core.rules import scalar
+
+    monkeypatch.setitem(RULES, "softsign", None)  # undone after the test
+    scalar.rule("softsign", lambda a: a / (1 + abs(a)), 1 / (1 + abs(scalar.a)) ** 2)
+    for t in (eg.trace("softsign(x)", {"x": 3}), eg.trace(eg.softsign(eg.Var("x", 3)))):
+        assert (t.value, t.grad["x"], check_rules(t)) == (0.75, pytest.approx(1 / 16), 1)
+        assert "v̄₁/(1 + |v₀|)²" in str(t.table())
