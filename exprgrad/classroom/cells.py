@@ -1,0 +1,183 @@
+"""The cells that a worksheet asks for: their ids, their order, and the ways people spell them."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from exprgrad.core.derivatives import partials, site_of
+from exprgrad.core.errors import ExprgradError, listed, suggestion
+from exprgrad.core.names import canonical
+from exprgrad.core.notation import Notation
+from exprgrad.core.numbers import shape_text, written_out
+from exprgrad.core.rules import INPUT
+from exprgrad.core.terms import SEED, Term, Value
+from exprgrad.core.trace import Step, TraceData, Use
+
+MOST_STEPS = 100
+
+
+@dataclass(frozen=True)
+class Options:
+    formulas: bool = False
+    contributions: bool = False
+    hints: bool = False
+    given: tuple[str, ...] = ()
+
+
+class Cell(NamedTuple):
+    id: str
+    role: str  # "value", "formula", "contribution" or "adjoint"
+    step: Step  # whose value or adjoint it is, or adds to
+    use: Use | None = None
+
+    @property
+    def truth(self) -> Value:
+        """PyTorch's number. A formula cell has none."""
+        if self.use:
+            return self.use.contribution
+        return self.step.value if self.role == "value" else self.step.adjoint
+
+
+class Questions:
+    """What one sheet asks about one trace."""
+
+    def __init__(self, trace: TraceData, options: Options) -> None:
+        _check_size(trace)
+        self.trace, self.options, self.notation = trace, options, Notation(trace)
+        _check_rules(self.notation)
+        if options.formulas and (use := next((use for use in trace.sweep if self.partial(use) is None), None)):
+            raise ExprgradError(f"Formulas can be asked for only between numbers, and {use.consumer} takes tensors.")
+        self.cells = list(self._in_working_order())
+        self.by_id = {cell.id: cell for cell in self.cells}
+        if len(self.by_id) < len(self.cells):
+            twice = Counter(cell.id for cell in self.cells).most_common(1)[0][0]
+            raise ExprgradError(f'Two cells would have the id {twice}. Rename a step, or trace with names="paper".')
+        self.given = {self._given(name) for name in options.given}
+        self.asked = [cell for cell in self.cells if cell.id not in self.given]
+        if not self.asked:
+            raise ExprgradError("Every cell is given, so the sheet asks nothing. Give fewer.")
+
+    def _in_working_order(self) -> Iterator[Cell]:
+        """Values going forward, then adjoints in the order in which the sweep needs them."""
+        steps = self.trace.steps
+        yield from (Cell(step.name, "value", step) for step in steps if step.rule is not INPUT)
+        if self.options.formulas:
+            for uses in self.trace.uses_by:
+                yield from (Cell(self.formula_id(use), "formula", steps[use.position], use) for use in uses)
+        for step in self.backwards():
+            if self.options.contributions and self.is_shared(step):
+                yield from (Cell(self.contribution_id(use), "contribution", step, use) for use in step.uses)
+            yield Cell(f"{step.name}_bar", "adjoint", step)
+
+    def backwards(self) -> list[Step]:
+        inputs = self.trace.inputs
+        return [*reversed(self.trace.steps[len(inputs) :]), *inputs]
+
+    def seeds(self, step: Step) -> list[Value]:
+        return [output.seed for output in self.trace.outputs if output.position == step.position]
+
+    def is_shared(self, step: Step) -> bool:
+        return len(step.uses) + len(self.seeds(step)) > 1
+
+    def twins(self, use: Use) -> list[Use]:
+        """The uses of the same step by the same consumer, as in x*x. `use` is one of them."""
+        return [other for other in self.trace.uses_by[use.consumer_position] if other.position == use.position]
+
+    def _numbered(self, use: Use) -> str:
+        return f"_{use.slot + 1}" if len(self.twins(use)) > 1 else ""
+
+    def formula_id(self, use: Use) -> str:
+        return f"d{use.consumer}/d{self.trace.steps[use.position].name}{self._numbered(use)}"
+
+    def contribution_id(self, use: Use) -> str:
+        return f"{self.trace.steps[use.position].name}_via_{use.consumer}{self._numbered(use)}"
+
+    def partial(self, use: Use) -> Term | None:
+        """The local derivative, over the slots [*operands, SEED, OUT]. None where tensors take part."""
+        return self._partials[use.consumer_position][use.slot]
+
+    @cached_property
+    def _partials(self) -> list[list[Term | None]]:
+        def of(step: Step) -> list[Term | None]:
+            if step.rule.partials is None or isinstance(step.value, np.ndarray):
+                return [None] * len(step.operands)
+            return list(partials(step.rule, site_of(self.trace, step)))
+
+        return list(map(of, self.trace.steps))
+
+    def pullback(self, use: Use) -> Term:
+        """The contribution, worked as by hand: the local derivative first, then the product."""
+        local = self.partial(use)
+        term = self.notation.formulas[use.consumer_position].pullbacks[use.slot] if local is None else SEED * local
+        assert term is not None
+        return term
+
+    # Other spellings
+
+    def names_of(self, step: Step) -> list[str]:
+        outputs = [output.name for output in self.trace.outputs if output.position == step.position]
+        aliases = [name for name, position in self.trace.aliases.items() if position == step.position]
+        return list(dict.fromkeys([step.name, *filter(None, [step.label]), *outputs, *aliases]))
+
+    @cached_property
+    def _spellings(self) -> dict[str, str]:
+        found = {}
+        objective = self.notation.objective.base + self.notation.objective.subscript
+        for step in self.trace.steps:
+            for name in map(canonical, self.names_of(step)):
+                found[_plain(name)] = step.name
+                adjoints = (f"{name}_bar", f"bar_{name}", f"d{objective}/d{name}", f"{name}.grad")
+                found |= dict.fromkeys(map(_plain, adjoints), f"{step.name}_bar")
+        found |= {_plain(cell.id): cell.id for cell in self.cells}
+        # Letter case is free, unless it is all that tells two names apart, as with W and w.
+        meanings = Counter(lower for lower, _ in {(spelling.lower(), id) for spelling, id in found.items()})
+        return {spelling.lower(): id for spelling, id in found.items() if meanings[spelling.lower()] == 1} | found
+
+    def find(self, text: str) -> str | None:
+        """The id that `text` spells: v3_bar, V3 BAR, v̄₃ or dy/dv3. An input's value has one too."""
+        if text in self.by_id:
+            return text
+        return self._spellings.get(plain := _plain(text[:200])) or self._spellings.get(plain.lower())
+
+    def _given(self, name: object) -> str:
+        if not isinstance(name, str) or (id := self.find(name)) not in self.by_id:
+            near = suggestion(name, self.by_id) or f" Its cells are {listed(self.by_id)}."
+            raise ExprgradError(f"{name!r} cannot be given: the sheet has no such cell.{near}")
+        return id or ""
+
+
+def _plain(text: str) -> str:
+    text = unicodedata.normalize("NFKD", text).translate({ord("∂"): "d"} | dict.fromkeys(map(ord, "−–—‐"), "-"))
+    accents = "[\u0304\u0305]"
+    return re.sub(rf"[\s_{{}}()$\\'\u200b-\u200d\ufeff]|{accents}", "", text) + "bar" * bool(re.search(accents, text))
+
+
+def _check_size(trace: TraceData) -> None:
+    if len(trace.steps) > MOST_STEPS:
+        raise ExprgradError(
+            f"A worksheet has {MOST_STEPS} steps at most, and this trace has {len(trace.steps):,}. Trace a part of it."
+        )
+    for part in (*trace.steps, *trace.constants):
+        if isinstance(part.value, np.ndarray) and written_out(part.value) is None:
+            raise ExprgradError(
+                f"{part.name} has the shape {shape_text(part.shape)}, too large to work by hand. "
+                "A worksheet takes vectors of up to 8 entries and matrices of up to 6×5."
+            )
+
+
+def _check_rules(notation: Notation) -> None:
+    """Marking works each step again from the student's numbers, so each needs its rule."""
+    trace = notation.trace
+    for step in trace.steps[len(trace.inputs) :]:
+        pullbacks = notation.formulas[step.position].pullbacks
+        if step.rule.compute is None or any(pullbacks[use.slot] is None for use in trace.uses_by[step.position]):
+            raise ExprgradError(
+                f"{step.name} is made by {step.op}, which has no rule that a student could follow. "
+                "Write it with simpler operations, or give it a rule with exprgrad.define."
+            )

@@ -1,0 +1,170 @@
+"""A page of text, a graph and tables, in each format that sheets, keys and feedback take."""
+
+import re
+from base64 import b64encode
+from collections.abc import Sequence
+from dataclasses import dataclass
+from html import escape
+from importlib.resources import files
+
+from exprgrad.core.errors import ExprgradError
+from exprgrad.core.names import printable
+from exprgrad.core.spelling import Speller
+from exprgrad.core.terms import Term
+from exprgrad.views import tikz
+from exprgrad.views.diagram import Diagram
+from exprgrad.views.formats import html, latex, latex_math, markdown, pdf, text
+from exprgrad.views.formats.mathml import MathmlSpeller, text_of
+from exprgrad.views.formats.typst_math import TypstSpeller
+from exprgrad.views.graph import Graph
+from exprgrad.views.grid import Grid
+
+BLANK = "▭"  # stands in a table for a box to write in, which each format draws in its own way
+ENDINGS = {".pdf": "pdf", ".tex": "latex", ".html": "html", ".md": "markdown", ".txt": "text"}
+
+_LINE = "_" * 12
+_SURELY_FITS = 96  # characters across. Measuring a table takes Typst longer than setting it.
+_FIT = (
+    r"\ifdim\wd2>\linewidth\sbox2{\resizebox{\linewidth}{!}{\usebox2}}\fi"
+    r"\ifdim\ht2>0.5\textheight\sbox2{\resizebox{!}{0.5\textheight}{\usebox2}}\fi{\centering\usebox2\par}"
+)
+_TYPST = """
+#let blank = box(width: 9em, height: 1.75em, baseline: 0.6em, radius: 2pt, stroke: 0.5pt + rgb("#5B6778"))
+#let cell-id(id) = text(0.72em, rgb("#5B6778"), font: "DejaVu Sans Mono", box(width: 9em, inset: (left: 0.6em), id))
+#set text(11pt)
+#set page(margin: (x: 18mm, y: 15mm))
+"""
+
+
+@dataclass(frozen=True)
+class Document:
+    title: str
+    student: str | None  # "" leaves a line to write the name on
+    formula: Term
+    paragraphs: Sequence[str]
+    diagram: Diagram | None
+    tables: Sequence[Grid]
+    remarks: Sequence[str]  # below the tables
+    blanks: Sequence[str] = ()  # the cell id of each box, in order
+
+    def to(self, format: str) -> str:
+        return str(getattr(self, f"_{format}")())
+
+    def file(self, format: str) -> str | bytes:
+        if format == "pdf":
+            return pdf.as_pdf(self._typst(), self.title)
+        if format == "latex":
+            return latex.document(self._latex(), latex.PACKAGES + r"\IfFileExists{tikz.sty}{\usepackage{tikz}}{}")
+        if format == "html":
+            return html.document(self._html(as_form=bool(self.blanks)), self.title)
+        return self.to(format) + "\n"
+
+    def _svg(self) -> bytes | None:
+        """The tables say all that the graph does, so a sheet goes without one where none can be drawn."""
+        try:
+            svg = self.diagram and Graph(self.diagram)._file("svg")
+        except ExprgradError:
+            return None
+        return svg if isinstance(svg, bytes) else None
+
+    def _name(self, line: str) -> list[str]:
+        return [] if self.student is None else [self.student or f"Name: {line}"]
+
+    def _text(self) -> str:
+        head = "\n".join(map(printable, [self.title, *self._name(_LINE * 2)]))
+        tables = [text.write(grid) for grid in self._with_lines()]
+        parts = [head, Speller()(self.formula), *self.paragraphs, *tables, "\n".join(map(printable, self.remarks))]
+        return "\n\n".join(filter(None, parts))
+
+    def _with_lines(self) -> list[Grid]:
+        """Text has no boxes. The lines in their place must be there before the columns are measured."""
+        speller = Speller()
+
+        def lined(grid: Grid) -> Grid:
+            sections = [
+                [
+                    row._replace(
+                        cells=[
+                            f"= {_LINE}" if isinstance(x, Term) and speller(x) == f"= {BLANK}" else x for x in row.cells
+                        ]
+                    )
+                    for row in section
+                ]
+                for section in grid.sections
+            ]
+            return Grid(grid.title, grid.panels, sections, grid.notes, grid.digits)
+
+        return list(map(lined, self.tables)) if self.blanks else list(self.tables)
+
+    def _markdown(self) -> str:
+        def plain(words: str) -> str:
+            # At the start of a line, more is markup than within one.
+            return re.sub(r"^(\d*)([-+#>.)=])", r"\1\\\2", markdown.escape(printable(words).strip()))
+
+        lines = [*self._name(_LINE * 2), Speller()(self.formula), *self.paragraphs]
+        tables = map(markdown.write, self._with_lines())
+        return "\n\n".join([f"# {plain(self.title)}", *map(plain, lines), *tables, *map(plain, self.remarks)])
+
+    def _html(self, as_form: bool = False) -> str:
+        assets = files("exprgrad.classroom") / "assets"
+        parts = [f'<div class="exprgrad exprgrad-sheet"><style>{(assets / "sheet.css").read_text("utf-8")}</style>']
+        parts.append(f"<h2>{text_of(self.title)}</h2>")
+        parts += [f"<p>{text_of(line)}</p>" for line in self._name(_LINE * 2)]
+        parts.append(f'<p class="eg-title">{html.cell_html(MathmlSpeller(), self.formula)}</p>')
+        parts += [f"<p>{text_of(paragraph)}</p>" for paragraph in self.paragraphs]
+        if svg := self._svg():
+            parts.append(f'<img alt="computational graph" src="data:image/svg+xml;base64,{b64encode(svg).decode()}">')
+        tables = "\n".join(map(html.write, self.tables))
+        for id in map(escape, self.blanks):
+            box = f'</math><input name="{id}" aria-label="{id}" autocomplete="off" spellcheck="false">'
+            tables = tables.replace(f"<mtext>{BLANK}</mtext></math>", box, 1)
+        parts += [tables, *(f"<p>{text_of(remark)}</p>" for remark in self.remarks)]
+        if as_form:
+            parts.append('<p><button type="button">Save my answers as CSV</button></p>')
+            parts.append(f"<script>{(assets / 'sheet.js').read_text('utf-8')}</script>")
+        return "\n".join([*parts, "</div>"])
+
+    def _latex(self) -> str:
+        name = [latex_math.escape(line) + r"\rule{6cm}{0.4pt}" * (not self.student) for line in self._name("")]
+        lines = [rf"\par\noindent{{\Large\bfseries {latex_math.escape(self.title)}}}\hfill {''.join(name)}\par\bigskip"]
+        lines.append(rf"\noindent ${latex_math.LatexSpeller()(self.formula)}$\par\medskip")
+        lines += [rf"\noindent {latex_math.escape(paragraph)}\par\medskip" for paragraph in self.paragraphs]
+        if self.diagram and self._svg():
+            lines += [r"\ifdefined\tikzpicture\setbox2=\hbox{%", tikz.write(self.diagram).strip() + "}", _FIT, r"\fi"]
+        box = r"\fbox{\rule[-0.3em]{0pt}{1.1em}\hspace{8em}}\rule[-0.8em]{0pt}{2.1em}"
+        lines += [latex.write(grid).replace(latex_math.LatexSpeller().words(BLANK), box) for grid in self.tables]
+        lines += [rf"\par\noindent {latex_math.escape(remark)}\par" for remark in self.remarks]
+        return "\n".join(lines)
+
+    def _restyle(self, grid: Grid) -> pdf.Restyle:
+        """Tables span the page. On a sheet the spare width lies before the boxes, as room for working."""
+        last = len(grid.columns) - 1
+
+        def restyle(row: int, column: int, markup: str) -> str:
+            if column == last and grid.panels[0].title:
+                markup = f"#cell-id[{markup}]"
+            return markup + "#h(1fr)" * (row == 0 and column == (max(last - 2, 0) if self.blanks else last))
+
+        return restyle
+
+    def _typst(self) -> str:
+        speller = TypstSpeller()
+        name = [
+            pdf.escape(x) + "#box(width: 6cm, stroke: (bottom: 0.4pt))" * (not self.student) for x in self._name("")
+        ]
+        blocks = [
+            _TYPST,
+            f"#block[#text(1.5em, weight: 700)[{pdf.escape(self.title)}] #h(1fr) #box[{''.join(name)}]]",
+            f"#block(text(1.2em)[{pdf.cell_markup(speller, self.formula)}])",
+            *(f"#block[{pdf.escape(paragraph)}]" for paragraph in self.paragraphs),
+        ]
+        if svg := self._svg():
+            width, height = (float(x) for x in re.findall(rb'(?:width|height)="([\d.]+)pt"', svg)[:2])
+            scale = min(0.68, 490 / width, 330 / height)  # to type of about the text's size, within the page
+            blocks.append(f"#align(center)[{pdf.picture(svg, f'width: {width * scale:.1f}pt')}]")
+        for grid in self.tables:
+            table = pdf.table(grid, self._restyle(grid)).replace(speller.words(BLANK), "#blank;")
+            width = max(map(text.width_of, text.write(grid).splitlines())) + 18 * bool(self.blanks)
+            table = table if width <= _SURELY_FITS else f"#narrowed[{table}]"
+            blocks.append(f"#block(breakable: {str(grid.row_count > 16).lower()})[{table}]")
+        return "\n".join([*blocks, *(f"#block(spacing: 0.7em)[{pdf.escape(x)}]" for x in self.remarks)])

@@ -1,0 +1,140 @@
+"""A folder of answers in, and a grade table and each student's feedback out."""
+
+import io
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from exprgrad.classroom.assignment import Assignment
+from exprgrad.classroom.batches import make_folder, tracked
+from exprgrad.classroom.document import ENDINGS
+from exprgrad.classroom.marks import Marks
+from exprgrad.classroom.roster import Student
+from exprgrad.classroom.submissions import files_in, sort_by_student
+from exprgrad.core.errors import ExprgradError, import_extra, listed
+from exprgrad.core.files import FilePath, format_of, write_file
+from exprgrad.core.names import printable
+from exprgrad.views.formats import data
+
+_NO_FILE = "No answers were found."
+_COLUMNS = ("id", "name", "points", "total", "score", "mistakes", "file", "problem")
+
+
+class Grades:
+    """A class's marks. It prints as a summary."""
+
+    def __init__(self) -> None:
+        self.marks: dict[str, Marks] = {}  # by student id
+        self.absent: list[str] = []
+        self.problems: dict[str, str] = {}  # by file: why it could not be marked
+        self._rows: list[dict[str, Any]] = []
+
+    def save(self, path: FilePath) -> None:
+        """Write the grade table as .csv or .xlsx."""
+        if format_of(path, {".csv": "csv", ".xlsx": "xlsx"}, "grades") == "xlsx":
+            write_file(path, self._workbook())
+        else:
+            text = data.as_csv(self._rows)
+            write_file(path, text if text.isascii() else "\ufeff" + text)  # or Excel garbles the accents
+
+    def _workbook(self) -> bytes:
+        book = import_extra("openpyxl", "xlsx", "Writing a workbook").Workbook()
+        sheet = book.active
+        sheet.title, sheet.freeze_panes = "Grades", "A2"
+        for row in [_COLUMNS, *(row.values() for row in self._rows)]:
+            sheet.append(list(row))
+        for column in sheet.columns:
+            widest = max(len(str(cell.value or "")) for cell in column)
+            sheet.column_dimensions[column[0].column_letter].width = min(widest + 3, 50)
+            for cell in column:
+                if isinstance(cell.value, str):
+                    cell.data_type = "s"  # even a name that starts with =
+        book.save(file := io.BytesIO())
+        return file.getvalue()
+
+    def _add(self, student: Student | None, file: str, marks: Marks | None, problem: str = "") -> None:
+        row: dict[str, Any] = dict.fromkeys(_COLUMNS) | {"file": file, "problem": problem}
+        if student:
+            row |= {"id": student.id, "name": student.name}
+        if student and marks:
+            self.marks[student.id] = marks
+            mistakes = "; ".join(f"{mistake.cell}: {mistake.kind}" for mistake in marks.mistakes)
+            row |= {"points": marks.points, "total": marks.total, "score": round(marks.score, 4), "mistakes": mistakes}
+        if student and not file:
+            self.absent.append(student.id)
+        elif problem:
+            self.problems[file] = problem
+        self._rows.append({name: printable(x) if isinstance(x, str) else x for name, x in row.items()})
+
+    def __repr__(self) -> str:
+        scores = [marks.score for marks in self.marks.values()]
+        students = sum(row["id"] is not None for row in self._rows)
+        mean = f", with a mean score of {sum(scores) / len(scores):.0%}" if scores else ""
+        lines = [f"Marked {len(scores):,} of {students:,} students{mean}."]
+        kinds = Counter(kind for marks in self.marks.values() for kind in dict.fromkeys(x.kind for x in marks.mistakes))
+        if kinds:
+            lines.append(f"Students with each mistake: {', '.join(f'{kind} {n}' for kind, n in kinds.most_common())}.")
+        if self.absent:
+            lines.append(f"No answers from {listed(self.absent)}.")
+        lines += [f"Not marked: {file}: {problem}" for file, problem in self.problems.items()]
+        return "\n".join(map(printable, lines))
+
+
+def grade_folder(
+    assignment: Assignment,
+    answers: Path,
+    output: Path | None,
+    ignored: Sequence[Path],
+    endings: Mapping[str, str],
+    progress: bool,
+) -> Grades:
+    own = [output / name for name in ("feedback", "grades.csv", "grades.xlsx")] if output else []
+    files = files_in(answers, [*ignored, *own])
+    if not files:
+        raise ExprgradError(f"'{answers}' holds no answers. Give the folder with the students' CSV or xlsx files.")
+    submitted, strays = sort_by_student(files, answers, list(assignment.traces))
+    if output:
+        make_folder(output / "feedback")
+
+    def shown(file: Path) -> str:
+        return file.relative_to(answers).as_posix()
+
+    grades = Grades()
+    for student in tracked(list(assignment.traces), "Marking", progress):
+        handed_in, marks = submitted.get(student, []), None
+        names = "; ".join(map(shown, handed_in))
+        if len(handed_in) != 1:
+            problem = f"{student.id} has {len(handed_in)} files. Keep the one that counts." if handed_in else _NO_FILE
+        else:
+            marks, problem = _mark(assignment, student, handed_in[0])
+        if output:
+            _write_feedback(marks, output / "feedback", student.stem, endings)
+        grades._add(student, names, marks, problem)
+    for file, problem in strays.items():
+        grades._add(None, shown(file), None, problem)
+    if output:
+        grades.save(output / "grades.csv")
+    return grades
+
+
+def _mark(assignment: Assignment, student: Student, file: Path) -> tuple[Marks | None, str]:
+    if not file.is_file():
+        return None, "It is not an ordinary file."
+    try:
+        return assignment.worksheet(student).mark(file), ""
+    except ExprgradError as error:
+        return None, str(error).replace(f"'{file}'", "the file").replace("the file", "The file", str(error)[0] == "'")
+    except Exception as error:  # whatever one file does, the rest of the class is still marked
+        return None, f"Marking failed ({error!r}). Mark it yourself, and please report this."
+
+
+def _write_feedback(marks: Marks | None, folder: Path, stem: str, endings: Mapping[str, str]) -> None:
+    for ending, format in ENDINGS.items():
+        path = folder / (stem + ending)
+        if marks and ending in endings:
+            write_file(path, marks._document.file(format))
+        else:
+            with suppress(OSError):
+                path.unlink()  # feedback from an earlier run would contradict the table

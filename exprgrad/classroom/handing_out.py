@@ -1,0 +1,91 @@
+"""A class's sheets and keys, written to a folder."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from exprgrad.classroom import assignment
+from exprgrad.classroom.assignment import FILE_NAME, Assignment
+from exprgrad.classroom.batches import make_folder, tracked
+from exprgrad.classroom.roster import Student
+from exprgrad.core.errors import ExprgradError, listed
+from exprgrad.core.files import check_writable, write_file
+from exprgrad.core.statements import formula_text
+from exprgrad.core.trace import TraceData
+
+
+@dataclass(frozen=True)
+class Handout:
+    """What `assign` wrote."""
+
+    file: Path  # the assignment file
+    stems: dict[str, str]  # by each student's id: the name of their files, without its ending
+    notes: list[str]
+
+    def __repr__(self) -> str:
+        folder, count = self.file.parent, len(self.stems)
+        lines = [
+            f"{count:,} student{'s' * (count != 1)}. Hand out what is in {folder / 'sheets'}.",
+            f"Keep {folder / 'keys'} and {self.file} to yourself: they hold the answers.",
+        ]
+        return "\n".join([*lines, *(f"Note: {note}" for note in self.notes)])
+
+
+def hand_out(new: Assignment, folder: Path, endings: Mapping[str, str], progress: bool) -> Handout:
+    file, students = folder / FILE_NAME, list(new.traces)
+    new.worksheet(students[0])  # whatever is wrong with the options shows before anything is written
+    notes = _twins(new)
+    if file.exists():
+        new, students = _merged(assignment.load(file), new, file)
+        if left := len(new.traces) - len(students):
+            notes.append(f"{left:,} from an earlier roster are not on this one. They stay in the assignment.")
+    for part in ("sheets", "keys"):
+        make_folder(folder / part)
+    check_writable(file)
+    # This comes first, so that no sheet ever exists that cannot be marked.
+    write_file(file, new.dumps())
+    for student in tracked(students, "Writing sheets and keys", progress):
+        sheet = new.worksheet(student)
+        for ending, format in {**endings, ".csv": "csv"}.items():
+            write_file(folder / "sheets" / (student.stem + ending), sheet._file(format))
+            write_file(folder / "keys" / (student.stem + ending), sheet.key()._file(format))
+    return Handout(file, {student.id: student.stem for student in students}, notes)
+
+
+def _problem(trace: TraceData) -> str:
+    names = [step.name for step in trace.steps]
+    return repr((formula_text(trace), names, [step.value for step in trace.inputs], [x.seed for x in trace.outputs]))
+
+
+def _twins(new: Assignment) -> list[str]:
+    """An exercise depends on the seed and the student alone, so two students may draw the same one by chance."""
+    holders = defaultdict(list)
+    for student, trace in new.traces.items() if len(set(new.traces.values())) > 1 else ():
+        holders[_problem(trace)].append(student.id)
+    return [
+        f"{listed(ids)} drew the same exercise. Another seed or a larger size would part them."
+        for ids in holders.values()
+        if len(ids) > 1
+    ]
+
+
+def _merged(old: Assignment, new: Assignment, file: Path) -> tuple[Assignment, Sequence[Student]]:
+    """Late students may join. Sheets that may have been handed out already must stay as they are."""
+    earlier = {student.id: student for student in old.traces}
+    traces, students = dict(old.traces), []
+    for student, trace in new.traces.items():
+        before = earlier.get(student.id)
+        if old.options != new.options or (before and _problem(old.traces[before]) != _problem(trace)):
+            raise ExprgradError(
+                f"'{file}' belongs to other sheets, which could not be marked without it. "
+                "Choose another folder, or delete this one if nothing was handed out."
+            )
+        if before:
+            del traces[before]
+            student = student._replace(stem=before.stem)
+        while any(other.stem == student.stem for other in (traces if not before else ())):
+            student = student._replace(stem=student.stem + "-2")
+        traces[student] = trace
+        students.append(student)
+    return replace(new, traces=traces), students

@@ -1,0 +1,188 @@
+"""What stands on a sheet and on its key. Only the key is ever given an answer, so a sheet cannot leak one."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from exprgrad.classroom.cells import Cell, Questions
+from exprgrad.classroom.document import BLANK, Document
+from exprgrad.core import notes
+from exprgrad.core.derivatives import holds, site_of
+from exprgrad.core.numbers import shape_text
+from exprgrad.core.rules import INPUT
+from exprgrad.core.statements import heading
+from exprgrad.core.terms import Filled, Number, Term, apply, beside, equation, partial, phrase, substitute
+from exprgrad.core.trace import Step, Use
+from exprgrad.views import grid
+from exprgrad.views.diagram import Diagram
+from exprgrad.views.grid import Column, Grid, Panel, Row
+from exprgrad.views.trace_diagram import TraceDiagram
+
+_NAME, _JOINED, _ID = Column(align="right"), Column(joined=True), Column()
+_REMINDERS = {
+    "multiply": "A product's derivative by one factor is the other factor.",
+    "ln": "ln is the natural logarithm, to base e.",
+    **dict.fromkeys(("exp", "sqrt", "tan", "tanh", "sigmoid"), "The rule for {} uses the step's own result."),
+    **dict.fromkeys(("relu", "max", "min"), "No gradient passes through the losing side of {}."),
+}
+
+
+def _is(term: Term) -> Term:
+    return equation(None, term)
+
+
+class Layout:
+    def __init__(self, questions: Questions, is_key: bool, digits: int) -> None:
+        self.questions, self.is_key, self.digits = questions, is_key, digits
+        self.trace, self.notation, self.options = questions.trace, questions.notation, questions.options
+
+    def document(self, title: str, student: str) -> Document:
+        tables = [self._values(), *([self._formulas()] if self.options.formulas else []), self._adjoints()]
+        return Document(
+            f"{title}: key" if self.is_key else title,
+            student or (None if self.is_key else ""),
+            heading(self.notation, with_point=False),
+            [] if self.is_key else [" ".join(self._instructions())],
+            None if self.is_key else self._diagram(),
+            tables,
+            notes.reverse_notes(self.notation) if self.is_key else list(self._hints()),
+            [] if self.is_key else [cell.id for cell in self.questions.asked],
+        )
+
+    def _diagram(self) -> Diagram:
+        return replace(TraceDiagram(self.notation, "structure").build(self.digits, "right"), title=None, legend=())
+
+    def _instructions(self) -> Iterator[str]:
+        notation, steps = self.notation, self.trace.steps
+        last = notation.symbols[-1]
+        yield "Work out the values going forward, then the adjoints coming back."
+        if self.trace.adjoints == "bar" and len(last.base) == 1:
+            yield notation.sentence([notation.adjoints[-1], " stands for ", partial(notation.objective, last), "."])
+        yield "Keep two decimals or more."
+        if any(step.op in ("sin", "cos", "tan", "asin", "acos", "atan") for step in steps):
+            yield "Angles are in radians."
+        if any(step.op in ("relu", "max", "min", "clamp", "where") for step in steps) and not self.options.formulas:
+            yield "[a > b] is 1 if a > b, and 0 if not."
+        if any(holds(edge, site_of(self.trace, step)).any() for step in steps for edge in step.rule.kinks):
+            yield "Where there is no derivative, take the slope of relu and abs as 0, and split a tie in halves."
+        if any(isinstance(step.value, np.ndarray) for step in steps):
+            yield "Write a vector as [1, 2], and a matrix by rows as [[1, 2], [3, 4]]."
+
+    def _hints(self) -> Iterator[str]:
+        if not self.options.hints:
+            return
+        for step in reversed(self.trace.steps):
+            if len(step.uses) > 1:
+                name, times = self.notation.symbols[step.position], "twice" if len(step.uses) == 2 else "several times"
+                yield self.notation.sentence(["Hint: ", name, f" is used {times}. Add all before you pass it on."])
+        for op in dict.fromkeys(step.op for step in self.trace.steps if step.op in _REMINDERS):
+            yield "Hint: " + _REMINDERS[op].format(op)
+
+    def _grid(self, title: str, columns: list[Column], sections: list[list[Row]]) -> Grid:
+        return Grid(None, [Panel(title, [*columns, _ID])], sections, (), self.digits).only(
+            lambda at, _: any(row.cells[at] for section in sections for row in section)
+        )
+
+    def _answer(self, id: str) -> tuple[grid.Cell, grid.Cell]:
+        """The box or its answer, and the id beside it."""
+        cell = self.questions.by_id[id]
+        if self.is_key or id in self.questions.given:
+            return _is(self.solution(cell)), id if self.is_key else None
+        shape = f" ({shape_text(cell.step.shape)})" if isinstance(cell.step.value, np.ndarray) else ""
+        return _is(phrase(BLANK)), id + shape
+
+    def solution(self, cell: Cell) -> Term:
+        if cell.role != "formula":
+            return Number(cell.truth)
+        assert cell.use
+        local = self.questions.partial(cell.use)
+        assert local is not None
+        return substitute(local, self._slots(cell.use))
+
+    def _slots(self, use: Use) -> list[Term]:
+        notation, at = self.notation, use.consumer_position
+        return [*notation.operand_symbols(self.trace.steps[at]), notation.adjoints[at], notation.symbols[at]]
+
+    def _name(self, step: Step, adjoint: bool = False) -> Term:
+        """v₃, after the user's own name for it."""
+        notation = self.notation
+        own = [notation.named(name) for name in self.questions.names_of(step)[1:2]]
+        symbols = [*own, notation.symbols[step.position]]
+        return equation(*(map(notation.adjoint, symbols) if adjoint else symbols))
+
+    # The three tables
+
+    def _values(self) -> Grid:
+        notation, trace = self.notation, self.trace
+        given = [Row([self._name(step), None, None, _is(Number(step.value, True)), None]) for step in trace.inputs]
+        given += [Row([notation.literal(x), None, None, _is(Number(x.value, True)), None]) for x in trace.constants]
+        rows = []
+        for step in trace.steps[len(trace.inputs) :]:
+            shows_working = self.is_key and not any(trace.operand(x).shape for x in step.operands)
+            working = _is(notation.operation(step, notation.operand_values(step))) if shows_working else None
+            rows.append(Row([self._name(step), _is(notation.operation(step)), working, *self._answer(step.name)]))
+        columns = [_NAME, _JOINED, Column(), Column(tone="value")]
+        return self._grid("Forward pass: values", columns, [given, rows])
+
+    def _formulas(self) -> Grid:
+        rows = []
+        for cell in self.questions.cells:
+            if cell.role == "formula" and cell.use:
+                operation = self.notation.operation(self.trace.steps[cell.use.consumer_position])
+                step = equation(self.notation.symbols[cell.use.consumer_position], operation)
+                side = phrase(f" by operand {cell.use.slot + 1} alone" * (len(self.questions.twins(cell.use)) > 1))
+                rows.append(Row([step, phrase(self._partial(cell.use), side), *self._answer(cell.id)]))
+        return self._grid("Local derivatives, as formulas", [Column(), _NAME, _JOINED], [rows])
+
+    def _partial(self, use: Use) -> Term:
+        symbols = self.notation.symbols
+        return partial(symbols[use.consumer_position], symbols[use.position])
+
+    def _adjoints(self) -> Grid:
+        sections: list[list[Row]] = [[], []]
+        for step in self.questions.backwards():
+            sections[step.rule is INPUT] += self._adjoint_rows(step)
+        columns = [_NAME, _JOINED, Column(), Column(), Column(tone="adjoint")]
+        return self._grid("Reverse pass: adjoints", columns, sections)
+
+    def _adjoint_rows(self, step: Step) -> Iterator[Row]:
+        """One row for each term of the adjoint's sum."""
+        questions, notation, name = self.questions, self.notation, self._name(step, adjoint=True)
+        seeds, answer = questions.seeds(step), self._answer(f"{step.name}_bar")
+        # A seed of 1 is for the student to know. Any other is part of the question.
+        unit_seed = len(self.trace.outputs) == 1 and np.size(seeds) == 1 and seeds[0] == 1
+        terms: list[tuple[Term, Term | None, Use | None]] = [
+            (partial(notation.objective, notation.symbols[step.position]), None, None)
+            if unit_seed
+            else (phrase("seed ", Number(seed, True)), None, None)
+            for seed in seeds
+        ]
+        for use in step.uses:
+            pullback = notation.formulas[use.consumer_position].pullbacks[use.slot]
+            shown = pullback is not None and (self.is_key or not self.options.formulas)
+            rule = Filled(pullback, self._slots(use)) if pullback and shown else None
+            terms.append((beside(notation.adjoints[use.consumer_position], self._partial(use)), rule, use))
+
+        if self.options.contributions and questions.is_shared(step):
+            for chain, rule, part in terms:
+                box = self._answer(questions.contribution_id(part)) if part else (None, None)
+                source = phrase("from ", notation.symbols[part.consumer_position]) if part else None
+                yield Row([source, phrase(":  ", chain), rule and _is(rule), None, *box])
+            yield Row([name, _is(phrase("their sum")), None, self._addition(step), *answer])
+            return
+        if not terms:
+            yield Row([name, None, None, None, *answer])
+        for at, (chain, rule, _) in enumerate(terms):
+            lead = _is if at == 0 else lambda term: phrase(" + ", term)
+            end = (self._addition(step), *answer) if at == len(terms) - 1 else (None, None, None)
+            yield Row([None if at else name, lead(chain), rule and lead(rule), *end])
+
+    def _addition(self, step: Step) -> Term | None:
+        parts = [*self.questions.seeds(step), *(use.contribution for use in step.uses)]
+        if not self.is_key or not 1 < len(parts) <= 5 or isinstance(step.value, np.ndarray):
+            return None
+        total: Term = Number(parts[0])
+        for part in parts[1:]:
+            total = apply("plus", total, Number(part))
+        return _is(total)

@@ -1,0 +1,82 @@
+"""The result of marking one student's answers, and the feedback made from it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from exprgrad.classroom.cells import Questions
+from exprgrad.classroom.document import ENDINGS, Document
+from exprgrad.classroom.marking import Verdict
+from exprgrad.core.errors import check_choice, listed
+from exprgrad.core.files import FilePath, format_of, write_file
+from exprgrad.core.statements import heading
+from exprgrad.core.terms import Number, Value
+from exprgrad.views.grid import Column, Grid, Panel, Row
+
+_WORDS = {"right": "right", "carried": "right, from your numbers", "unknown": "wrong"}
+
+
+@dataclass(frozen=True)
+class Mistake:
+    """A cell that is wrong in itself, and not just because an earlier one is."""
+
+    cell: str
+    kind: str
+    message: str  # for the student
+    answer: str  # as it was typed
+    expected: Value | None  # from the student's own earlier numbers
+
+    def __str__(self) -> str:
+        return f"{self.cell}: {self.message}"
+
+
+class Marks:
+    """A score, and what went wrong. It prints as feedback for the student."""
+
+    def __init__(
+        self, questions: Questions, verdicts: Sequence[Verdict], notes: Sequence[str], title: str, student: str
+    ) -> None:
+        self._questions, self._verdicts, self._title, self._student = questions, verdicts, title, student
+        self.mistakes = [Mistake(*verdict) for verdict in verdicts if verdict.kind not in ("right", "carried")]
+        self.carried = [verdict.cell for verdict in verdicts if verdict.kind == "carried"]
+        self.notes = list(notes)
+        self.total = len(verdicts)
+        self.points = self.total - len(self.mistakes)
+        self.score = self.points / self.total
+
+    def to(self, format: str) -> str:
+        """The feedback as "text", "markdown", "latex" or "html"."""
+        check_choice("format", format, ("text", "markdown", "latex", "html"))
+        return self._document.to(format)
+
+    def save(self, path: FilePath) -> None:
+        """Write the feedback as a .pdf, .tex, .html, .md or .txt file."""
+        write_file(path, self._document.file(format_of(path, ENDINGS, "feedback")))
+
+    @property
+    def _document(self) -> Document:
+        rows = []
+        for verdict in self._verdicts:
+            cell = self._questions.by_id[verdict.cell]
+            key = None if cell.role == "formula" else Number(cell.truth)
+            is_wrong = verdict.kind not in ("right", "carried")
+            cells = [verdict.cell, verdict.answer or None, key, _WORDS.get(verdict.kind, verdict.kind)]
+            rows.append(Row(cells, range(4) if is_wrong else ()))
+        columns = [Column("Cell"), Column("Your answer", "right"), Column("Key", "right"), Column("Mark")]
+        summary = f"{self.points} of {self.total} cells are right."
+        if self.carried:
+            summary += f" No marks are lost for {listed(self.carried)}, where an earlier slip is carried on correctly."
+        return Document(
+            f"{self._title}: feedback",
+            self._student or None,
+            heading(self._questions.notation),
+            [summary, *map(str, self.mistakes)],
+            None,
+            [Grid(None, [Panel("", columns)], [rows])],
+            [f"Note: {note}" for note in self.notes],
+        )
+
+    def __repr__(self) -> str:
+        return self.to("text")
+
+    def _repr_html_(self) -> str:
+        return self.to("html")

@@ -1,0 +1,64 @@
+"""Arithmetic by hand: each number comes with how far rounding may have moved it."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from exprgrad.core.rules import RULES, evaluate
+from exprgrad.core.terms import Apply, Slot, Term
+
+_WORKED_IN_STAGES = ("sigmoid", "softplus")  # no calculator has a key for these
+
+
+class Rough(NamedTuple):
+    value: Any
+    slack: Any = 0.0
+
+
+def rounded(number: Rough, decimals: int) -> Rough:
+    """The number after somebody may have rounded it. One that is short already loses nothing."""
+    moves = (number.slack > 0) | (abs(number.value - np.round(number.value, decimals)) > 1e-12)
+    return Rough(number.value, number.slack + moves * 0.5 * 10.0**-decimals)
+
+
+def total(parts: Iterable[Rough]) -> Rough:
+    values, slacks = zip(Rough(0.0), *parts, strict=True)
+    return Rough(sum(values), sum(slacks))
+
+
+def estimate(term: Term, slots: Sequence[Rough], decimals: int) -> Rough:
+    """The value of `term`, if each result on the way to it may have been rounded to `decimals`."""
+    if isinstance(term, Slot):
+        return slots[term.index]
+    if not isinstance(term, Apply):
+        return Rough(evaluate(term))
+    args = [estimate(arg, slots, decimals) for arg in term.args]
+    args = [rounded(x, decimals) if isinstance(arg, Apply) else x for x, arg in zip(args, term.args, strict=True)]
+    rule, values = RULES[term.op], [arg.value for arg in args]
+    assert rule.compute
+    value, slack = rule.compute(*values, **term.settings), 0.0
+    for at, arg in enumerate(args):
+        for nudge in _nudges(arg):
+            moved = (
+                rule.compute(*values[:at], arg.value + step, *values[at + 1 :], **term.settings)
+                for step in (nudge, -nudge)
+            )
+            shift = np.fmax(*(abs(result - value) for result in moved))
+            slack = slack + np.where(np.isfinite(shift), shift, 0.0)
+    if not rule.elementwise or term.op in _WORKED_IN_STAGES:
+        stages = max((length for arg in values for length in np.shape(arg)), default=1)
+        slack = slack + stages * (rounded(Rough(value, slack), decimals).slack - slack)
+    return Rough(value, slack)
+
+
+def _nudges(number: Rough) -> Iterator[Any]:
+    """The slack of one entry at a time."""
+    if not np.ndim(number.value):
+        yield from [number.slack] if number.slack else []
+        return
+    slacks = np.broadcast_to(number.slack, np.shape(number.value))
+    for index in zip(*np.nonzero(slacks), strict=True):
+        nudge = np.zeros(slacks.shape)
+        nudge[index] = slacks[index]
+        yield nudge

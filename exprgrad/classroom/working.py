@@ -1,0 +1,160 @@
+"""A student's working so far, and what each next cell should be if it is worked from there."""
+
+from collections.abc import Iterator, Sequence
+from itertools import combinations, islice, product
+from typing import NamedTuple
+
+import numpy as np
+
+from exprgrad.classroom import mistakes
+from exprgrad.classroom.cells import Cell, Questions
+from exprgrad.classroom.rough import Rough, estimate, rounded, total
+from exprgrad.core.errors import listed
+from exprgrad.core.recording import Literal
+from exprgrad.core.terms import SEED, Apply, Slot, Term
+from exprgrad.core.trace import Step, Use, shaped
+
+_MOST_COMBINATIONS = 64
+
+
+class Suspect(NamedTuple):
+    """What a cell would hold after one known mistake."""
+
+    kind: str
+    result: Rough
+    sentence: str
+
+
+class Working:
+    def __init__(self, questions: Questions, decimals: int) -> None:
+        """`decimals` is how roughly the student may have worked between one cell and the next."""
+        self.questions, self.decimals = questions, decimals
+        self.steps = questions.trace.steps
+        self.numbers = {step.name: self._given(step) for step in questions.trace.inputs}  # by cell id
+        self.formulas: dict[str, Term] = {}
+        self.surplus: dict[int, Rough] = {}  # by step: what its adjoint got too much, by an early pass
+
+    def _given(self, part: Step | Literal) -> Rough:
+        return rounded(Rough(shaped(part.value, part.shape)), self.decimals)
+
+    def _operands(self, step: Step) -> list[Rough]:
+        return [self._given(x) if isinstance(x, Literal) else self.numbers[self.steps[x].name] for x in step.operands]
+
+    def _pulled_back(self, use: Use, term: Term | None = None, seed: Rough | None = None) -> Rough:
+        consumer = self.steps[use.consumer_position]
+        if term is None:
+            own = self.formulas.get(self.questions.formula_id(use)) if self.formulas else None
+            term = self.questions.pullback(use) if own is None else SEED * own
+        slots = [*self._operands(consumer), seed or self.numbers[f"{consumer.name}_bar"], self.numbers[consumer.name]]
+        return estimate(term, slots, self.decimals)
+
+    def _written(self, use: Use) -> Rough | None:
+        return self.numbers.get(self.questions.contribution_id(use))
+
+    def _contributions(self, uses: Sequence[Use]) -> list[Rough]:
+        return [self._written(use) or self._pulled_back(use) for use in uses]
+
+    def _sum(self, cell: Cell, parts: Sequence[Rough]) -> Rough:
+        seeds = [] if cell.use else [Rough(shaped(seed, cell.step.shape)) for seed in self.questions.seeds(cell.step)]
+        terms = [*seeds, *parts] or [Rough(np.zeros(cell.step.shape))]
+        return terms[0] if len(terms) == 1 else total(rounded(term, self.decimals) for term in terms)
+
+    def results(self, cell: Cell) -> Iterator[Rough]:
+        """What the cell should hold. The first is by the sheet's own formulas, and others by equivalent ones."""
+        step = cell.step
+        if cell.role == "value":
+            operation = Apply(step.op, tuple(map(Slot, range(len(step.operands)))), step.settings)
+            yield estimate(operation, self._operands(step), self.decimals)
+            return
+        uses = [cell.use] if cell.use else step.uses
+        ways = [[part] for part in self._contributions(uses)]
+        yield self._sum(cell, [way[0] for way in ways])
+        for use, way in zip(uses, ways, strict=True):
+            if self.questions.partial(use) is not None and not self._written(use):
+                others = mistakes.other_right_partials(self.steps[use.consumer_position], use)
+                way += [self._pulled_back(use, SEED * other) for other in others]
+        for parts in islice(product(*ways), 1, _MOST_COMBINATIONS):
+            yield self._sum(cell, parts)
+
+    def suspects(self, cell: Cell) -> Iterator[Suspect]:
+        step = cell.step
+        if cell.role == "value":
+            for kind, term, sentence in mistakes.in_values(step):
+                yield Suspect(kind, estimate(term, self._operands(step), max(self.decimals, 4)), sentence)
+            return
+        uses = [cell.use] if cell.use else step.uses
+        parts = self._contributions(uses)
+        right = self._sum(cell, parts)
+        yield Suspect("sign", Rough(-right.value, right.slack), "The size is right, but the sign is not.")
+        if not cell.use:
+            yield from self._uses_left_out(cell, parts)
+        # A student may make a mistake in one use, or in every use that allows it.
+        ways = [list(self._wrong_contributions(use, part)) for use, part in zip(uses, parts, strict=True)]
+        for kind in dict.fromkeys(suspect.kind for way in ways for suspect in way):
+            choices = [[None, *(suspect for suspect in way if suspect.kind == kind)] for way in ways]
+            singles = [
+                [suspect if other == at else None for other in range(len(uses))]
+                for at, choice in enumerate(choices)
+                for suspect in choice[1:]
+            ]
+            several = (chosen for chosen in product(*choices) if sum(x is not None for x in chosen) > 1)
+            for chosen in (*singles, *islice(several, _MOST_COMBINATIONS)):
+                changed = [part if x is None else x.result for part, x in zip(parts, chosen, strict=True)]
+                sentences = dict.fromkeys(x.sentence for x in chosen if x)
+                yield Suspect(kind, self._sum(cell, changed), " ".join(sentences))
+
+    def _uses_left_out(self, cell: Cell, parts: Sequence[Rough]) -> Iterator[Suspect]:
+        notation, uses = self.questions.notation, cell.step.uses
+        name = notation.speller(notation.symbols[cell.step.position])
+        for kept in _proper_subsets(len(uses)):
+            lost = [use for at, use in enumerate(uses) if at not in kept]
+            consumers = listed(dict.fromkeys(notation.speller(notation.symbols[use.consumer_position]) for use in lost))
+            if {use.consumer for use in lost} <= {uses[at].consumer for at in kept}:
+                kind, sentence = "one-use", f"{consumers} uses {name} twice, and each use contributes. One is missing."
+            else:
+                times = "twice" if len(uses) == 2 else f"{len(uses)} times"
+                kind = "overwrite"
+                sentence = f"{name} is used {times}, so its contributions add up. That from {consumers} is missing."
+            yield Suspect(kind, self._sum(cell, [parts[at] for at in kept]), sentence)
+
+    def _wrong_contributions(self, use: Use, right: Rough) -> Iterator[Suspect]:
+        if self._written(use):  # it was marked in its own cell, so only adding it can go wrong here
+            yield Suspect("sign", Rough(-right.value, right.slack), "A minus sign was lost in the sum.")
+            return
+        consumer = self.steps[use.consumer_position]
+        seed = self.numbers[f"{consumer.name}_bar"]
+        for kind, term, sentence in mistakes.in_contributions(self.questions, use):
+            # Leaving out a factor of −1 is a lost minus, and is best explained as one.
+            if kind != "no-upstream" or abs(np.ravel(seed.value)[0] + 1) > 1e-9:
+                result = self._pulled_back(use, term)
+                if not np.allclose(result.value, right.value, rtol=1e-9, atol=1e-12):
+                    yield Suspect(kind, result, sentence)
+
+        notation = self.questions.notation
+        adjoint, name = notation.adjoints[consumer.position], notation.symbols[consumer.position]
+        sentence = notation.sentence(
+            [adjoint, " was passed on before it was complete. Add all that reaches ", name, ", then pass it on once."]
+        )
+        for early in self._early_seeds(consumer, seed):
+            yield Suspect("too-early", self._pulled_back(use, seed=early), sentence)
+
+    def _early_seeds(self, step: Step, adjoint: Rough) -> Iterator[Rough]:
+        """A part of the adjoint went on in its place, or went on first and the whole after it."""
+        if step.position in self.surplus:
+            yield total([adjoint, self.surplus[step.position]])
+        parts = [rounded(part, self.decimals) for part in self._contributions(step.uses)]
+        for kept in _proper_subsets(len(parts)):
+            part = total(parts[at] for at in kept)
+            if np.any(part.value):
+                yield from (part, total([adjoint, part]))
+            elif len(kept) == 1:
+                yield part
+        if len(parts) > 2:
+            for order in (parts, parts[::-1]):
+                yield total(total(order[: count + 1]) for count in range(len(order)))  # every running total
+
+
+def _proper_subsets(count: int) -> list[tuple[int, ...]]:
+    """Of many uses, only one alone and all but one."""
+    sizes = sorted({1, 2 if count == 4 else 1, count - 1}) if count > 1 else []
+    return [kept for size in sizes for kept in combinations(range(count), size)]

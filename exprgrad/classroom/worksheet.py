@@ -1,0 +1,108 @@
+"""The worksheet and the key that users hold."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from exprgrad.classroom import document
+from exprgrad.classroom.answers import collect
+from exprgrad.classroom.cells import Cell, Options, Questions
+from exprgrad.classroom.layout import Layout
+from exprgrad.classroom.marking import Marker
+from exprgrad.classroom.marks import Marks
+from exprgrad.core.errors import ExprgradError, check_choice, check_count
+from exprgrad.core.files import FilePath, format_of, write_file
+from exprgrad.core.numbers import MOST_DIGITS
+from exprgrad.core.plain import PlainSpeller
+from exprgrad.core.terms import Symbol, substitute
+from exprgrad.views.formats import data
+
+ENDINGS = {**document.ENDINGS, ".csv": "csv"}
+TITLE = "Backpropagation by hand"
+_TEXT_FORMATS = ("text", "markdown", "latex", "html", "csv")
+
+
+def sheet_options(formulas: bool, contributions: bool, hints: bool, given: Iterable[str] = ()) -> Options:
+    for name, value in (("formulas", formulas), ("contributions", contributions), ("hints", hints)):
+        if not isinstance(value, bool):
+            advice = ' To leave cells filled in, use given=["v1"].' * (name == "hints")
+            raise ExprgradError(f"{name} must be True or False, not {value!r}.{advice}")
+    if not isinstance(given, Iterable):
+        raise ExprgradError(f'given must list cells, as in given=["v1", "v5_bar"], not {given!r}.')
+    return Options(formulas, contributions, hints, (given,) if isinstance(given, str) else tuple(given))
+
+
+class _Page:
+    _is_key = False
+
+    def __init__(self, questions: Questions, title: str = TITLE, student: str = "", digits: int = 3) -> None:
+        if not isinstance(title, str) or not isinstance(student, str):
+            raise ExprgradError("The title and the student's name must be text.")
+        self._questions, self._title, self._student, self._digits = questions, title, student, digits
+
+    @property
+    def _document(self) -> document.Document:
+        return Layout(self._questions, self._is_key, self._digits).document(self._title, self._student)
+
+    def _records(self) -> Iterator[dict[str, Any]]:
+        return ({"cell": cell.id, "answer": None} for cell in self._questions.asked)
+
+    def to(self, format: str) -> str:
+        """As "text", "markdown", "latex", "html" or "csv"."""
+        check_choice("format", format, _TEXT_FORMATS)
+        return data.as_csv(self._records()) if format == "csv" else self._document.to(format)
+
+    def save(self, path: FilePath) -> None:
+        """Write a .pdf, .tex, .html, .md, .txt or .csv file."""
+        write_file(path, self._file(format_of(path, ENDINGS, "a key" if self._is_key else "a worksheet")))
+
+    def _file(self, format: str) -> str | bytes:
+        return self.to(format) if format == "csv" else self._document.file(format)
+
+    def __repr__(self) -> str:
+        return self.to("text")
+
+    def _repr_html_(self) -> str:
+        return self.to("html")
+
+
+class Key(_Page):
+    """A worksheet with its answers filled in."""
+
+    _is_key = True
+
+    @property
+    def answers(self) -> dict[str, Any]:
+        """Each cell's answer: a number at full precision, or a formula as text."""
+        return {cell.id: self._typed(cell) if cell.role == "formula" else cell.truth for cell in self._questions.asked}
+
+    def _typed(self, cell: Cell) -> str:
+        assert cell.use
+        questions, steps = self._questions, self._questions.trace.steps
+        step, local = steps[cell.use.consumer_position], questions.partial(cell.use)
+        assert local is not None
+        operands = [
+            Symbol(steps[x].name) if isinstance(x, int) else questions.notation.literal(x) for x in step.operands
+        ]
+        return PlainSpeller(None)(substitute(local, [*operands, Symbol(step.name), Symbol(step.name)]))
+
+    def _records(self) -> Iterator[dict[str, Any]]:
+        return ({"cell": id, "answer": answer} for id, answer in self.answers.items())
+
+
+class Worksheet(_Page):
+    """A trace with its numbers left out, which marks the answers to it."""
+
+    @property
+    def cells(self) -> list[str]:
+        """The ids of the cells to fill in, in working order."""
+        return [cell.id for cell in self._questions.asked]
+
+    def key(self, *, digits: int = 3) -> Key:
+        """The sheet with its answers and their working."""
+        check_count("digits", digits, 2, MOST_DIGITS)
+        return Key(self._questions, self._title, self._student, digits)
+
+    def mark(self, answers: FilePath | Mapping[str, Any]) -> Marks:
+        """Mark a CSV or xlsx file, or a dict of cell id to answer."""
+        marker = Marker(self._questions, collect(answers, self._questions))
+        return Marks(self._questions, list(marker.verdicts()), marker.notes, self._title, self._student)
