@@ -1,3 +1,79 @@
-"""Further commands."""
+"""The commands that show the sweep one step at a time."""
 
-COMMANDS: dict[str, str] = {}
+import argparse
+import os
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from exprgrad.cli import inputs, printing
+from exprgrad.cli.tracing import _wrt
+from exprgrad.core.errors import ExprgradError
+from exprgrad.core.files import as_path, check_writable, format_of, write_file
+from exprgrad.views.steps import PAGE_ENDINGS, PARTS, SLIDE_ENDINGS
+
+COMMANDS = {
+    "stepper": "a web page that steps through the sweep, with a quiz",
+    "slides": "the same steps as a PDF, or as numbered SVG or PNG frames",
+}
+_EXAMPLE = '"ln(x1) + x1*x2 - sin(x2)" x1=2 x2=5'
+
+
+def _describe(parser: argparse.ArgumentParser, endings: Collection[str]) -> Any:
+    parser.usage = "%(prog)s FORMULA [NAME=VALUE ...] -o FILE [options]"
+    inputs.add_formula(parser)
+    parser.add_argument(
+        "-o", "--output", action="append", required=True, metavar="FILE", help=f"where to write: {' '.join(endings)}"
+    )
+    group = parser.add_argument_group("what to show")
+    group.add_argument("--mode", choices=["reverse", "forward"], help="default: reverse, or forward with --wrt")
+    group.add_argument(
+        "--wrt", action="append", metavar="NAME", help="forward mode's input; or NAME=VALUE, repeated, for a direction"
+    )
+    inputs.add_digits(group)
+    group.add_argument("--direction", choices=["right", "down"], help="of the graph (default: whichever fits better)")
+    inputs.add_notation(parser)
+    return group
+
+
+def describe_stepper(parser: argparse.ArgumentParser) -> None:
+    parser.description = "Write one HTML file that steps through the sweep. It needs no network."
+    parser.epilog = f"example:\n  exprgrad stepper {_EXAMPLE} -o sweep.html"
+    _describe(parser, PAGE_ENDINGS).add_argument("--quiz", action="store_true", help="open with the quiz on")
+
+
+def describe_slides(parser: argparse.ArgumentParser) -> None:
+    parser.description = "Write one slide for each step of the sweep. frame.png gives frame-01.png, frame-02.png ..."
+    parser.epilog = f"example:\n  exprgrad slides {_EXAMPLE} -o sweep.pdf -o frame.png"
+    _describe(parser, SLIDE_ENDINGS).add_argument("--show", choices=PARTS, default="both", help="default: both")
+
+
+def _options(arguments: argparse.Namespace, endings: Mapping[str, str], what: str) -> dict[str, Any]:
+    """The options that both commands have. Mistakes in them are refused before torch is loaded."""
+    if arguments.wrt and arguments.mode == "reverse":
+        raise ExprgradError("--wrt belongs to --mode forward. Reverse mode gives every input's derivative at once.")
+    source = arguments.file or arguments.formula
+    for path in arguments.output:
+        format_of(path, endings, what)
+        check_writable(path)
+        if source and os.path.realpath(as_path(source)) == os.path.realpath(as_path(path)):
+            raise ExprgradError(f"'{path}' holds the formula, which would be overwritten. Choose another name.")
+    mode = arguments.mode or ("forward" if arguments.wrt else "reverse")
+    return {"mode": mode, "wrt": _wrt(arguments.wrt), "digits": arguments.digits, "direction": arguments.direction}
+
+
+def run_stepper(arguments: argparse.Namespace) -> None:
+    options = _options(arguments, PAGE_ENDINGS, "a step-through page")
+    stepper = inputs.read_trace(arguments).stepper(quiz=arguments.quiz, **options)
+    for path in arguments.output:
+        stepper.save(path)
+        printing.say(f"Wrote {len(stepper)} steps to {path}")
+
+
+def run_slides(arguments: argparse.Namespace) -> None:
+    options = _options(arguments, SLIDE_ENDINGS, "slides")
+    slides = inputs.read_trace(arguments).slides(show=arguments.show, **options)
+    for files in [slides._files(path) for path in arguments.output]:  # nothing is written until all is known to work
+        for path, content in files.items():
+            write_file(path, content)
+        first, *others = files
+        printing.say(f"Wrote {len(slides)} slides to {first}" + (f" ... {others[-1]}" if others else ""))

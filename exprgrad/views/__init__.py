@@ -1,3 +1,11 @@
 """Tables and graphs. A view reads plain data and never imports torch."""
 
-GRAPH_ENDINGS = {".svg": "svg", ".png": "png", ".pdf": "pdf", ".dot": "dot", ".gv": "dot"}
+GRAPH_ENDINGS = {
+    ".svg": "svg",
+    ".png": "png",
+    ".pdf": "pdf",
+    ".dot": "dot",
+    ".gv": "dot",
+    ".tex": "latex",
+    ".tikz": "tikz",
+}

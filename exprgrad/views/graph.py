@@ -6,7 +6,7 @@ from html import escape
 
 from exprgrad.core.errors import ExprgradError
 from exprgrad.core.files import FilePath, format_of, write_file
-from exprgrad.views import GRAPH_ENDINGS, dot, render
+from exprgrad.views import GRAPH_ENDINGS, dot, render, tikz
 from exprgrad.views.diagram import Diagram
 
 MOST_CARDS = 400
@@ -14,7 +14,7 @@ MOST_CROSSINGS = 4000  # columns crossed by all links together: the layout's tim
 
 
 class Graph:
-    """A graph that displays in a notebook, and saves as .dot, .svg, .png or .pdf."""
+    """A graph that displays in a notebook, and saves as .dot, .svg, .png, .pdf, or for TikZ as .tex or .tikz."""
 
     def __init__(self, diagram: Diagram) -> None:
         self._diagram = diagram
@@ -32,6 +32,8 @@ class Graph:
         if format == "dot":
             return self.source
         self._check_size()
+        if format in ("latex", "tikz"):
+            return (tikz.document if format == "latex" else tikz.write)(self._diagram)
         return render.draw(self.source, format)
 
     def _check_size(self) -> None:
@@ -51,7 +53,7 @@ class Graph:
         raise ExprgradError(f"The graph is too large to lay out: {excess}. {advice}")
 
     def __repr__(self) -> str:
-        return f"<Graph of {len(self._diagram.cards):,} boxes: save() it as .svg, .png, .pdf or .dot>"
+        return f"<Graph of {len(self._diagram.cards):,} boxes: save() it as .svg, .png, .pdf, .tex or .dot>"
 
     def _repr_svg_(self) -> str | None:
         try:

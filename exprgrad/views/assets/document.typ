@@ -5,6 +5,7 @@
 // Typst carries these fonts with it. The system's fill in for other scripts.
 #set text(font: ("New Computer Modern", "New Computer Modern Math", "Libertinus Serif"), size: 10pt, fill: rgb("#1F2937"))
 
+#let shade = rgb("#F1F4F8")
 #let thin-rule = table.hline(stroke: 0.4pt + rgb("#8494AB"))
 #let thick-rule = table.hline(stroke: 0.9pt + rgb("#1F2937"))
 
@@ -23,7 +24,7 @@
     columns: columns.len(),
     stroke: none,
     align: (x, _) => columns.at(x).at(0) + horizon,
-    fill: (x, _) => if columns.at(x).at(1) { rgb("#F1F4F8") },
+    fill: (x, _) => if columns.at(x).at(1) { shade },
     inset: (x, _) => (
       left: if columns.at(x).at(2) { 0.28em } else { 0.6em },
       right: if columns.at(x).at(3) { 0.6em } else { 0em },
@@ -34,7 +35,9 @@
 }
 
 // The body in type small enough for the width of the page. Unlike a scaled box, it can break across pages.
-#let narrowed(body) = layout(room => {
-  let ratio = room.width / calc.max(measure(body).width, 1pt)
+// A sample, which is nearly as wide, is measured in its place.
+#let narrowed(body, sample: none) = layout(room => {
+  let width = if sample == none { measure(body).width } else { 1.05 * measure(sample).width }
+  let ratio = room.width / calc.max(width, 1pt)
   text(size: 1em * calc.min(1, 0.995 * ratio), body)
 })

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -13,7 +14,7 @@ from exprgrad.views.formats.html import asset
 from exprgrad.views.formats.typst_math import TypstSpeller, string
 from exprgrad.views.grid import Cell, Grid, Row
 
-MOST_ROWS = 2000
+MOST_ROWS = 1000
 _ROWS_ON_A_PAGE = 36
 _CHARACTERS_ACROSS = 175  # of the table as text: a wider one would be set too small to read
 _TONES = {"value": theme.VALUE, "adjoint": theme.ADJOINT}
@@ -26,10 +27,12 @@ def escape(words: str) -> str:
     return f"#{string(words)};"
 
 
-def cell_markup(speller: TypstSpeller, cell: Cell) -> str:
+def cell_markup(speller: TypstSpeller, cell: Cell, bold: bool = False, colour: str = "") -> str:
     if cell is None:
         return ""
-    return escape(cell) if isinstance(cell, str) else f"${speller(cell).strip()}$"
+    markup = escape(cell) if isinstance(cell, str) else f"${speller(cell).strip()}$"
+    markup = f"#heavy[{markup}];" if bold else markup
+    return f'#text(rgb("{colour}"))[{markup}];' if colour else markup
 
 
 def picture(svg: str | bytes, options: str = "") -> str:
@@ -49,11 +52,7 @@ def table(grid: Grid, restyle: Restyle | None = None) -> str:
     def cells(row: Row, number: int | None = None) -> str:
         parts = []
         for at, (cell, column) in enumerate(zip(row.cells, columns, strict=True)):
-            markup = cell_markup(speller, cell)
-            if markup and at in row.bold:
-                markup = f"#heavy[{markup}]"
-            if markup and column.tone and number is not None:
-                markup = f'#text(rgb("{_TONES[column.tone]}"))[{markup}]'
+            markup = cell_markup(speller, cell, at in row.bold, "" if number is None else _TONES.get(column.tone, ""))
             parts.append(f"[{restyle(number, at, markup) if restyle and number is not None else markup}],")
         return " ".join(parts)
 
@@ -97,9 +96,22 @@ def _blocks(grid: Grid) -> Iterator[str]:
         yield f"#block(sticky: true, below: 1.2em, text(1.2em)[{cell_markup(TypstSpeller(grid.digits), grid.title)}])"
     # A panel that is read upwards cannot break across pages, so a large table's panels go one below another.
     for part in [grid] if len(grid.panels) == 1 or _fits_a_page(grid) else grid.stacked():
-        yield f"#narrowed[{table(part)}]"
+        sample = f"(sample: [{table(_widest_rows(part))}])" if part.row_count > 2 * _ROWS_ON_A_PAGE else ""
+        yield f"#narrowed{sample}[{table(part)}]"
     for note in grid.notes:
         yield f"#block(text(0.92em)[Note: {escape(note)}])"
+
+
+def _widest_rows(grid: Grid) -> Grid:
+    """The rows with each column's longest cells. They are about as wide as the table, and quick to measure."""
+    speller, rows = Speller(grid.digits), [row for section in grid.sections for row in section]
+
+    def length(cell: Cell) -> int:
+        return text.width_of(cell if isinstance(cell, str) else speller(cell)) if cell else 0
+
+    lengths = [list(map(length, row.cells)) for row in rows]
+    longest = (sorted(range(len(rows)), key=column.__getitem__)[-6:] for column in zip(*lengths, strict=True))
+    return replace(grid, sections=[[rows[at] for at in sorted(set().union(*longest))]])
 
 
 def _fits_a_page(grid: Grid) -> bool:

@@ -66,11 +66,12 @@ class TypstSpeller(Speller):
         return f"sqrt({self(inner)})"
 
     def derivative(self, of: str, by: str) -> str:
-        return f"frac(∂ {of}, ∂ {by})"
+        return f"frac(∂{of}, ∂{by})"
 
     def matrix(self, rows: list[list[str]]) -> str:
         body = " ; ".join(", ".join(row) for row in rows)
         return f'display(mat(delim: "[", align: #right, column-gap: #0.7em, {body}))'
 
     def _phrase(self, term: Apply, form: Form, first: bool, last: bool) -> str:
-        return "/**/".join(map(self, term.args))  # two letters side by side would be one name
+        # Two letters side by side would be one name, and a minus after a word would be spaced as a subtraction.
+        return "/**/".join(re.sub("^−", 'class("unary", −)', self(part)) for part in term.args)

@@ -1,0 +1,260 @@
+"""What is said at each step, and what a quiz asks there."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from exprgrad.core.notation import Notation
+from exprgrad.core.numbers import decimal, shape_text
+from exprgrad.core.rules import evaluate
+from exprgrad.core.rules.rule import NotComputable
+from exprgrad.core.spelling import Speller
+from exprgrad.core.tangents import Tangents
+from exprgrad.core.terms import Filled, Number, Symbol, Term, Value, as_term, beside, equation, partial, phrase
+from exprgrad.core.trace import Step, Use
+
+Sentence = Sequence[str | Term]
+NEW_LINE = "\n"  # as a part of a sentence
+
+_MOST_ENTRIES_ASKED = 6
+_MOST_ENTRIES_SAID = 4
+_MOST_LISTED = 5
+
+
+class Question(NamedTuple):
+    asks: Sentence
+    answer: Value
+    by_hand: Value | None = None  # what the rounded numbers on the page give, which is right too
+
+
+class Speech(NamedTuple):
+    sentence: Sentence
+    questions: Sequence[Question] = ()
+
+
+class Narrator:
+    def __init__(self, notation: Notation, digits: int) -> None:
+        self.notation, self.trace, self.digits = notation, notation.trace, digits
+        self.spell = Speller(digits)
+
+    # Going forward
+
+    def inputs(self) -> Speech:
+        given = [self._stated([self._own(step)], step.value) for step in self.trace.inputs]
+        if not given:
+            return Speech(["There are no inputs: all is computed from constants."])
+        return Speech([f"Start from the input{'s' * (len(given) > 1)}: ", *_listed(given), "."])
+
+    def value(self, step: Step) -> Speech:
+        notation = self.notation
+        names: list[Term] = [*([self._own(step)] if step.label else []), notation.symbols[step.position]]
+        sides, by_hand = [*names, notation.operation(step)], None
+        asks: Sentence = ["What is ", self._chain(sides), "?"]
+        if self._is_scalar(step):
+            sides.append(notation.operation(step, notation.operand_values(step)))
+            by_hand = self._by_hand(notation.formulas[step.position].operation, notation.operand_values(step))
+        return Speech(["Compute ", self._stated(sides, step.value), "."], _asked(asks, step.value, by_hand))
+
+    def outputs(self) -> Speech:
+        notation = self.notation
+        results = [
+            self._stated([notation.named(name), notation.symbols[at]], self.trace.steps[at].value)
+            for name, at, _ in self.trace.outputs
+        ]
+        return Speech(["The outputs are " if len(results) > 1 else "The output is ", *_listed(results), "."])
+
+    # Forward mode
+
+    def direction(self, tangents: Tangents) -> Speech:
+        notation, dots = self.notation, tangents.values
+        seeds = [self._stated([notation.tangent(self._own(s))], dots[s.position]) for s in self.trace.inputs]
+        wrt = self._followed(tangents)
+        opening = ["To differentiate by ", wrt, ", set "] if wrt else ["The direction is given by "]
+        return Speech([*opening, *_listed(seeds), "."] if seeds else ["With no inputs, every tangent is 0."])
+
+    def tangent(self, step: Step, tangents: Tangents) -> Speech:
+        notation, at = self.notation, step.position
+        rule, dot = notation.formulas[at].pushforward, tangents.values[at]
+        sides, by_hand, aside = [notation.tangents[at]], None, ""
+        if rule is not None:
+            sides.append(Filled(rule, notation.tangent_slots(step)))
+        if at in tangents.idle:
+            aside = " An operand that does not move adds nothing, although its partial is not finite."
+        elif rule is not None and self._is_scalar(step):
+            numbers = notation.tangent_slots(step, [Number(value) for value in tangents.values[: at + 1]])
+            sides.append(Filled(rule, numbers))
+            by_hand = self._by_hand(rule, numbers)
+        asks: Sentence = ["What is the tangent ", notation.tangents[at], " of ", self._row(step), "?"]
+        return Speech(["Carry the tangent along: ", self._stated(sides, dot), "." + aside], _asked(asks, dot, by_hand))
+
+    def derivatives(self, tangents: Tangents) -> Speech:
+        notation, wrt = self.notation, self._followed(tangents)
+        results = []
+        for name, at, _ in self.trace.outputs:
+            output = notation.named(name)
+            meaning = [partial(notation.grouped(output), notation.grouped(wrt))] if wrt else []
+            results.append(self._stated([*meaning, notation.tangent(output)], tangents.values[at]))
+        return Speech([f"One pass forward gives{'' if wrt else ', along this direction,'} ", *_listed(results), "."])
+
+    def _followed(self, tangents: Tangents) -> Symbol | None:
+        """The input by which the tangents are partial derivatives, if there is one."""
+        moving = [(at, dot) for at, dot in tangents.direction.items() if np.any(dot)]
+        is_unit = len(moving) == 1 and np.size(moving[0][1]) == 1 and moving[0][1] == 1
+        return self._own(self.trace.steps[moving[0][0]]) if is_unit else None
+
+    # Coming back
+
+    def seed(self, number: int, before: Value | None, total: Value) -> Speech:
+        notation = self.notation
+        name, at, seed = self.trace.outputs[number]
+        adjoint, given = notation.adjoints[at], notation.adjoint(notation.named(name))
+        if before is not None:
+            words: Sentence = [notation.symbols[at], " is an output again, so add its seed: "]
+            return Speech([*words, self._addition(adjoint, before, seed, total), "."])
+        stated = self._stated([adjoint, given], seed)
+        if len(self.trace.outputs) == 1 and isinstance(seed, float) and seed == 1:
+            sentence: Sentence = ["Now sweep back. The output changes one for one with itself, so ", stated, "."]
+            return Speech(sentence, _asked(["The sweep back starts at the output. What is ", adjoint, "?"], seed))
+        return Speech(["Seed the next output: " if number else "Now sweep back, from the seed: ", stated, "."])
+
+    def use(self, use: Use) -> Speech:
+        notation, consumer = self.notation, self.trace.steps[use.consumer_position]
+        used, adjoint = notation.symbols[use.position], notation.adjoints[use.position]
+        sides, by_hand = self._contribution(use)
+        which = ""
+        if consumer.operands.count(use.position) > 1:
+            pair = len(consumer.operands) == 2
+            which = f" as its {('first', 'second')[use.slot]} operand" if pair else f" as its operand {use.slot + 1}"
+        sentence: list[str | Term]
+        sentence = [self._row(consumer), " sends back to ", used, f"{which}: ", self._stated(sides, use.contribution)]
+        asks: Sentence = ["What does ", self._row(consumer), " send back to ", used, f"{which}?"]
+        questions = _asked(asks, use.contribution, by_hand)
+
+        uses = self.trace.steps[use.position].uses
+        place = [(other.consumer_position, other.slot) for other in uses].index((consumer.position, use.slot))
+        ending = "." if place == len(uses) - 1 else " so far."
+        sentence += [".", NEW_LINE]
+        if use.before is None:
+            opening: Sentence
+            opening = ["Nothing else comes back to ", used] if len(uses) == 1 else [used, " has another use to come"]
+            total = equation(adjoint, Number(use.total)) if _is_short(use.total) else phrase("that is ", adjoint)
+            return Speech([*sentence, *opening, ", so ", total, ending], questions)
+
+        addition = self._addition(adjoint, use.before, use.contribution, use.total)
+        why = " is also an output" if place == 0 else self._times_used(use.position)
+        this = phrase("the contribution ", Number(use.contribution)) if _is_short(use.total) else "that contribution"
+        by_hand = self._rounded(use.before) + self._rounded(use.contribution) if isinstance(use.total, float) else None
+        if not is_altered(use.total, use.before, use.contribution):
+            questions += _asked(["With ", this, ", what is ", adjoint, " now?"], use.total, by_hand)
+        return Speech([*sentence, used, f"{why}, so add: ", addition, ending], questions)
+
+    def _times_used(self, at: int) -> str:
+        count = len(self.trace.steps[at].uses)
+        if count < sum(step.operands.count(at) for step in self.trace.steps):  # as by a comparison, which sends nothing
+            return f" gets {count} contributions"
+        return " is used twice" if count == 2 else f" is used {count} times"
+
+    def _contribution(self, use: Use) -> tuple[list[Term], Value | None]:
+        """Its formula in symbols and in numbers, and what those numbers give."""
+        notation, at = self.notation, use.consumer_position
+        consumer, rule = self.trace.steps[at], notation.formulas[at].pullbacks[use.slot]
+        if rule is None:
+            return [beside(notation.adjoints[at], partial(notation.symbols[at], notation.symbols[use.position]))], None
+        formula = Filled(rule, (*notation.operand_symbols(consumer), notation.adjoints[at], notation.symbols[at]))
+        if not self._is_scalar(consumer):
+            return [formula], None
+        numbers = (*notation.operand_values(consumer), Number(consumer.adjoint), notation.values[at])
+        return [formula, Filled(rule, numbers)], self._by_hand(rule, numbers)
+
+    def _addition(self, adjoint: Term, before: Value, addend: Value, total: Value) -> Term:
+        if is_altered(total, before, addend):
+            return phrase("but PyTorch has ", self._stated([adjoint], total), ", not the sum")
+        if _is_short(total):
+            return equation(Number(before) + Number(addend), Number(total))
+        return phrase(adjoint, " grows by that, entry by entry")
+
+    def alteration(self, step: Step) -> Speech:
+        stated = self._stated([self.notation.adjoints[step.position]], step.adjoint)
+        return Speech(["PyTorch goes on with ", stated, " instead: a hook changed it."])
+
+    def gradient(self) -> Speech:
+        notation = self.notation
+        results = [
+            self._stated([partial(notation.objective, notation.grouped(self._own(step)))], step.adjoint)
+            for step in self.trace.inputs
+        ]
+        if not results:
+            return Speech(["There are no inputs, so the gradient is empty."])
+        sentence = ["One sweep back gives the whole gradient: ", *_listed(results), "."]
+        if self.spell(notation.objective) != self.spell(notation.named(self.trace.outputs[0].name)):
+            sentence += [" Here ", notation.objective, " is the sum of seed × output."]
+        return Speech(sentence)
+
+    # Pieces
+
+    def _own(self, step: Step) -> Symbol:
+        return self.notation.named(step.label or step.name)
+
+    def _row(self, step: Step) -> Term:
+        return equation(self.notation.symbols[step.position], self.notation.operation(step))
+
+    def _chain(self, sides: Sequence[Term]) -> Term:
+        """An equation in which no side repeats another."""
+        return equation(*{self.spell(side): side for side in sides}.values())
+
+    def _stated(self, sides: Sequence[Term], value: Value) -> Term:
+        """The sides and their value. A larger tensor is only described: its numbers are in the table."""
+        if _is_short(value):
+            return self._chain([*sides, Number(value)])
+        shape = np.shape(value)
+        kind = {1: "entries", 2: "matrix"}.get(len(shape), "tensor")
+        return phrase(self._chain(sides), f" ({shape_text(shape)} {kind})")
+
+    def _is_scalar(self, step: Step) -> bool:
+        values = [step.value, *(self.trace.operand(operand).value for operand in step.operands)]
+        return step.rule.elementwise and all(isinstance(value, float) for value in values)
+
+    def _rounded(self, value: Value) -> float:
+        return as_shown(float(value), self.digits)
+
+    def _by_hand(self, pattern: Term, numbers: Sequence[Term]) -> float | None:
+        slots = [np.float64(self._rounded(number.value)) for number in numbers if isinstance(number, Number)]
+        try:
+            return float(evaluate(pattern, slots))
+        except NotComputable:
+            return None
+
+
+def in_words(sentence: Sentence, speller: Speller) -> str:
+    return "".join(part if isinstance(part, str) and part == NEW_LINE else speller(as_term(part)) for part in sentence)
+
+
+def as_shown(value: float, digits: int) -> float:
+    """The number that a reader sees in place of this one."""
+    if not np.isfinite(value):
+        return value
+    mantissa, exponent = decimal(abs(value), digits)
+    return float(f"{'-' * (value < 0)}{mantissa}e{exponent or 0}")
+
+
+def is_altered(total: Value, *terms: Value) -> bool:
+    """Whether a measured total is further from the sum of its terms than rounding, even in half precision, explains."""
+    with np.errstate(all="ignore"):
+        return bool(np.any(np.abs(total - sum(terms)) > 0.05 * sum(map(np.abs, terms))))
+
+
+def _is_short(value: Value) -> bool:
+    return np.ndim(value) <= 1 and np.size(value) <= _MOST_ENTRIES_SAID
+
+
+def _asked(asks: Sentence, answer: Value, by_hand: Value | None = None) -> list[Question]:
+    return [Question(asks, answer, by_hand)] if 0 < np.size(answer) <= _MOST_ENTRIES_ASKED else []
+
+
+def _listed(items: Sequence[Term]) -> list[str | Term]:
+    shown: list[str | Term] = [*items]
+    if len(items) > _MOST_LISTED:
+        shown[_MOST_LISTED - 1 :] = [f"{len(items) - _MOST_LISTED + 1:,} more"]
+    parts = [part for item in shown for part in (", ", item)][1:]
+    return [*parts[:-2], " and ", parts[-1]] if len(shown) > 1 else parts

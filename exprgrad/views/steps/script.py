@@ -1,0 +1,177 @@
+"""The script of a sweep: its moments in order, and when each part of the table and the graph appears."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from exprgrad.core.errors import ExprgradError
+from exprgrad.core.notation import Notation
+from exprgrad.core.tangents import Tangents
+from exprgrad.core.terms import Number, Value
+from exprgrad.core.trace import Step, TraceData
+from exprgrad.views.graph import Graph
+from exprgrad.views.grid import Cell
+from exprgrad.views.scene import Scene
+from exprgrad.views.steps.narration import Narrator, Question, Sentence, Speech, is_altered
+from exprgrad.views.trace_diagram import TraceDiagram, card_id, link_id
+from exprgrad.views.trace_tables import TraceTables
+
+PRIMAL, DERIVATIVE = 0, 1  # the panels of the table, and the entries of a card
+_MOST_NOTES = 4
+
+
+class Moment(NamedTuple):
+    tone: str  # "value", "adjoint", "tangent" or "note"
+    sentence: Sentence
+    questions: Sequence[Question]
+    panel: int
+    rows: Sequence[int]  # lit in that panel
+    cards: Sequence[str]  # that get a number now
+    links: Sequence[str]  # that it travels along
+
+
+def check_size(trace: TraceData, most_steps: int, most_uses: int, what: str) -> None:
+    """Refuse before any work is done."""
+    uses = sum(isinstance(operand, int) for step in trace.steps for operand in step.operands)
+    for count, most, noun in ((len(trace.steps), most_steps, "steps"), (uses, most_uses, "uses")):
+        if count > most:
+            raise ExprgradError(
+                f"The trace is too long for {what}: it has {count:,} {noun}, and the limit is {most}. "
+                "Trace a smaller part of the computation, or read its table."
+            )
+
+
+class Script:
+    """Reverse mode, or forward mode if there are `tangents`. Times count the moments from 0."""
+
+    def __init__(self, notation: Notation, tangents: Tangents | None, digits: int) -> None:
+        self.trace, self.digits = notation.trace, digits
+        tables = TraceTables(notation, False, digits)
+        grid = tables.forward(tangents) if tangents else tables.reverse()
+        diagram = TraceDiagram(notation, "forward" if tangents else "reverse", tangents).build(digits, "right")
+        # A link's thickness would give its number away, and the notes get moments of their own.
+        links = [link if link.dashed else link._replace(thickness=1.2) for link in diagram.links]
+        self.title, self.grid = grid.title, replace(grid, title=None, notes=())
+        self.diagram = replace(diagram, links=links, way_round="Trace a smaller part of it, or read its table.")
+        Graph(self.diagram)._check_size()
+
+        self.moments: list[Moment] = []
+        self.row_times: dict[tuple[int, int], int] = {}  # by panel and row: when it is filled in
+        self._changes: dict[tuple[str, int], list[tuple[int, Cell]]] = defaultdict(list)
+        self._say, self._notes = Narrator(notation, digits), grid.notes
+        self._operations = self.trace.steps[len(self.trace.inputs) :]
+        self._number_rows(by_use=tangents is None)
+        if tangents:
+            self._forward_mode(tangents)
+        else:
+            self._reverse_mode()
+
+    def scenes(self, direction: str | None) -> list[Scene]:
+        """The graph laid out in this direction, or else in each, for a page to choose from."""
+        ways = [direction] if direction else ["right", "down"]
+        return [Scene(replace(self.diagram, direction=way), self._changes) for way in ways]
+
+    def _number_rows(self, by_use: bool) -> None:
+        """Find each step's first row in the grid. In reverse mode it has one for each use that it makes."""
+        self._rows = list(range(len(self.trace.inputs)))
+        row = len(self.grid.sections[0])
+        for step in self._operations:
+            self._rows.append(row)
+            row += max(len(self.trace.uses_by[step.position]), 1) if by_use else 1
+        self._output_rows = range(row, row + len(self.trace.outputs))
+
+    def _add(
+        self, tone: str, speech: Speech, rows: Iterable[int], cards: Iterable[int], links: Sequence[str] = ()
+    ) -> None:
+        panel, lit = PRIMAL if tone == "value" else DERIVATIVE, list(rows)
+        for row in lit:
+            self.row_times.setdefault((panel, row), len(self.moments))
+        self.moments.append(Moment(tone, *speech, panel, lit, list(map(card_id, cards)), links))
+
+    def _show(self, owner: str, entry: int, content: Cell = None) -> None:
+        """From the next moment on, the entry shows this, or by default what the finished graph has there."""
+        self._changes[owner, entry].append((len(self.moments), content))
+
+    def _fill(self, tone: str, speech: Speech, steps: Sequence[Step]) -> None:
+        """A moment at which these steps get their values, or their tangents."""
+        links = []
+        for step in steps:
+            self._show(card_id(step.position), PRIMAL if tone == "value" else DERIVATIVE)
+            links += [link_id(step.position, slot) for slot, x in enumerate(step.operands) if isinstance(x, int)]
+        positions = [step.position for step in steps]
+        self._add(tone, speech, [self._rows[at] for at in positions], positions, links)
+
+    def _add_outputs(self, tone: str, speech: Speech) -> None:
+        self._add(tone, speech, self._output_rows, [output.position for output in self.trace.outputs])
+
+    def _add_notes(self) -> None:
+        notes = [f"Note: {note}" for note in self._notes]
+        if len(notes) > _MOST_NOTES:
+            notes[_MOST_NOTES - 1 :] = [f"{len(notes) - _MOST_NOTES + 1} more notes stand under the trace's table."]
+        for note in notes:
+            self._add("note", Speech([note]), (), ())
+
+    def _forward_mode(self, tangents: Tangents) -> None:
+        self._fill("value", self._say.inputs(), self.trace.inputs)
+        self._fill("tangent", self._say.direction(tangents), self.trace.inputs)
+        for step in self._operations:
+            self._fill("value", self._say.value(step), [step])
+            self._fill("tangent", self._say.tangent(step, tangents), [step])
+        self._add_outputs("value", self._say.outputs())
+        self._add_notes()
+        self._add_outputs("tangent", self._say.derivatives(tangents))
+
+    def _reverse_mode(self) -> None:
+        trace = self.trace
+        self._fill("value", self._say.inputs(), trace.inputs)
+        for step in self._operations:
+            self._fill("value", self._say.value(step), [step])
+        self._add_outputs("value", self._say.outputs())
+
+        self._totals: dict[int, Value] = {}
+        self._to_come = [len(step.uses) for step in trace.steps]
+        for output in trace.outputs:
+            self._to_come[output.position] += 1
+        for number, (_, at, seed) in enumerate(trace.outputs):
+            before = self._totals.get(at)
+            self._accumulate(at, seed if before is None else before + seed)
+            self._add("adjoint", self._say.seed(number, before, self._totals[at]), [self._output_rows[number]], [at])
+
+        for use in trace.sweep:
+            consumer = use.consumer_position
+            slots = [other.slot for other in trace.uses_by[consumer]]
+            row = self._rows[consumer] + slots[::-1].index(use.slot)  # the panel is read from the bottom up
+            self._settle(trace.steps[consumer])
+            self._accumulate(use.position, use.total)
+            self._show(link_id(consumer, use.slot), 0)
+            self._add("adjoint", self._say.use(use), [row], [use.position], [link_id(consumer, use.slot)])
+
+        for step in trace.steps:
+            self._settle(step)
+        self._add_notes()
+        inputs = range(len(trace.inputs))
+        self._add("adjoint", self._say.gradient(), inputs, inputs)
+
+    def _accumulate(self, at: int, total: Value) -> None:
+        """A card shows the running total, and beneath it "so far" until the whole sum can stand there."""
+        card = self.diagram.cards[at]
+        self._totals[at] = total
+        self._to_come[at] -= 1
+        self._show(card.id, DERIVATIVE, Number(total))
+        for entry in range(DERIVATIVE + 1, len(card.entries)):
+            if not self._to_come[at]:
+                self._show(card.id, entry)
+            elif entry == DERIVATIVE + 1 and (card.id, entry) not in self._changes:
+                self._show(card.id, entry, "so far")
+
+    def _settle(self, step: Step) -> None:
+        """Show an adjoint that no sum led to: the 0 of an unused step, or one that a hook changed."""
+        total = self._totals.get(step.position)
+        if total is None or not np.array_equal(total, step.adjoint, equal_nan=True):
+            self._totals[step.position] = step.adjoint
+            self._show(card_id(step.position), DERIVATIVE)
+            if total is not None and is_altered(step.adjoint, total):
+                self._add("adjoint", self._say.alteration(step), (), [step.position])
