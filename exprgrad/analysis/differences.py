@@ -1,0 +1,195 @@
+"""Finite differences of a traced computation, with an estimate of how far they can be trusted."""
+
+import math
+import warnings
+from collections.abc import Iterator
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from exprgrad.analysis.matrix import entry_names
+from exprgrad.analysis.reruns import Rerun, in_float64
+from exprgrad.capture.replay import Replay
+from exprgrad.core.errors import ExprgradError
+from exprgrad.core.terms import Value
+from exprgrad.core.trace import Step, TraceData
+
+_DIRECTIONS = 8  # for an input with too many entries to take one by one
+_RUNG = 4.0  # the ratio of one step size to the next
+_FLOAT32 = float(np.finfo(np.float32).eps)
+
+
+class Probe(NamedTuple):
+    """One entry of an input, or one direction among all its entries."""
+
+    name: str
+    input: Step
+    along: int | np.ndarray
+
+    @property
+    def direction(self) -> Value:
+        if isinstance(self.along, np.ndarray):
+            return self.along
+        return 1.0 if isinstance(self.input.value, float) else unit(self.input.shape, self.along)
+
+    @property
+    def gradient(self) -> float:
+        adjoint = np.ravel(self.input.adjoint).astype(float)
+        return float(adjoint @ self.along.ravel() if isinstance(self.along, np.ndarray) else adjoint[self.along])
+
+    @property
+    def size(self) -> float:
+        """Of what is being changed."""
+        sizes = np.abs(np.ravel(self.input.value))
+        return float(sizes.mean() if isinstance(self.along, np.ndarray) else sizes[self.along])
+
+
+def unit(shape: tuple[int, ...], entry: int) -> np.ndarray:
+    array = np.zeros(shape)
+    array.flat[entry] = 1
+    return array
+
+
+def probes_of(step: Step, most: int) -> Iterator[Probe]:
+    if math.prod(step.shape) <= most:
+        yield from (Probe(name, step, entry) for entry, name in enumerate(entry_names(step.label or "", step.shape)))
+        return
+    generator = np.random.default_rng(step.position)
+    for number in range(1, _DIRECTIONS + 1):
+        direction = generator.standard_normal(step.shape)
+        yield Probe(f"{step.label}, direction {number}", step, direction / np.linalg.norm(direction))
+
+
+class Estimate(NamedTuple):
+    slope: float
+    error: float  # how far off the slope may be
+    h: float
+    verdict: str  # "agrees", "differs", "kink", "unsettled" or "not finite"
+    sides: tuple[float, float] = (math.nan, math.nan)  # at a kink, the slopes to its left and to its right
+
+
+class Differences:
+    """Runs the computation again at nearby points: in float64 where it can, whatever it was traced in."""
+
+    def __init__(self, replay: Replay) -> None:
+        self.trace = trace = replay.trace
+        traced_epsilon = _FLOAT32 if _looks_like_float32(trace) else 0.0
+        if replay.program:
+            with replay.recorded() as recorder:
+                traced_epsilon = max(traced_epsilon, Rerun(recorder, replay).epsilon)
+        self._replay, centre = _most_precise(replay, max(1e-3, 20 * traced_epsilon))
+        self.epsilon = centre.epsilon
+        self.centre = self._objective(centre)
+        self.tolerance = max(1e-6, 3 * math.sqrt(max(traced_epsilon, self.epsilon)))
+        # Rounding a value v moves the result by about ε |v̄ v|, and the errors add like random ones.
+        with np.errstate(all="ignore"):
+            effects = (
+                np.nan_to_num(np.multiply(s.adjoint, s.value, dtype=float), posinf=0, neginf=0) for s in trace.steps
+            )
+            scale = 2 * math.hypot(*(np.hypot.reduce(np.ravel(effect), initial=0.0) for effect in effects))
+        self._noise, self._traced_noise = self.epsilon * scale, traced_epsilon * scale
+
+    def run(self, probe: Probe, h: float) -> Rerun | None:
+        """None where the function refuses the changed input."""
+        changed = np.asarray(probe.input.value, dtype=float) + h * probe.direction
+        try:
+            with self._replay.recorded({probe.input.label or "": changed}) as recorder:
+                return Rerun(recorder, self._replay)
+        except Exception:  # such as a check of its arguments, in the user's code or in PyTorch's
+            return None
+
+    def value(self, probe: Probe, h: float) -> float:
+        return self._objective(self.run(probe, h))
+
+    def _objective(self, run: Rerun | None) -> float:
+        """Σ seed × output, of which the adjoints are the derivatives."""
+        seeds = [output.seed for output in self.trace.outputs]
+        if run is None or list(map(np.shape, run.outputs)) != list(map(np.shape, seeds)):
+            return math.nan
+        with np.errstate(all="ignore"):
+            return float(
+                sum(
+                    np.sum(seed * np.float64(out), where=seed != 0)
+                    for seed, out in zip(seeds, run.outputs, strict=True)
+                )
+            )
+
+    def estimate(self, probe: Probe) -> Estimate:
+        """The usual step size first. If that disagrees, others, so that a poor step is not taken for a fault."""
+        gradient, size = probe.gradient, max(probe.size, 1.0)
+        usual = self.epsilon ** (1 / 3) * size
+        value = cache(lambda h: self.value(probe, h))
+        allowed = self.tolerance * abs(gradient) + self._traced_noise / size
+
+        def central(h: float) -> float:
+            return (value(h) - value(-h)) / (2 * h)
+
+        def rung(h: float) -> Estimate:
+            changes = (abs(central(h) - central(other)) for other in (h / _RUNG, h * _RUNG))
+            return Estimate(central(h), sum(changes) / 2 + self._noise / h, h, "unsettled")
+
+        first = Estimate(central(usual), self._noise / usual, usual, "agrees")
+        if not (math.isfinite(gradient) and math.isfinite(self.centre)):
+            return first._replace(verdict="not finite")
+        if abs(first.slope - gradient) <= allowed + first.error:
+            return first
+
+        rungs = [rung(usual)]
+        if not rungs[0].error < 1e-6 * abs(first.slope):
+            starts = [usual, usual * probe.size] if 0 < probe.size < 1e-3 else [usual]
+            rungs = [rung(start / _RUNG**down) for start in starts for down in range(-2, 9)]
+        rungs = [each for each in rungs if math.isfinite(each.error)]
+        if not rungs:
+            return first._replace(verdict="not finite")
+        flattest = min(rungs, key=lambda each: abs(each.slope) + each.error)
+        if gradient == 0 and abs(flattest.slope) + flattest.error <= 0.01 * abs(first.slope):
+            return flattest._replace(verdict="agrees")
+        best = min(rungs, key=lambda each: each.error / abs(each.slope) if each.slope else math.inf)
+        if not best.error <= 0.02 * abs(best.slope):  # it may still be plain that the slope is 0
+            best = rung(usual)
+            if not abs(best.slope) <= 4 * best.error <= 100 * first.error:
+                is_jump = abs(central(usual / _RUNG**4) / (first.slope or math.nan) / _RUNG**4 - 1) < 0.01
+                return first._replace(error=best.error, verdict="kink" if is_jump else "unsettled")
+        if abs(best.slope - gradient) <= allowed + 4 * best.error:
+            return best._replace(verdict="agrees")
+
+        def sides(h: float) -> tuple[float, float]:
+            return (self.centre - value(-h)) / h, (value(h) - self.centre) / h
+
+        # The two sides of a smooth function close in with h. At a kink they stay apart.
+        wide, narrow = (abs(right - left) for left, right in map(sides, (best.h, best.h / _RUNG)))
+        if narrow > 0.7 * wide and narrow > allowed + 8 * _RUNG * self._noise / best.h:
+            return best._replace(verdict="kink", sides=sides(best.h / _RUNG))
+        return best._replace(verdict="differs")
+
+
+def _looks_like_float32(trace: TraceData) -> bool:
+    """A trace keeps single numbers as Python's floats. Those from float32 have no digits beyond it."""
+    numbers = [x for step in trace.steps for x in (step.value, step.adjoint)]
+    if any(isinstance(x, np.ndarray) and x.dtype == np.float32 for x in numbers):
+        return True
+    with np.errstate(all="ignore"):
+        exact_in = (all(np.array_equal(kind(x), np.float64(x)) for x in numbers) for kind in (np.float32, np.float16))
+        return next(exact_in) and not next(exact_in)  # whole numbers and halves are exact in any precision
+
+
+def _most_precise(replay: Replay, tolerance: float) -> tuple[Replay, Rerun]:
+    """The function in float64, or else its steps in float64, or else the function as it is."""
+    trace = replay.trace
+    if not replay.program:
+        with replay.recorded() as recorder:
+            return replay, Rerun(recorder, replay)
+    # The steps know nothing of a branch or a cut gradient, on which the recorder remarks.
+    for candidate in (in_float64(replay), *[Replay(trace)] * (not trace.remarks), replay):
+        try:
+            with warnings.catch_warnings(), candidate.recorded() as recorder:
+                warnings.simplefilter("ignore")
+                if (run := Rerun(recorder, candidate)).reproduces_trace(tolerance):
+                    return candidate, run
+        except Exception:  # it holds float32 constants, say
+            continue
+    raise ExprgradError(
+        "The function no longer gives the traced values, so its differences would mean nothing. "
+        "Trace it again, and take any random numbers from PyTorch."
+    )

@@ -1,0 +1,57 @@
+"""A forward pass that was run again, lined up with the steps of its trace."""
+
+import copy
+from functools import cached_property
+
+import numpy as np
+import torch
+
+from exprgrad.capture.recorder import Recorder
+from exprgrad.capture.replay import Replay
+from exprgrad.core import order
+from exprgrad.core.terms import Value
+
+
+class Rerun:
+    def __init__(self, recorder: Recorder, replay: Replay) -> None:
+        self.recorder, self.trace, self._options = recorder, replay.trace, replay.options
+        self.outputs = [recorder.operations[at].value for _, at in recorder.results]
+
+    @cached_property
+    def ran_at(self) -> list[int]:
+        """For each step of the trace, its position in the recorder."""
+        recording = copy.copy(self.recorder.recording)
+        recording.operations = list(map(copy.copy, self.recorder.operations))
+        positions = {id(operation): at for at, operation in enumerate(recording.operations)}
+        if self._options.share:
+            order.share(recording)
+        order.arrange(recording, self._options.order)
+        return [positions[id(operation)] for operation in recording.operations]
+
+    @cached_property
+    def values(self) -> list[Value] | None:
+        """One for each step of the trace. None if the function took another branch, with other steps."""
+        operations = [self.recorder.operations[at] for at in self.ran_at]
+        if [(op.rule.name, op.shape) for op in operations] != [(step.op, step.shape) for step in self.trace.steps]:
+            return None
+        return [operation.value for operation in operations]
+
+    @property
+    def epsilon(self) -> float:
+        """The relative spacing of the coarsest floats among the inputs and the outputs."""
+        return max(torch.finfo(x.dtype).eps for x in self.recorder.tensors.values() if x.is_floating_point())
+
+    def reproduces_trace(self, tolerance: float = 1e-3) -> bool:
+        def alike(again: Value, traced: Value) -> bool:
+            size = np.max(np.abs(traced), where=np.isfinite(traced), initial=0.0)
+            return np.allclose(again, traced, rtol=0, atol=tolerance * (size + 0.01), equal_nan=True)
+
+        return self.values is not None and all(map(alike, self.values, (step.value for step in self.trace.steps)))
+
+
+def in_float64(replay: Replay) -> Replay:
+    """The same function on float64 inputs."""
+    program = copy.copy(replay.program)
+    if program:
+        program._inputs = {name: tensor.double() for name, tensor in program._inputs.items()}
+    return Replay(replay.trace, program, replay.options)

@@ -1,0 +1,74 @@
+"""Where a command's table, graph and plot go. No file is written until all of them are known to work."""
+
+import argparse
+import os
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING
+
+from exprgrad.cli import printing
+from exprgrad.core.errors import ExprgradError
+from exprgrad.core.files import check_writable, format_of, write_file
+from exprgrad.views import GRAPH_ENDINGS, plots
+from exprgrad.views.formats import ENDINGS, FORMATS
+
+if TYPE_CHECKING:
+    from exprgrad.views.graph import Graph
+    from exprgrad.views.table import Table
+
+
+def add_report(parser: argparse.ArgumentParser, plot: str = "") -> None:
+    group = parser.add_argument_group("the result")
+    group.add_argument("--format", choices=FORMATS, help="what to print (default: text)")
+    group.add_argument("--ascii", action="store_true", help="print text in ASCII alone")
+    group.add_argument(
+        "-o", "--output", action="append", default=[], metavar="FILE", help=f"write it instead: {' '.join(ENDINGS)}"
+    )
+    if plot:
+        group.add_argument("--plot", action="append", default=[], metavar="FILE", help=f"plot {plot}: .png .svg .pdf")
+
+
+class Report:
+    """Made before any work is done, so that a bad file name is refused at once."""
+
+    def __init__(
+        self, arguments: argparse.Namespace, endings: Mapping[str, str] = ENDINGS, what: str = "a table"
+    ) -> None:
+        self._arguments = arguments
+        self._outputs = {path: format_of(path, endings, what) for path in arguments.output}
+        self._graphs = {path: format_of(path, GRAPH_ENDINGS, "a graph") for path in vars(arguments).get("graph", ())}
+        self._plots = {path: format_of(path, plots._ENDINGS, "a plot") for path in vars(arguments).get("plot", ())}
+        paths = [*self._outputs, *self._graphs, *self._plots]
+        for path in paths:
+            check_writable(path)
+        paths += filter(None, [arguments.file or arguments.formula])
+        if len(set(map(os.path.realpath, paths))) < len(paths):
+            raise ExprgradError("One file is named twice, so that one use of it would overwrite the other. Rename one.")
+
+    def write(
+        self,
+        content: Callable[[str], str | bytes],
+        graph: Callable[[], "Graph"] | None = None,
+        plot: Callable[[], plots.Plot] | None = None,
+    ) -> None:
+        files = {path: content(format) for path, format in self._outputs.items()}
+        for make, formats in ((graph, self._graphs), (plot, self._plots)):
+            if make and formats:
+                figure = make()
+                files |= {path: figure._file(format) for path, format in formats.items()}
+        for path, data in files.items():
+            write_file(path, data)
+
+    def show(
+        self,
+        table: "Table",
+        graph: Callable[[], "Graph"] | None = None,
+        plot: Callable[[], plots.Plot] | None = None,
+        first: Iterable["Table"] = (),
+    ) -> None:
+        self.write(table._file, graph, plot)
+        format, ascii_only = self._arguments.format, self._arguments.ascii
+        for earlier in first:
+            printing.show(earlier, format or "text", ascii_only)
+            print()
+        if format or not self._outputs:
+            printing.show(table, format or "text", ascii_only)
