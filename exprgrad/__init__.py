@@ -14,14 +14,16 @@ __version__ = "0.1.0"
 __all__ = [  # noqa: RUF022
     "Abs", "Const", "Cos", "Divide", "Exp", "ExprgradError", "Input", "Ln", "Max", "Min", "Minus", "Multiply",
     "Negate", "Node", "Plus", "Power", "Relu", "Sigmoid", "Sin", "Sqrt", "Tanh", "Trace", "Var", "abs", "acos",
-    "acosh", "asin", "asinh", "atan", "atanh", "cat", "clamp", "cos", "cosh", "cross_entropy", "define", "derivative",
-    "divide", "erf", "exp", "from_sympy", "hessian", "hvp", "jacobian", "linear", "ln", "load", "log10", "log2",
-    "log_softmax", "logsumexp", "matmul", "max", "mean", "min", "minus", "mse_loss", "multiply", "negate", "norm",
-    "outer", "permute", "plus", "power", "relu", "reshape", "sigmoid", "sign", "sin", "sinh", "softmax", "softplus",
-    "sqrt", "stack", "sum", "tan", "tanh", "tap", "to_sympy", "trace", "transpose", "watch", "where",
+    "acosh", "asin", "asinh", "assign", "atan", "atanh", "cat", "clamp", "cos", "cosh", "cross_entropy", "define",
+    "derivative", "divide", "erf", "exercise", "exp", "from_sympy", "grade", "hessian", "hvp", "jacobian", "linear",
+    "ln", "load", "log10", "log2", "log_softmax", "logsumexp", "matmul", "max", "mean", "min", "minus", "mse_loss",
+    "multiply", "negate", "norm", "outer", "permute", "plus", "power", "relu", "reshape", "sigmoid", "sign", "sin",
+    "sinh", "softmax", "softplus", "sqrt", "stack", "sum", "tan", "tanh", "tap", "to_sympy", "trace", "transpose",
+    "watch", "where",
 ]
 
 if _TYPE_CHECKING:
+    from exprgrad.api.classes import assign, exercise, grade
     from exprgrad.api.defining import define
     from exprgrad.api.deriving import derivative, from_sympy, to_sympy
     from exprgrad.api.functions import (
@@ -44,6 +46,7 @@ if _TYPE_CHECKING:
 
 # Importing torch takes seconds, so a name's module is imported when the name is first used.
 _HOMES = {
+    "api.classes": "assign exercise grade",
     "api.defining": "define",
     "api.deriving": "derivative from_sympy to_sympy",
     "api.matrices": "hessian hvp jacobian",

@@ -171,7 +171,7 @@ def test_limits():
     t = eg.trace(" + ".join(f"{k}*x" for k in range(10_000)), {"x": 1})
     assert t.grad["x"] == 49_995_000 == eg.trace(t.formula, {"x": 1}).value
     assert eg.trace("sin(" * 999 + "0*x" + ")" * 999, {"x": 1}).value == 0
-    for text in ("(" * 1001 + "x" + ")" * 1001, "x^" * 20_000 + "x", "√" * 20_000 + "x", "x+" * 300_000 + "x"):
+    for text in ("(" * 1001 + "x" + ")" * 1001, "x^" * 20_000 + "x", "√" * 20_000 + "x", "x+" * 600_000 + "x"):
         with pytest.raises(ExprgradError, match="limit"):
             eg.trace(text, {"x": 1})
 

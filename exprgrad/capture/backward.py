@@ -6,7 +6,7 @@ operand's edge is that use's contribution. Hooks read it there, before PyTorch a
 uses. Nothing is inserted into the graph.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -33,9 +33,11 @@ class Tap(NamedTuple):
 
 def _read_scalars(operation: Operation, sent: Gradients, received: Gradients) -> None:
     """The hook of the common case: one node, single numbers, and links in the order of the operands."""
-    if received[0] is not None:
-        operation.adjoint = received[0].item()
-        operation.contributions = [None if gradient is None else gradient.item() for gradient in sent]
+    if (adjoint := received[0]) is not None:
+        operation.adjoint = value = adjoint.item()
+        operation.contributions = contributions = []
+        for gradient in sent:  # a sum passes its adjoint on as it is, which saves reading it again
+            contributions.append(value if gradient is adjoint else None if gradient is None else gradient.item())
 
 
 class Backward:
@@ -65,14 +67,14 @@ class Backward:
         self._foreign |= seen
         return False
 
-    def find_taps(self, position: int, start: Node, slots: Mapping[Edge, int], count: int) -> list[int]:
-        """Walk back from a result to its operands' edges. Returns the other steps that it meets.
-
-        Those get the slots from `count` on.
-        """
+    def find_taps(self, position: int, start: Node, edges: tuple[Edge, ...]) -> list[int]:
+        """Walk back from a result to its operands' `edges`. Returns the other steps met, which get the next slots."""
         taps = self.taps.setdefault(position, [])
+        if len(edges) == 2 and edges[0] == edges[1] and start.next_functions == edges:  # as in x * x
+            taps.append(Tap(start, [(0, 0), (1, 1)]))
+            return []
+        slots, count = {edge: slot for slot, edge in enumerate(edges) if edge is not NO_EDGE}, len(edges)
         others: list[int] = []
-        slots = dict(slots)
         stack, seen = [start], {start}
         while stack:
             node, links = stack.pop(), []
@@ -99,6 +101,7 @@ class Backward:
     def measure(self, objective: Tensor) -> None:
         """Run the backward pass from one number, and fill in every adjoint and contribution."""
         received: dict[int, Tensor] = {}
+        self.runs_user_code |= any(callable(self.operations[position].rule.torch) for position in self.taps)
         for position, (operation, (node, number)) in enumerate(zip(self.operations, self.edges, strict=True)):
             if position in self.taps:
                 node.register_prehook(partial(self._read_adjoint, position, number, received))

@@ -195,7 +195,6 @@ class Observer(TorchFunctionMode):
         for number, tensor in enumerate(made):
             if (edge := _edge(tensor)) not in self.positions and self.backward.reaches_a_step(edge[0]):
                 rule, things, settings = calls.read(func, args[::-1] if word.reflected else args, kwargs, tensor)
-                self.backward.runs_user_code |= callable(rule.torch)
                 operands = [before.get(id(thing)) or (self.operand(thing), NO_EDGE) for thing in things]
                 settings = {**settings, "result": number} if len(made) > 1 else settings
                 self.recorder.add(rule, [x for x, _ in operands], tuple(edge for _, edge in operands), settings, tensor)

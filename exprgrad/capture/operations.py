@@ -81,7 +81,7 @@ def function_of(rule: Rule) -> Callable[..., Tensor]:
 
 def run(rule: Rule, operands: Sequence[Tensor], settings: Settings) -> Tensor:
     try:
-        if rule.elementwise:
+        if rule.arity:
             return function_of(rule)(*operands)
         # Unlike arithmetic, PyTorch's tensor operations do not promote float32 to float64 themselves.
         widest = reduce(torch.promote_types, [operand.dtype for operand in operands])

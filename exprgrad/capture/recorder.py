@@ -1,6 +1,5 @@
 """The one recorder behind nodes, formulas and functions."""
 
-import gc
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -8,9 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from exprgrad.capture.backward import NO_EDGE, Backward, Edge, Tap
+from exprgrad.capture.backward import NO_EDGE, Backward, Edge
 from exprgrad.capture.operations import run
 from exprgrad.capture.tensors import snapshot
+from exprgrad.core.memory import collector_paused
 from exprgrad.core.recording import Literal, Operand, Operation, Output, Recording
 from exprgrad.core.rules import INPUT, RULES, Rule, unknown_rule
 from exprgrad.core.seeds import seeds_for
@@ -26,14 +26,8 @@ LINKED_IN_ORDER = frozenset(RULES[name] for name in ("plus", "minus", "multiply"
 @contextmanager
 def recording_conditions() -> Iterator[None]:
     """Gradients on, whatever the caller has set, and NaN no error."""
-    collecting = gc.isenabled()
-    gc.disable()  # a trace makes many objects and no garbage, so searching them would only cost time
-    try:
-        with torch.inference_mode(False), torch.enable_grad(), torch.autograd.set_detect_anomaly(False):
-            yield
-    finally:
-        if collecting:
-            gc.enable()
+    with collector_paused(), torch.inference_mode(False), torch.enable_grad(), torch.autograd.set_detect_anomaly(False):
+        yield
 
 
 class Recorder:
@@ -58,13 +52,10 @@ class Recorder:
         position = len(self.operations)
         self.backward.leaves[position] = leaf
         self.tensors[position] = result = leaf.clone()  # which may be changed in place, as a leaf may not
-        self._append(Operation(rule, operands, settings, snapshot(leaf), tuple(leaf.shape), label), (result.grad_fn, 0))
+        self.backward.positions[result.grad_fn, 0] = position
+        self.backward.edges.append((result.grad_fn, 0))
+        self.operations.append(Operation(rule, operands, settings, snapshot(leaf), tuple(leaf.shape), label))
         return position
-
-    def _append(self, operation: Operation, edge: Edge) -> None:
-        self.backward.positions[edge] = len(self.operations)
-        self.backward.edges.append(edge)
-        self.operations.append(operation)
 
     def add_without_gradient(self, rule: Rule, operands: Sequence[Operand], result: Tensor) -> int:
         """A step that the backward pass never comes to, such as the condition of a `where`."""
@@ -78,44 +69,45 @@ class Recorder:
         self, rule: Rule, operands: list[Operand], edges: tuple[Edge, ...], settings: Settings, result: Tensor
     ) -> int:
         """Record an operation that ran. `edges` are its operands', as they were before it."""
-        position, node = len(self.operations), result.grad_fn
+        position, node, backward = len(self.operations), result.grad_fn, self.backward
         assert node is not None
-        if not result.ndim and rule.arity and node.next_functions == edges:
+        if not result.ndim and rule.arity and node.next_functions == edges:  # the common case, which needs no taps
+            edge: Edge = node, 0
             operation = Operation(rule, operands, settings, result.item(), (), None, self.scope)
         else:
-            slots = {edge: slot for slot, edge in enumerate(edges) if edge is not NO_EDGE}
-            if rule.arity and node.next_functions == edges:
-                self.backward.taps[position] = [Tap(node, [(slot, slot) for slot in range(len(edges))])]
-            elif others := self.backward.find_taps(position, node, slots, len(operands)):
+            edge = node, result.output_nr
+            if others := backward.find_taps(position, node, edges):
                 rule, operands = unknown_rule(rule.name), [*operands, *others]
-                edges += tuple(self.backward.edges[other] for other in others)
+                edges += tuple(backward.edges[other] for other in others)
             operation = Operation(rule, operands, settings, snapshot(result), tuple(result.shape), None, self.scope)
         if position > _SAFE_DEPTH:
             # Once Python has seen them, PyTorch frees a chain of nodes by recursion, and a long one crashes it.
             # Holding the operands here makes Python free them, which it does without recursion.
             node.metadata["exprgrad"] = edges
-        self._append(operation, (node, result.output_nr))
+        backward.positions[edge] = position
+        backward.edges.append(edge)
+        self.operations.append(operation)
         return position
 
     def apply(self, rule: Rule, operands: list[Operand], settings: Settings = NO_SETTINGS) -> int:
         """Run an operation on earlier steps and literals, and record it."""
-        tensors, edges = [], []
+        tensors: list[Tensor] = []
+        edges: tuple[Edge, ...] = ()
         for operand in operands:
-            if isinstance(operand, Literal):
-                tensor, edge = self._constant(operand, operands), NO_EDGE
-            else:
+            if type(operand) is int:
                 tensor, edge = self.tensors[operand], self.backward.edges[operand]
-                if edge in edges and rule not in LINKED_IN_ORDER:
+                if rule not in LINKED_IN_ORDER and edge in edges:
                     tensor, edge = self.alias(tensor, operand)
+            else:
+                tensor, edge = self._constant(operand, operands), NO_EDGE  # type: ignore[arg-type]
             tensors.append(tensor)
-            edges.append(edge)
+            edges += (edge,)
         result = run(rule, tensors, settings)
-        if result.grad_fn is None:
+        if not result.requires_grad:
             return self._leaf(rule, operands, settings, result, None)
-        if (result.grad_fn, result.output_nr) in edges:
-            result = result.clone()  # PyTorch had nothing to do and gave an operand back
-        self.backward.runs_user_code |= callable(rule.torch)
-        position = self.add(rule, operands, tuple(edges), settings, result)
+        if result is tensors[0]:
+            result = result.clone()  # PyTorch had nothing to do and gave the operand back
+        position = self.add(rule, operands, edges, settings, result)
         self.tensors[position] = result
         return position
 

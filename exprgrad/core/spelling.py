@@ -64,21 +64,26 @@ class Speller:
     def __init__(self, digits: int | None = 3) -> None:
         self.digits = digits
         self._leaves: dict[Term, tuple[str, Kind]] = {}
+        self._scalars: dict[tuple[Any, bool], tuple[str, Kind]] = {}
         self._templates: dict[tuple[Any, ...], str] = {}
 
     def __call__(self, term: Term) -> str:
+        if type(term) is Symbol:
+            return (self._leaves.get(term) or self._leaf(term))[0]
         if type(term) is not Filled:
             return self._write(term, True, True)
-        spelled = [self._leaves.get(arg) or self._leaf(arg) for arg in term.args]
-        texts, kinds = zip(*spelled, strict=True)
-        template = self._templates.get((term.pattern, kinds)) or self._template(term.pattern, kinds)
-        return template.format(*texts)
+        texts, key = [], [term.pattern]
+        for arg in term.args:
+            text, kind = self._leaves.get(arg) or self._leaf(arg)
+            texts.append(text)
+            key.append(kind)  # type: ignore[arg-type]
+        return (self._templates.get(tuple(key)) or self._template(*key)).format(*texts)  # type: ignore[arg-type]
 
-    def _template(self, pattern: Term, kinds: Sequence[Kind]) -> str:
+    def _template(self, pattern: Term, *kinds: Kind) -> str:
         holes = [_Spelled(f"\0{index}\1", kind) for index, kind in enumerate(kinds)]
         text = self._write(substitute(pattern, holes), True, True)
         template = text.replace("{", "{{").replace("}", "}}").replace("\0", "{").replace("\1", "}")
-        self._templates[pattern, kinds] = template
+        self._templates[(pattern, *kinds)] = template
         return template
 
     # Pieces
@@ -143,10 +148,11 @@ class Speller:
         return self._write(term, first, last)
 
     def _leaf(self, term: Term) -> tuple[str, Kind]:
-        if isinstance(term, _Spelled):
+        if type(term) is Number and not isinstance(term.value, np.ndarray):
+            key = term.value, term.exact  # a table shows most numbers several times
+            spelled = self._scalars.get(key) or self._scalars.setdefault(key, self._scalar(*key))
+        elif isinstance(term, _Spelled):
             return term.text, term.kind
-        if isinstance(term, Number) and not isinstance(term.value, np.ndarray):
-            spelled = self._scalar(term.value, term.exact)
         elif isinstance(term, Number):
             spelled = self._array(np.asarray(term.value), term.exact), (ATOM, False, False)
         elif isinstance(term, Symbol):
@@ -168,11 +174,7 @@ class Speller:
         else:
             mantissa, exponent = "NaN" if math.isnan(size) else "∞", ""
         level = self.exponent_level if exponent else ATOM if value else ZERO
-        return self.number(mantissa, exponent), (
-            self.exponent_level if exponent else ATOM,
-            value < 0,
-            not exact,
-        )
+        return self.number(mantissa, exponent), (level, value < 0, not exact)
 
     def _array(self, array: np.ndarray, exact: bool) -> str:
         if self.digits is None:

@@ -12,6 +12,8 @@ from exprgrad.core.recording import Operation, Output
 from exprgrad.core.terms import Value
 from exprgrad.core.trace import Use
 
+_new = tuple.__new__  # Use(...) in half the time
+
 
 def sweep(operations: Sequence[Operation], names: Sequence[str], outputs: Sequence[Output]) -> list[Use]:
     """v̄ᵢ = Σⱼ v̄ⱼ ∂vⱼ/∂vᵢ over the consumers vⱼ of vᵢ, one term at a time."""
@@ -36,11 +38,11 @@ def sweep(operations: Sequence[Operation], names: Sequence[str], outputs: Sequen
                     total = before + contribution  # later ones add
                     last_addition[used] = len(uses)
                 adjoints[used] = total
-                uses.append(Use(names[consumer], slot, contribution, total, before, consumer, used))
+                uses.append(_new(Use, (names[consumer], slot, contribution, total, before, consumer, used)))
 
     # PyTorch adds in another order, which may round otherwise. A finished sum shows its number.
     for used, at in last_addition.items():
         measured = operations[used].adjoint
-        if measured is not None and not (isinstance(measured, float) and measured == uses[at].total):
+        if measured is not None and (type(measured) is not float or measured != uses[at].total):
             uses[at] = uses[at]._replace(total=measured)
     return uses

@@ -9,7 +9,7 @@ from exprgrad.core.errors import ExprgradError
 from exprgrad.core.names import GREEK
 from exprgrad.formula.source import Source
 
-MOST_CHARACTERS = 500_000
+MOST_CHARACTERS = 1_000_000
 DEEPEST_NESTING = 1_000
 
 

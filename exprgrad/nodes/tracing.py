@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -64,13 +65,11 @@ class Expression:
                 values[name] = column.reshape(()) if column.shape == (1, 1) and leaf._is_scalar else column
         return values
 
-    @property
+    @cached_property
     def is_plain(self) -> bool:
         """Whether the rules table says all that the nodes do. If not, they must be run and observed."""
-        return all(
-            type(node).forward in _PLAIN_FORWARDS and not node._forward_hooks and not node._forward_pre_hooks
-            for node in self.nodes
-        )
+        has_hooks = any([node._forward_hooks or node._forward_pre_hooks for node in self.nodes])  # noqa: C419
+        return not has_hooks and all(kind.forward in _PLAIN_FORWARDS for kind in set(map(type, self.nodes)))
 
     def record(self) -> Recorder:
         recorder = Recorder()
@@ -120,7 +119,7 @@ class Expression:
 
 def leaf_names(nodes: Sequence[Node]) -> dict[Node, str]:
     """Unnamed leaves become x1, x2, ... as they appear. Leaves of one column or one parameter are one input."""
-    leaves = [node for node in nodes if isinstance(node, Const | Input)]
+    leaves = [node for node in nodes if isinstance(node, (Const, Input))]
     sources = {leaf: id(leaf.value) if isinstance(leaf, Const) else ("column", leaf.index) for leaf in leaves}
     names = {sources[leaf]: leaf._name for leaf in reversed(leaves) if leaf._name}
     taken: set[str] = set()

@@ -19,7 +19,7 @@ def post_order(roots: Iterable[N], skip: Container[int] = ()) -> list[N]:
     while stack:
         node, operands = stack[-1]
         for operand in operands:
-            if operand not in seen and id(operand) not in skip:
+            if operand not in seen and not (skip and id(operand) in skip):
                 seen.add(operand)
                 stack.append((operand, iter(operand.operands)))
                 break

@@ -5,6 +5,7 @@ from functools import cached_property
 
 from exprgrad.core.errors import check_choice
 from exprgrad.core.files import FilePath, format_of, write_file
+from exprgrad.core.memory import collector_paused
 from exprgrad.views.formats import ENDINGS, FORMATS, data, html, latex, markdown, pdf, text
 from exprgrad.views.grid import Grid, Record
 
@@ -24,6 +25,7 @@ class Table:
     def _grid(self) -> Grid:
         return self._make_grid()
 
+    @collector_paused()
     def to(self, format: str) -> str:
         """The table as "text", "markdown", "latex", "html", "csv" or "json"."""
         check_choice("format", format, FORMATS)

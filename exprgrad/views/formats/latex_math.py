@@ -92,7 +92,7 @@ class LatexSpeller(Speller):
     def _letters(self, text: str) -> str:
         if len(text) == 1 and text.isalpha() and (text.isascii() or text in GREEK.values()):
             return _MATH[text] + " " if text in _MATH else text
-        return text if re.fullmatch(r"-?[0-9]+", text) else self.words(text)
+        return text if text.isascii() and text.removeprefix("-").isdigit() else self.words(text)
 
     def symbol(self, symbol: Symbol) -> str:
         base = self._letters(symbol.base)

@@ -8,10 +8,13 @@ from exprgrad.views.grid import Cell, Grid
 
 # Brackets and underscores inside words are markup only in these positions, and read better left alone.
 _MARKUP = re.compile(r"[\\`*|~$<&]|(?<![^\W_])_|_(?![^\W_])|(?<=\])[(:]")
+_SUSPECT = re.compile(r"[\\`*|~$<&_\]]")  # much quicker to look for
 _ENTITIES = {"<": "&lt;", "&": "&amp;", "(": "&#40;", ":": "&#58;"}
 
 
 def escape(text: str) -> str:
+    if not _SUSPECT.search(text):
+        return text
     return _MARKUP.sub(lambda match: _ENTITIES.get(match[0], "\\" + match[0]), text)
 
 

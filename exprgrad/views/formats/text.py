@@ -12,7 +12,7 @@ from exprgrad.views.grid import Cell, Grid
 
 Line = list[tuple[str, str]]  # pieces of text, each with its style: a tone, "bold", "rule" or ""
 
-_ODD_WIDTH = re.compile(r"[^ -˿Ͱ-Ͽᴀ-ᶿḀ-ỿ‐-₿←-⋿]")  # all that may be narrower or wider than one column
+_ODD_WIDTH = re.compile(r"[^ -˿Ͱ-Ͽᴀ-ᶿḀ-ỿ‐-₿←-⋿\u0304\u0307]")  # what may not take one column, but for bars and dots
 
 
 class _TallMatrices(Speller):
@@ -34,7 +34,18 @@ def _extra_width(char: str) -> int:
 
 def width_of(text: str) -> int:
     """The columns that `text` takes: an accent takes none, a Chinese character two."""
-    return len(text) + sum(map(_extra_width, _ODD_WIDTH.findall(text)))
+    return _plain_width(text) + sum(map(_extra_width, _ODD_WIDTH.findall(text)))
+
+
+def _plain_width(text: str) -> int:
+    return len(text) - text.count("\u0304") - text.count("\u0307")
+
+
+def _widths(texts: Sequence[str]) -> list[int]:
+    """Of a whole column, which seldom needs more than its lengths."""
+    column = "".join(texts)
+    measure = width_of if _ODD_WIDTH.search(column) else len if _plain_width(column) == len(column) else _plain_width
+    return list(map(measure, texts))
 
 
 def write(grid: Grid) -> str:
@@ -88,7 +99,8 @@ class _Page:
 
     def _text_rows(self, cells: Sequence[Cell]) -> Iterator[Sequence[str]]:
         """One row of the table as rows of text: a matrix takes several."""
-        texts = [self.spell(cell) for cell in cells]
+        speller = self.speller
+        texts = ["" if cell is None else self.spell(cell) if type(cell) is str else speller(cell) for cell in cells]  # type: ignore[arg-type]
         if "\n" not in "".join(texts):
             yield texts
             return
@@ -107,7 +119,7 @@ class _Page:
             sections.insert(0, [([self.spell(column.heading) for column in columns], range(len(columns)))])
         rows = [row for section in sections for row in section]
         by_column = list(zip(*(texts for texts, _ in rows), strict=True)) or [() for _ in columns]
-        widths = [list(map(width_of, texts)) for texts in by_column]
+        widths = list(map(_widths, by_column))
         sizes = [max(column, default=0) for column in widths]
         gaps = ["" if not size else " " if column.joined else "  " for column, size in zip(columns, sizes, strict=True)]
 

@@ -1,0 +1,23 @@
+"""The graphs of the README and the docs."""
+
+from pathlib import Path
+
+import exprgrad as eg
+
+
+def make(folder: Path) -> None:
+    eg.trace("ln(x1) + x1*x2 - sin(x2)", at={"x1": 2, "x2": 5}).graph().save(folder / "baydin.png")
+
+    network = "h = relu(X W1 + b1); z = h W2 + b2; L = cross_entropy(z, [0, 1])"
+    at = {"X": [[1, 2], [-1, 0.5]], "W1": [[0.5, -1, 1], [1, 0.5, -1]], "b1": [0, 0.5, 2]}
+    at |= {"W2": [[0.5, -0.5], [-1, 1], [0.5, 1]], "b2": [0, 0.5]}
+    eg.trace(network, at, names="own").graph(digits=2).save(folder / "two-layer-network.png")
+
+    head = "Q = X W_q; K = X W_k; V = X W_v; S = Q K^T; A = softmax(S/√2); Y = A V"
+    at = {
+        "X": [[1, 0], [0.5, 1], [-1, 0.5]],
+        "W_q": [[1, 0.5], [0, 1]],
+        "W_k": [[0.5, -1], [1, 0]],
+        "W_v": [[1, 2], [-1, 1]],
+    }
+    eg.trace(head, at, seed=[[1, 0], [0, 0], [0, 1]], names="own").graph(digits=2).save(folder / "attention.png")
