@@ -22,6 +22,9 @@ class _Speller(OneLine, LatexSpeller):
         # A bare minus after an arrow would be spaced as a subtraction.
         return {"−": "{-}", "∂": r"\partial "}.get(sign) or super().mark(sign)
 
+    def fenced(self, left: str, inner: str, right: str) -> str:
+        return super().fenced(left, r"\penalty2000 " * (len(inner) > 40) + inner, right)  # a long title may break here
+
 
 def write(diagram: Diagram) -> str:
     """The picture alone, at its natural size, for a figure with a caption of its own."""

@@ -52,19 +52,26 @@ function light(moment, asking) {
   // A contribution that is to be added is asked for first, in the cell before the total.
   if (asking) cells.at(quiz.done[time] - moment.questions.length).classList.add("asked");
   const neighbours = links.flatMap((link) => [$(link.dataset.from), $(link.dataset.to)]);
-  for (const group of [neighbours, cards]) bringIntoView($("graph"), group, 0);
+  bringIntoView($("graph"), [...neighbours, ...cards], 0);
+  if (cards.length && !isInView($("graph"), cards[0])) bringIntoView($("graph"), cards, 0);
   const heading = $("table").querySelector("thead").offsetHeight;
   for (const group of [cells, cells.slice(-1)]) bringIntoView($("table"), group, heading);
 }
 
-/** Scrolls the pane alone, by as little as it can. scrollIntoView would move a notebook too. */
+function isInView(pane, element) {
+  const [view, box] = [pane.getBoundingClientRect(), element.getBoundingClientRect()];
+  return box.left >= view.left && box.right <= view.right && box.top >= view.top && box.bottom <= view.bottom;
+}
+
+/** Scrolls the pane alone. scrollIntoView would move a notebook too. */
 function bringIntoView(pane, elements, covered) {
   if (!elements.length) return;
   const boxes = elements.map((element) => element.getBoundingClientRect());
   const view = pane.getBoundingClientRect();
   const shift = (start, end, from, length) => {
-    const before = Math.min(...boxes.map((box) => box[start])) - from - 6;
-    const after = Math.max(...boxes.map((box) => box[end])) - from - length + 6;
+    const [low, high] = [Math.min(...boxes.map((box) => box[start])), Math.max(...boxes.map((box) => box[end]))];
+    const margin = start === "top" ? Math.max(0, (length - (high - low)) / 4) : 6; // the rows around it matter too
+    const [before, after] = [low - from - margin, high - from - length + margin];
     return before < 0 ? before : Math.max(0, Math.min(before, after));
   };
   pane.scrollBy(
@@ -107,8 +114,11 @@ function fit() {
     table.style.fontSize = `${clamp(SMALLEST_TYPE, size, 1.4 * rem)}px`;
     if (fitsAcross >= 0.88 * rem) break; // or else try again without the optional columns
   }
-  const zoom = Math.min((graph.offsetWidth - 2) / width, (graph.offsetHeight - 2) / height);
-  svg.style.width = `${width * clamp((SMALLEST_TYPE - 1) / GRAPH_TYPE, zoom, (1.4 * rem) / GRAPH_TYPE)}px`;
+  const fits = [(graph.offsetWidth - 2) / width, (graph.offsetHeight - 2) / height].map((zoom) => zoom * GRAPH_TYPE);
+  const least = Math.max(SMALLEST_TYPE - 1, 0.6 * rem);
+  // A graph that has to scroll one way may as well be easy to read.
+  const type = Math.min(...fits) >= least ? Math.min(...fits) : Math.min(0.95 * Math.max(...fits), 0.85 * rem);
+  svg.style.width = `${(width / GRAPH_TYPE) * clamp(least, type, 1.4 * rem)}px`;
   for (const pane of [graph, table]) {
     pane.tabIndex = pane.scrollWidth > pane.clientWidth || pane.scrollHeight > pane.clientHeight ? 0 : -1;
   }

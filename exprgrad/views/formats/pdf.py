@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any
 
 from exprgrad.core.errors import ExprgradError, import_extra
+from exprgrad.core.names import printable
 from exprgrad.core.spelling import Speller
 from exprgrad.views import theme
 from exprgrad.views.formats import text
@@ -17,6 +18,7 @@ from exprgrad.views.grid import Cell, Grid, Row
 MOST_ROWS = 1000
 _ROWS_ON_A_PAGE = 36
 _CHARACTERS_ACROSS = 175  # of the table as text: a wider one would be set too small to read
+_LONGEST_RUN = 60
 _TONES = {"value": theme.VALUE, "adjoint": theme.ADJOINT}
 
 Restyle = Callable[[int, int, str], str]  # from a cell's row, column and markup to the markup to use
@@ -33,6 +35,14 @@ def cell_markup(speller: TypstSpeller, cell: Cell, bold: bool = False, colour: s
     markup = escape(cell) if isinstance(cell, str) else f"${speller(cell).strip()}$"
     markup = f"#heavy[{markup}];" if bold else markup
     return f'#text(rgb("{colour}"))[{markup}];' if colour else markup
+
+
+def wrapping(speller: TypstSpeller, cell: Cell) -> str:
+    """Markup for a title or a sentence. Mathematics breaks only at signs, so a long run without one is set as text."""
+    plain = cell if isinstance(cell, str) else Speller(speller.digits)(cell) if cell else ""
+    if max(map(len, re.split(" [=+−×] ", plain))) <= _LONGEST_RUN:
+        return cell_markup(speller, cell)
+    return "#sym.zws;".join(map(escape, re.findall(r".{1,30}?(?:[ (]|$)|.{30}", printable(plain))))
 
 
 def picture(svg: str | bytes, options: str = "") -> str:
@@ -93,7 +103,7 @@ def write(grid: Grid) -> str:
 
 def _blocks(grid: Grid) -> Iterator[str]:
     if grid.title:
-        yield f"#block(sticky: true, below: 1.2em, text(1.2em)[{cell_markup(TypstSpeller(grid.digits), grid.title)}])"
+        yield f"#block(sticky: true, below: 1.2em, text(1.2em)[{wrapping(TypstSpeller(grid.digits), grid.title)}])"
     # A panel that is read upwards cannot break across pages, so a large table's panels go one below another.
     for part in [grid] if len(grid.panels) == 1 or _fits_a_page(grid) else grid.stacked():
         sample = f"(sample: [{table(_widest_rows(part))}])" if part.row_count > 2 * _ROWS_ON_A_PAGE else ""

@@ -49,7 +49,7 @@ def _running_text(sentence: Sentence, speller: TypstSpeller) -> str:
     plain = in_words(sentence, Speller(speller.digits))
     if len(plain) > _LONGEST_TEXT:
         return string(plain[: _LONGEST_TEXT - 1].replace(NEW_LINE, " ") + "…")
-    parts = ("#linebreak();" if part == NEW_LINE else pdf.cell_markup(speller, part) for part in sentence)
+    parts = ("#linebreak();" if part == NEW_LINE else pdf.wrapping(speller, part) for part in sentence)
     return f"[{''.join(parts)}]"
 
 

@@ -1,0 +1,245 @@
+"""The step-through page in Chromium."""
+
+import io
+import math
+
+import pytest
+from PIL import Image
+
+import exprgrad as eg
+from tests.presenting.traces import HOSTILE, KINDS, chain, modes_of, options_for, trace_of
+
+SEEN = """(selector) => [...document.querySelectorAll(selector)]
+    .filter((element) => element.checkVisibility({visibilityProperty: true})).map((element) => element.textContent)"""
+OUTSIDE = """(selector) => [...document.querySelectorAll(selector)].filter((element) => {
+    const box = element.getBoundingClientRect();
+    const view = (element.closest("section") ?? document.body).getBoundingClientRect();
+    return box.width && (box.left < view.left - 1 || box.right > view.right + 1
+        || box.top < view.top - 1 || box.bottom > view.bottom + 1);
+}).map((element) => element.id || element.textContent)"""
+PLACES = """() => [...document.querySelectorAll("td, .card, nav > *, #speech")]
+    .map((element) => JSON.stringify(element.getBoundingClientRect()))"""
+
+
+def seen(page, selector="#graph text, #table mn"):
+    return page.evaluate(SEEN, selector)
+
+
+def press(page, *keys):
+    for key in keys:
+        page.keyboard.press(key)
+
+
+def answer(page, text):
+    page.keyboard.insert_text(text)
+    press(page, "Enter")
+    return page.inner_text("#verdict")
+
+
+def lit(page):
+    return page.eval_on_selector_all("#graph .lit", "elements => elements.map((element) => element.id)")
+
+
+@pytest.fixture
+def paper():
+    return trace_of("paper").stepper()
+
+
+def test_values_appear_going_forward_and_adjoints_coming_back(visit, paper):
+    page = visit(paper)
+    first_seen = {}
+    for step in range(1, 18):
+        for place in ("#graph text", "#table mn"):
+            for number in {"0.693", "10.693", "11.652", "1.716", "5.5"} & set(seen(page, place)):
+                first_seen.setdefault((number, place), step)
+        press(page, "ArrowRight")
+    for place in ("#graph text", "#table mn"):
+        assert [first_seen[number, place] for number in ("0.693", "10.693", "11.652", "1.716", "5.5")] == [
+            2,
+            5,
+            6,
+            15,
+            16,
+        ]
+    press(page, "Home")
+    assert "11.652" not in seen(page)
+
+
+def test_a_step_lights_its_row_and_its_edge_and_moves_nothing(visit, paper):
+    page = visit(paper)
+    places = page.evaluate(PLACES)
+    press(page, "End", "ArrowLeft", "ArrowLeft", "ArrowLeft")
+    assert {"−0.284", "so far"} <= set(seen(page, "#graph text"))
+    press(page, "ArrowRight")
+    assert "v₀ is used twice, so add: −0.284 + 2 = 1.716" in page.inner_text("#sentence")
+    assert lit(page) == ["use3_1", "step1"]  # from v₂ = v₋₁ × v₀ through its second operand, to v₀
+    assert seen(page, "td.lit mn")[-3:] == ["0.284", "2", "1.716"]
+    assert "−0.284" not in seen(page, "#graph text")
+    assert page.evaluate(PLACES) == places
+
+
+def test_buttons_keys_and_slider_agree(visit, paper):
+    page = visit(paper)
+    moves = [("#next", 2), ("#last", 17), ("#back", 16), ("#first", 1)]
+    for button, step in moves:
+        page.click(button)
+        assert page.inner_text("#count") == f"{step} / 17"
+    page.click("#graph")
+    for key, step in [("ArrowLeft", 1), ("Space", 2), ("PageDown", 3), ("ArrowRight", 4), ("PageUp", 3), ("End", 17)]:
+        press(page, key)
+        assert page.input_value("#slider") == str(step)
+    page.locator("#slider").fill("9")
+    press(page, "ArrowRight")
+    assert " ".join(page.inner_text("#sentence").split()) == paper.sentences[9]
+
+
+def test_play_runs_to_the_end_and_can_be_paused(visit, paper):
+    page = visit(paper, clock=True)
+    press(page, "p")
+    page.clock.run_for(7000)
+    press(page, "p")
+    paused = int(page.input_value("#slider"))
+    page.clock.run_for(60_000)
+    assert 1 < paused == int(page.input_value("#slider")) < 17
+    page.click("#play")
+    page.clock.run_for(120_000)
+    assert (page.input_value("#slider"), page.inner_text("#play")) == ("17", "Play")
+
+
+def test_tab_reaches_every_control(visit, paper):
+    page = visit(paper)
+    reached = []
+    for _ in range(9):
+        press(page, "Tab")
+        reached.append(page.evaluate("document.activeElement.id"))
+    assert reached == ["theme", "full", "first", "back", "play", "next", "last", "slider", "quiz"]
+    press(page, "Shift+Tab", "Shift+Tab", "Shift+Tab", "Enter", "Space")
+    assert page.input_value("#slider") == "3"  # one step for each press
+
+
+def test_the_whole_quiz_by_keyboard_with_the_numbers_of_the_paper(visit):
+    page = visit(trace_of("paper").stepper(quiz=True))
+    answers = [["0.69"], ["10"], ["−0,959"], ["10.693"], ["11.65"], [], ["1"], ["1"], ["-1"], ["1"], ["1"]]
+    answers += [["-0.284"], ["5"], ["2", "1.716"], ["1/2", " 5.50 "], []]
+    for typed in answers:
+        press(page, "Enter")
+        for text in typed:
+            if text in ("10.693", "1.716"):
+                assert text not in page.inner_text("body") + " ".join(seen(page))
+            assert answer(page, text).startswith("✓"), text
+    assert (page.inner_text("#count"), page.inner_text("#score")) == ("17 / 17", "16 of 16 right")
+
+
+def test_a_wrong_answer_shows_nothing_and_costs_the_point(visit, paper):
+    page = visit(paper)
+    press(page, "q", "ArrowRight")
+    assert answer(page, "0.68").startswith("✗")
+    assert answer(page, "alert(1)").startswith("Type a number")
+    assert "0.693" not in seen(page)
+    assert answer(page, "0.693").startswith("✓")
+    press(page, "ArrowRight", "PageDown")
+    assert (page.inner_text("#verdict"), page.inner_text("#score")) == ("It is 10.", "0 of 2 right")
+    press(page, "ArrowRight", "Escape", "q")
+    assert "−0.959" in seen(page)
+
+
+def test_the_quiz_accepts_what_the_rounded_numbers_give(visit):
+    page = visit(eg.trace("1000 * sin(x)", at={"x": 1}).stepper(quiz=True))
+    press(page, "ArrowRight", "PageDown", "ArrowRight")
+    assert answer(page, "842").startswith("✗")
+    assert answer(page, "841") == f"✓ Right: {1000 * math.sin(1):.3f}."  # 1000 × 0.841
+
+
+def test_answers_are_read_as_people_type_them(visit, paper):
+    page = visit(paper)
+    cases = [
+        ("1e-3", [0.001], "right"),
+        ("0", [0.001], "wrong"),
+        ("0.01", [0], "wrong"),
+        ("= - 1 / 4", [-0.25], "right"),
+        ("½", [0.5], "right"),
+        ("100", [101], "wrong"),
+        ("NaN", ["NaN"], "right"),
+        ("−∞", ["-Infinity"], "right"),
+        ("inf", ["-Infinity"], "wrong"),
+        ("[1,2]", [1, 2], "right"),
+        ("1,5; -2,5", [1.5, -2.5], "right"),
+        ("[[1, 2], [3, 4]]", [1, 2, 3, 4], "right"),
+        ("2 1", [1, 2], "wrong"),
+        ("1", [1, 2], "unreadable"),
+        ("", [0], "unreadable"),
+        ("1.2.3", [1.2], "unreadable"),
+    ]
+    verdicts = page.evaluate("cases => cases.map(([typed, wanted]) => judge(typed, [wanted]))", cases)
+    assert verdicts == [verdict for _, _, verdict in cases]
+
+
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind not in ("from1", "partial", "named")])
+def test_every_kind_of_trace_plays_to_the_end(visit, kind):
+    for mode in modes_of(kind):
+        stepper = trace_of(kind).stepper(**options_for(kind, mode))
+        page = visit(stepper)
+        said = page.evaluate(
+            """(count) => Array.from({length: count}, () => {
+                const sentence = document.getElementById("sentence").textContent;
+                document.getElementById("next").click();
+                return sentence.replace("\\n", " ");
+            })""",
+            len(stepper),
+        )
+        assert said == stepper.sentences
+        assert page.locator(".unseen:not([data-until])").count() == 0
+
+
+def test_names_stay_text(visit):
+    page = visit(trace_of("hostile").stepper())
+    assert page.evaluate("window.hacked") is None
+    for name in HOSTILE:
+        for place in ("h1", "#sentence", "#graph", "#table"):
+            assert name.strip() in page.text_content(place).replace("\xa0", " ")
+
+
+@pytest.mark.parametrize("size", [(360, 640), (800, 360), (1024, 768), (1920, 1080)])
+def test_controls_and_what_is_lit_stay_in_view(visit, size):
+    page = visit(trace_of("paper").stepper(quiz=True), *size)
+    for _ in range(33):
+        assert page.evaluate(OUTSIDE, "button, input, #said, .card.lit, td.lit:last-child") == []
+        press(page, "PageDown")
+    assert page.inner_text("#count") == "17 / 17"
+    assert page.evaluate("[document.documentElement.scrollWidth, document.documentElement.scrollHeight]") == list(size)
+    type_size = page.evaluate("parseFloat(getComputedStyle(document.querySelector('td')).fontSize)")
+    assert type_size >= (22 if size == (1920, 1080) else 11)
+
+
+def test_a_long_trace_scrolls_to_the_step(visit):
+    page = visit(chain(60).stepper())
+    for step in (30, 62, 100):
+        page.locator("#slider").fill(str(step))
+        assert page.evaluate(OUTSIDE, ".lit") == []
+
+
+def test_light_and_dark_follow_the_system_and_the_key(visit, paper):
+    def brightness(page):
+        return Image.open(io.BytesIO(page.screenshot())).convert("L").resize((1, 1)).getpixel((0, 0))
+
+    assert brightness(visit(paper, color_scheme="light")) > 220
+    page = visit(paper, color_scheme="dark")
+    assert brightness(page) < 50
+    press(page, "d")
+    assert brightness(page) > 220
+
+
+def test_several_in_a_notebook_do_not_interfere(visit, paper):
+    outputs = [paper, paper, trace_of("hostile").stepper()]
+    page = visit('<!DOCTYPE html><meta charset="utf-8">' + "".join(output._repr_html_() for output in outputs))
+    frames = [page.frame_locator("iframe").nth(at) for at in range(3)]
+    frames[1].locator("#next").click()
+    press(page, "ArrowRight")
+    assert [frame.locator("#slider").input_value() for frame in frames] == ["1", "3", "1"]
+    assert page.evaluate("window.hacked") is None
+
+
+def test_without_scripts_the_finished_sweep_shows(visit, paper):
+    page = visit(paper, java_script_enabled=False)
+    assert page.locator("#graph text", has_text="1.716").is_visible()
+    assert not page.locator("#graph text", has_text="so far").first.is_visible()

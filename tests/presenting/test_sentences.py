@@ -1,0 +1,128 @@
+"""What is said and asked, and when each number appears."""
+
+import math
+import re
+
+import pytest
+import sympy
+from hypothesis import given
+from hypothesis import strategies as st
+
+import exprgrad as eg
+from tests.presenting.traces import KINDS, chain, options_for, trace_of
+
+
+def test_the_sweep_says_table_3_of_the_paper_from_the_bottom_up():
+    sentences = trace_of("paper").stepper().sentences
+    last_numbers = [re.findall(r"= (−?[\d.]*\d)", sentence)[-1] for sentence in sentences]
+    assert last_numbers[1:7] == ["0.693", "10", "−0.959", "10.693", "11.652", "11.652"]
+    assert last_numbers[7:16] == ["1", "1", "−1", "1", "1", "−0.284", "5", "1.716", "5.5"]
+    assert sentences[14].endswith("v₀ is used twice, so add: −0.284 + 2 = 1.716.")
+    assert sentences[16].endswith("∂y/∂x₁ = 5.5 and ∂y/∂x₂ = 1.716.")
+
+
+def test_forward_mode_says_table_2_with_each_tangent_after_its_value():
+    sentences = trace_of("paper").stepper("forward", wrt="x1").sentences
+    assert sentences[1].endswith("ẋ₁ = 1 and ẋ₂ = 0.")
+    assert sentences[4].startswith("Compute v₂")
+    assert sentences[5].endswith("v̇₂ = v̇₋₁ × v₀ + v̇₀ × v₋₁ = 1 × 5 + 0 × 2 = 5.")
+    assert sentences[-1].endswith("∂y/∂x₁ = ẏ = 5.5.")
+
+
+@pytest.mark.parametrize(
+    ("kind", "words"),
+    [
+        ("partial", "so ∂y/∂v₀ = −0.284 so far."),
+        ("own", "q is used twice, so add: −16 + 32 = 16."),
+        ("named", "sends back to v₋₁ as its second operand"),
+        ("named", "v₁ is used 3 times, so add: 1 + 0.25 = 1.25 so far."),
+        ("several outputs", "v₁ is an output again, so add its seed: 1 + 2 = 3."),
+        ("several outputs", "v₁ is also an output, so add: 3 + 0.48 = 3.48."),
+        ("seeded vector", "∂L/∂x = [4.718, −11.389]. Here L is the sum of seed × output."),
+        ("loaded", "∂y/∂W (2×3 matrix)"),
+        ("nan", "Note: v₂ = √v₋₁ is NaN"),
+        ("unused", "∂y/∂z = 0"),
+        ("hooked", "PyTorch goes on with v̄₁ = 1 instead"),
+    ],
+)
+def test_special_cases_are_explained(kind, words):
+    assert words in " ".join(trace_of(kind).stepper().sentences)
+
+
+def test_a_use_that_sends_nothing_is_not_counted():
+    sentences = eg.trace("where(x > 0, x*x, 0)", at={"x": 3}).stepper().sentences
+    assert "v₀ gets 2 contributions, so add: 3 + 3 = 6." in " ".join(sentences)
+
+
+def test_a_sum_that_a_hook_changed_is_not_given_as_an_equation():
+    def clipped(x):
+        shared = x + 1
+        shared.register_hook(lambda gradient: gradient.clamp(-1, 1))
+        return shared * shared
+
+    said = " ".join(eg.trace(clipped, at={"x": 2}).stepper().sentences)
+    assert "3 + 3 = 1" not in said
+    assert "PyTorch has v̄₁ = 1, not the sum" in said
+
+
+formulas = st.recursive(
+    st.sampled_from(["x", "y", "2"]),
+    lambda inner: (
+        st.builds("({} {} {})".format, inner, st.sampled_from("+-*"), inner)
+        | st.builds("{}({})".format, st.sampled_from(["sin", "cos", "tanh"]), inner)
+    ),
+    max_leaves=6,
+)
+
+
+@given(formulas)
+def test_the_last_answer_about_each_input_is_its_derivative(formula):
+    formula, point = f"x*y + {formula}", {"x": 0.7, "y": -1.3}
+    script = eg.trace(formula, at=point).stepper()._script
+    for position, name in enumerate(point):
+        asked = [moment for moment in script.moments if moment.questions and moment.cards == [f"step{position}"]]
+        expected = float(sympy.diff(formula, name).subs(point))
+        assert math.isclose(asked[-1].questions[-1].answer, expected, abs_tol=1e-12)
+
+
+@pytest.mark.parametrize("mode", ["reverse", "forward"])
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_number_gets_a_time_to_appear(kind, mode):
+    script = trace_of(kind).stepper(**options_for(kind, mode))._script
+    for card in script.diagram.cards:
+        assert all((card.id, entry) in script._changes for entry in range(len(card.entries)))
+    rows = [row for section in script.grid.sections for row in section]
+    constants = len(trace_of(kind)._data.constants)
+    for panel, (_, span) in enumerate(script.grid.spans()):
+        filled = {number for number, row in enumerate(rows) if row.cells[span[-1]] is not None}
+        timed = {row for where, row in script.row_times if where == panel}
+        assert timed <= filled
+        assert len(filled - timed) == (constants if panel == 0 else 0)
+
+
+@pytest.mark.parametrize(
+    ("method", "options", "words"),
+    [
+        ("stepper", {"mode": "primal"}, "'reverse' or 'forward'"),
+        ("stepper", {"mode": "forward"}, "one input at a time"),
+        ("stepper", {"wrt": "x1"}, "wrt belongs to"),
+        ("stepper", {"quiz": "no"}, "True or False"),
+        ("stepper", {"digits": -1}, "digits must be"),
+        ("slides", {"direction": "up"}, "'right' or 'down'"),
+        ("slides", {"show": "all"}, "'both', 'graph' or 'table'"),
+    ],
+)
+def test_bad_options_are_refused(method, options, words):
+    with pytest.raises(eg.ExprgradError, match=words):
+        getattr(trace_of("paper"), method)(**options)
+
+
+def test_the_limits_are_as_stated():
+    assert len(chain(199).stepper()) == 2 * 199 + 4
+    assert len(chain(39).slides()) == 2 * 39 + 4
+    with pytest.raises(eg.ExprgradError, match="201 steps, and the limit is 200"):
+        chain(200).stepper()
+    with pytest.raises(eg.ExprgradError, match="41 steps, and the limit is 40"):
+        chain(40).slides()
+    with pytest.raises(eg.ExprgradError, match="66 uses, and the limit is 64"):
+        eg.trace("+".join(["x"] * 34), at={"x": 1}).slides()
