@@ -57,6 +57,9 @@ class Plot:
             self.figure.savefig(picture, format=format, dpi=dpi, metadata=undated)
         return picture.getvalue()
 
+    def __repr__(self) -> str:
+        return "<Plot: save() it as .png, .svg or .pdf>"
+
     def _repr_png_(self) -> bytes:
         return self._file("png", dpi=100)
 

@@ -48,7 +48,8 @@ def write(grid: Grid) -> str:
         ]
         return f"<tr>{''.join(cells)}</tr>"
 
-    lines = [f'<div class="exprgrad"><style>{asset("table.css")}</style>']
+    # The two "ignore" classes stop a notebook from typesetting a name that has dollar signs.
+    lines = [f'<div class="exprgrad tex2jax_ignore mathjax_ignore"><style>{asset("table.css")}</style>']
     if grid.title:
         # A browser cannot break a line inside one <math>, so each part of a title gets its own.
         is_phrase = isinstance(grid.title, Apply) and grid.title.form and grid.title.form.kind == "phrase"

@@ -11,8 +11,7 @@ _THIN_SPACE = '<mspace width="0.17em"></mspace>'
 
 
 def text_of(text: str) -> str:
-    """Any text, as HTML text. A dollar sign is set apart, or a notebook would typeset what follows it."""
-    return escape(printable(text)).replace("$", "<span>$</span>")
+    return escape(printable(text))
 
 
 class MathmlSpeller(Speller):
