@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import exprgrad as eg
+from exprgrad.core.spelling import Speller
 from tests.presenting.traces import KINDS, chain, options_for, trace_of
 
 
@@ -36,7 +37,7 @@ def test_forward_mode_says_table_2_with_each_tangent_after_its_value():
         ("own", "q is used twice, so add: −16 + 32 = 16."),
         ("named", "sends back to v₋₁ as its second operand"),
         ("named", "v₁ is used 3 times, so add: 1 + 0.25 = 1.25 so far."),
-        ("several outputs", "v₁ is an output again, so add its seed: 1 + 2 = 3."),
+        ("several outputs", "v₁ is an output again, so add its seed: 2 + 1 = 3."),
         ("several outputs", "v₁ is also an output, so add: 3 + 0.48 = 3.48."),
         ("seeded vector", "∂L/∂x = [4.718, −11.389]. Here L is the sum of seed × output."),
         ("loaded", "∂y/∂W (2×3 matrix)"),
@@ -98,6 +99,18 @@ def test_every_number_gets_a_time_to_appear(kind, mode):
         timed = {row for where, row in script.row_times if where == panel}
         assert timed <= filled
         assert len(filled - timed) == (constants if panel == 0 else 0)
+
+
+@pytest.mark.parametrize("kind", ["paper", "own", "named", "several outputs", "seeded vector", "nan", "hooked"])
+def test_each_sentence_ends_with_the_number_in_its_lit_row(kind):
+    stepper = trace_of(kind).stepper()
+    script = stepper._script
+    rows = [row for section in script.grid.sections for row in section]
+    ends = [span[-1] for _, span in script.grid.spans()]
+    for moment, sentence in zip(script.moments[:-1], stepper.sentences, strict=False):
+        if len(moment.rows) == 1:
+            result = Speller()(rows[moment.rows[0]].cells[ends[moment.panel]])
+            assert sentence.removesuffix(".").removesuffix(" so far").endswith(result)
 
 
 @pytest.mark.parametrize(

@@ -116,7 +116,8 @@ class Narrator:
         if len(self.trace.outputs) == 1 and isinstance(seed, float) and seed == 1:
             sentence: Sentence = ["Now sweep back. The output changes one for one with itself, so ", stated, "."]
             return Speech(sentence, _asked(["The sweep back starts at the output. What is ", adjoint, "?"], seed))
-        return Speech(["Seed the next output: " if number else "Now sweep back, from the seed: ", stated, "."])
+        is_first = number == len(self.trace.outputs) - 1
+        return Speech(["Now sweep back, from the seed: " if is_first else "Seed the next output: ", stated, "."])
 
     def use(self, use: Use) -> Speech:
         notation, consumer = self.notation, self.trace.steps[use.consumer_position]

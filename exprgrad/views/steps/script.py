@@ -135,7 +135,7 @@ class Script:
         self._to_come = [len(step.uses) for step in trace.steps]
         for output in trace.outputs:
             self._to_come[output.position] += 1
-        for number, (_, at, seed) in enumerate(trace.outputs):
+        for number, (_, at, seed) in reversed(list(enumerate(trace.outputs))):  # from the bottom up
             before = self._totals.get(at)
             self._accumulate(at, seed if before is None else before + seed)
             self._add("adjoint", self._say.seed(number, before, self._totals[at]), [self._output_rows[number]], [at])
