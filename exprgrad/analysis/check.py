@@ -90,6 +90,7 @@ class Check(Table):
                     yield from getattr(self, "_" + verdict.replace(" ", "_"))(result)
         if self.ok:
             yield "Central differences confirm every gradient."
+            yield from (note for note in notes.reverse_notes(self._notation) if "at a kink" in note)
         if faint := [p.name for p, e in self._results if e.verdict == "agrees" and e.error > 0.1 * abs(p.gradient) > 0]:
             yield f"The gradient of {listed(faint, 4)} is as small as the round-off of a difference, so any would pass."
         if large := [same[0].probe.input.label for same in self._by_input if not isinstance(same[0].probe.along, int)]:
@@ -143,7 +144,7 @@ class Check(Table):
                 "Look for a gradient that is cut, a hook that changes one, or a branch that is taken just here."
             )
         if not self.wrong_steps:
-            yield from self._notation.trace.remarks
+            yield from notes.reverse_notes(self._notation)
 
     def _unsettled(self, result: _Result) -> Iterator[str]:
         yield (

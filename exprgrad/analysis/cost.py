@@ -60,9 +60,9 @@ class Cost(Table):
             look: dict[str, Any] = {"facecolor": "#F6D9C9", "edgecolor": theme.ADJOINT, "hatch": "///", "linewidth": 0}
             axes.stairs(values + adjoints, edges, baseline=values, fill=True, label="adjoints", **look)
             axes.axvline(turn, color=theme.INK, linewidth=0.8, linestyle="--")
-            names = ["inputs", *(self._notation.sentence([step.position]) for step in (*operations, *operations[::-1]))]
-            ticks = range(0, len(names), 1 if len(names) <= _MOST_NAMED_TICKS else len(names) // 8)
-            axes.set_xticks(ticks, [as_label(names[at]) for at in ticks])
+            names = ["", *(self._notation.sentence([step.position]) for step in (*operations, *operations[::-1]))]
+            ticks = range(1, len(names), 1 if len(names) <= _MOST_NAMED_TICKS else len(names) // 8)
+            axes.set_xticks(ticks, [as_label(names[at]) for at in ticks], fontsize=9)
             axes.set(xlim=(edges[0], edges[-1]), ylim=(0, 1.25 * max((values + adjoints).max(), 1)))
             for middle, words in (((turn - 0.5) / 2, "forward pass"), ((turn + edges[-1]) / 2, "reverse sweep")):
                 axes.text(middle, 0.97, words, transform=axes.get_xaxis_transform(), ha="center", va="top")

@@ -13,7 +13,7 @@ from exprgrad.analysis.reruns import Rerun, in_float64
 from exprgrad.capture.replay import Replay
 from exprgrad.core.errors import ExprgradError
 from exprgrad.core.terms import Value
-from exprgrad.core.trace import Step, TraceData
+from exprgrad.core.trace import Step
 
 _DIRECTIONS = 8  # for an input with too many entries to take one by one
 _RUNG = 4.0  # the ratio of one step size to the next
@@ -74,11 +74,12 @@ class Differences:
 
     def __init__(self, replay: Replay) -> None:
         self.trace = trace = replay.trace
-        traced_epsilon = _FLOAT32 if _looks_like_float32(trace) else 0.0
+        with replay.recorded() as recorder:
+            centre = Rerun(recorder, replay)
+        traced_epsilon = centre.epsilon if replay.program else _epsilon_of_steps(centre)
+        self._replay = replay
         if replay.program:
-            with replay.recorded() as recorder:
-                traced_epsilon = max(traced_epsilon, Rerun(recorder, replay).epsilon)
-        self._replay, centre = _most_precise(replay, max(1e-3, 20 * traced_epsilon))
+            self._replay, centre = _most_precise(replay, max(1e-3, 20 * traced_epsilon))
         self.epsilon = centre.epsilon
         self.centre = self._objective(centre)
         self.tolerance = max(1e-6, 3 * math.sqrt(max(traced_epsilon, self.epsilon)))
@@ -89,6 +90,10 @@ class Differences:
             )
             scale = 2 * math.hypot(*(np.hypot.reduce(np.ravel(effect), initial=0.0) for effect in effects))
         self._noise, self._traced_noise = self.epsilon * scale, traced_epsilon * scale
+        # In chaos that is as large as the result. What is called flat must be so beside the values themselves.
+        self._flat_noise = (
+            100 * self.epsilon * max((np.max(np.abs(s.value), initial=0.0) for s in trace.steps), default=0)
+        )
 
     def run(self, probe: Probe, h: float) -> Rerun | None:
         """None where the function refuses the changed input."""
@@ -148,7 +153,7 @@ class Differences:
         best = min(rungs, key=lambda each: each.error / abs(each.slope) if each.slope else math.inf)
         if not best.error <= 0.02 * abs(best.slope):  # it may still be plain that the slope is 0
             best = rung(usual)
-            if not abs(best.slope) <= 4 * best.error <= 100 * first.error:
+            if not abs(best.slope) <= 4 * best.error <= 100 * min(self._noise, self._flat_noise) / usual:
                 is_jump = abs(central(usual / _RUNG**4) / (first.slope or math.nan) / _RUNG**4 - 1) < 0.01
                 return first._replace(error=best.error, verdict="kink" if is_jump else "unsettled")
         if abs(best.slope - gradient) <= allowed + 4 * best.error:
@@ -164,22 +169,21 @@ class Differences:
         return best._replace(verdict="differs")
 
 
-def _looks_like_float32(trace: TraceData) -> bool:
-    """A trace keeps single numbers as Python's floats. Those from float32 have no digits beyond it."""
-    numbers = [x for step in trace.steps for x in (step.value, step.adjoint)]
-    if any(isinstance(x, np.ndarray) and x.dtype == np.float32 for x in numbers):
-        return True
-    with np.errstate(all="ignore"):
-        exact_in = (all(np.array_equal(kind(x), np.float64(x)) for x in numbers) for kind in (np.float32, np.float16))
-        return next(exact_in) and not next(exact_in)  # whole numbers and halves are exact in any precision
+def _epsilon_of_steps(again: Rerun) -> float:
+    """What a trace was computed in, given its steps run again in float64. It keeps numbers, but not their dtypes."""
+    numbers = [x for step in again.trace.steps for x in (step.value, step.adjoint)]
+    mantissas = np.frexp(np.concatenate([np.ravel(x).astype(float) for x in numbers]))[0]
+    mantissas = mantissas[np.isfinite(mantissas)]
+    # bfloat16, float16 and float32 leave all digits 0 beyond these.
+    bits = next((bits for bits in (8, 11, 24) if not np.any(mantissas * 2.0**bits % 1)), None)
+    if again.reproduces_trace(1e-12):  # whole numbers and halves are exact in any precision
+        return _FLOAT32 * (bits == 24)
+    return 2.0 ** (1 - bits) if bits else _FLOAT32
 
 
 def _most_precise(replay: Replay, tolerance: float) -> tuple[Replay, Rerun]:
     """The function in float64, or else its steps in float64, or else the function as it is."""
     trace = replay.trace
-    if not replay.program:
-        with replay.recorded() as recorder:
-            return replay, Rerun(recorder, replay)
     # The steps know nothing of a branch or a cut gradient, on which the recorder remarks.
     for candidate in (in_float64(replay), *[Replay(trace)] * (not trace.remarks), replay):
         try:

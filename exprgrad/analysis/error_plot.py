@@ -26,7 +26,9 @@ def error_plot(notation: Notation, differences: Differences, probe: Probe, agree
     # Reverse mode's own error can be measured only against something better than floats.
     exact = precise_slope(notation.trace, probe.input) if agrees else None
     own_error = None if exact is None else float(abs(exact - gradient))
-    truth = gradient if exact is None else float(exact)
+    if own_error and own_error < 1e-35 * max(abs(gradient), 1):
+        own_error = 0.0  # that much is the reference's own
+    truth = gradient if exact is None or not own_error else float(exact)
     with np.errstate(all="ignore"):
         forward, central = (
             abs((after - differences.centre) / steps - truth),

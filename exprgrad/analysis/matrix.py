@@ -107,7 +107,7 @@ class Matrix(Table):
             shown[most // 2 - 1 : 1 - most // 2] = [None]
         numbers = [Column("…" if at is None else columns.headings[at], "right", tone="adjoint") for at in shown]
         lines = [
-            Row([name, *("…" if at is None else Number(line[at]) for at in shown)], [0])
+            Row([name, *("…" if at is None else Number(line[at]) for at in shown)])
             for name, line in zip(rows.headings, self._numbers().tolist(), strict=True)
         ]
         return Grid(self._title, [Panel("", [Column(), *numbers])], [lines], notes, self._digits)

@@ -42,7 +42,9 @@ def path_graph(
         link = Link(link_id(*key), source, target, thickness=3.2 if key in strongest else 1.6, line=theme.ADJOINT)
         if _GAP not in (source, target):
             slope = partial(notation.symbols[use.consumer_position], notation.symbols[use.position])
-            lit_links[link.id] = link._replace(label=phrase("× ", Number(partials[key]) if key in partials else slope))
+            factor = Number(partials[key]) if key in partials else slope
+            label = phrase("× (", factor, ")") if partials.get(key, 0) < 0 else phrase("× ", factor)
+            lit_links[link.id] = link._replace(label=label)
         elif source != target:
             lit_links.setdefault(source + target, link)
     unlit = [link for link in diagram.links if whole and link.id not in lit_links]

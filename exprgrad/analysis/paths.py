@@ -105,6 +105,7 @@ class Paths(Table):
         if not self.count:
             return f"No gradient comes back to {name} along any path, so its adjoint is 0."
         opening = f"{plural(self.count, 'path')} lead{'s' * (self.count == 1)} from {name} to the output."
+        opening = opening[0].upper() + opening[1:]
         if shown == self.count:
             return opening
         limit = "all that fit at this length" if self._is_cut_for_length else f"most={self._most:,}"

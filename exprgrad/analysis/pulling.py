@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from exprgrad.analysis.lines import slot_values
-from exprgrad.core.errors import ExprgradError
 from exprgrad.core.notation import Notation
 from exprgrad.core.rules import evaluate
 from exprgrad.core.terms import Value
@@ -43,13 +42,9 @@ class _Again:
 
     @cached_property
     def _run(self) -> Any:
-        from exprgrad.analysis.reruns import Rerun  # which needs torch
+        from exprgrad.analysis.reruns import unchanged  # which needs torch
 
-        replay = self._replay()
-        run = Rerun(self._stack.enter_context(replay.recorded()), replay)
-        if not run.reproduces_trace():
-            raise ExprgradError("The function no longer gives the traced values. Trace it again.")
-        return run
+        return self._stack.enter_context(unchanged(self._replay()))
 
     def pull(self, use: Use, adjoint: Value) -> Value:
         import torch

@@ -1,6 +1,8 @@
 """A forward pass that was run again, lined up with the steps of its trace."""
 
 import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 
 import numpy as np
@@ -9,6 +11,7 @@ import torch
 from exprgrad.capture.recorder import Recorder
 from exprgrad.capture.replay import Replay
 from exprgrad.core import order
+from exprgrad.core.errors import ExprgradError
 from exprgrad.core.terms import Value
 
 
@@ -47,6 +50,19 @@ class Rerun:
             return np.allclose(again, traced, rtol=0, atol=tolerance * (size + 0.01), equal_nan=True)
 
         return self.values is not None and all(map(alike, self.values, (step.value for step in self.trace.steps)))
+
+
+@contextmanager
+def unchanged(replay: Replay) -> Iterator[Rerun]:
+    """The forward pass again. A function may read what has changed since, such as a model that was trained on."""
+    with replay.recorded() as recorder:
+        run = Rerun(recorder, replay)
+        if replay.program and not run.reproduces_trace():
+            raise ExprgradError(
+                "The function no longer gives the traced values. "
+                "Trace it again, and take any random numbers from PyTorch."
+            )
+        yield run
 
 
 def in_float64(replay: Replay) -> Replay:

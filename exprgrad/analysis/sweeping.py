@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from exprgrad.analysis.reruns import in_float64
+from exprgrad.analysis.reruns import in_float64, unchanged
 from exprgrad.capture.recorder import Recorder
 from exprgrad.capture.replay import Replay
 from exprgrad.core.assemble import Options, assemble
@@ -32,7 +32,8 @@ def _gradient(number: Tensor, leaves: Sequence[Tensor], create_graph: bool = Fal
 
 def jacobian_rows(replay: Replay, inputs: Sequence[Step]) -> Iterator[np.ndarray]:
     """One forward pass, and then one backward pass for each entry of each output."""
-    with replay.recorded() as recorder:
+    with unchanged(replay) as run:
+        recorder = run.recorder
         for _, at in recorder.results:
             entries = recorder.tensors[at].reshape(-1)
             for entry in range(len(entries)):
@@ -42,7 +43,8 @@ def jacobian_rows(replay: Replay, inputs: Sequence[Step]) -> Iterator[np.ndarray
 def reseeded(replay: Replay, output: int, seed: np.ndarray, alone: bool) -> TraceData:
     """The trace again, with a seed for one output. The others get 0, or if it is `alone`, no part in the sweep."""
     trace = replay.trace
-    with replay.recorded() as recorder:
+    with unchanged(replay) as run:
+        recorder = run.recorder
         seeds = [seed if number == output else 0.0 for number in range(len(trace.outputs))]
         recorder.results = [(out.name, at) for out, (_, at) in zip(trace.outputs, recorder.results, strict=True)]
         if alone or trace.packing == "single":
@@ -58,7 +60,8 @@ def reseeded(replay: Replay, output: int, seed: np.ndarray, alone: bool) -> Trac
 def hessian_products(replay: Replay, inputs: Sequence[Step], directions: np.ndarray) -> np.ndarray:
     """H v for each row v, by differentiating PyTorch's backward pass."""
     # The fused attention kernels cannot be differentiated twice.
-    with sdpa_kernel(SDPBackend.MATH), replay.recorded() as recorder:
+    with sdpa_kernel(SDPBackend.MATH), unchanged(replay) as run:
+        recorder = run.recorder
         try:
             leaves = _leaves(recorder, inputs)
             gradient = _gradient(recorder.tensors[recorder.results[0][1]].sum(), leaves, create_graph=True)

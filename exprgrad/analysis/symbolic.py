@@ -30,6 +30,7 @@ _RELATIONS = {
     "equal": "Eq",
     "not_equal": "Ne",
 }
+_RECIPROCALS = {"cot": "tan", "sec": "cos", "csc": "sin", "coth": "tanh", "sech": "cosh", "csch": "sinh"}
 
 
 def _sympy() -> Any:
@@ -184,7 +185,16 @@ def node_of(expression: Any, at: Mapping[Any, Any]) -> Node:
         if isinstance(part, sympy.And | sympy.Or | sympy.Max | sympy.Min):
             return folded("min" if isinstance(part, sympy.And | sympy.Min) else "max", part.args)
         if isinstance(part, sympy.Heaviside):
-            return convert(part.rewrite(sympy.Piecewise))
+            return build(
+                "where",
+                build("equal", convert(part.args[0]), 0),
+                convert(part.args[1]),
+                build("greater", convert(part.args[0]), 0),
+            )
+        if isinstance(part, sympy.ITE):
+            return convert(part.to_nnf())
+        if part.func.__name__ in _RECIPROCALS:
+            return build("divide", 1, build(_RECIPROCALS[part.func.__name__], convert(part.args[0])))
         if part.func in ours and len(part.args) == RULES[ours[part.func]].arity:
             return build(ours[part.func], *map(convert, part.args))
         raise ExprgradError(
