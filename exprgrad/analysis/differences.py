@@ -189,7 +189,9 @@ def _most_precise(replay: Replay, tolerance: float) -> tuple[Replay, Rerun]:
         try:
             with warnings.catch_warnings(), candidate.recorded() as recorder:
                 warnings.simplefilter("ignore")
-                if (run := Rerun(recorder, candidate)).reproduces_trace(tolerance):
+                if (run := Rerun(recorder, candidate)).reproduces_trace(tolerance) and (
+                    run.epsilon < _FLOAT32 or candidate is replay
+                ):
                     return candidate, run
         except Exception:  # it holds float32 constants, say
             continue

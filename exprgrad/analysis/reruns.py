@@ -39,10 +39,11 @@ class Rerun:
             return None
         return [operation.value for operation in operations]
 
-    @property
+    @cached_property
     def epsilon(self) -> float:
-        """The relative spacing of the coarsest floats among the inputs and the outputs."""
-        return max(torch.finfo(x.dtype).eps for x in self.recorder.tensors.values() if x.is_floating_point())
+        """The relative spacing of the coarsest floats that any step is computed in."""
+        dtypes = {node._input_metadata[number].dtype for node, number in self.recorder.backward.edges if node}
+        return max(torch.finfo(dtype).eps for dtype in dtypes)
 
     def reproduces_trace(self, tolerance: float = 1e-3) -> bool:
         def alike(again: Value, traced: Value) -> bool:

@@ -1,7 +1,7 @@
 """The methods of `Trace` that examine it: its paths, its accuracy and its cost."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from exprgrad.api.base import TraceBase
 from exprgrad.core.errors import ExprgradError, check_count, listed
@@ -15,18 +15,24 @@ if TYPE_CHECKING:  # each is imported when it is used, so that printing a table 
     from exprgrad.analysis.program import Program
     from exprgrad.analysis.swell import Swell
 
-Inputs = str | Sequence[str] | None
+Input = Any  # a name, or a Var
+Inputs = Input | Sequence[Input]
+
+
+def _name(wrt: Input) -> Any:
+    """A `Var` stands for its name."""
+    return getattr(wrt, "name", wrt)
 
 
 class Analysing(TraceBase):
-    def paths(self, wrt: str | None = None, *, most: int = 100, digits: int = 3) -> "Paths":
+    def paths(self, wrt: Input = None, *, most: int = 100, digits: int = 3) -> "Paths":
         """The paths from an input, or any step, to the output. All are counted, and the `most` strongest listed."""
         from exprgrad.analysis.paths import MOST_PATHS, Paths
         from exprgrad.analysis.pulling import pulling
 
         check_count("most", most, 1, MOST_PATHS)
         check_count("digits", digits, 0, MOST_DIGITS)
-        source = self._only_input() if wrt is None else self._data.find(wrt)
+        source = self._only_input() if wrt is None else self._data.find(_name(wrt))
         with pulling(self._notation, lambda: self._replay) as pull:
             return Paths(self._notation, source, most, pull, digits)
 
@@ -44,11 +50,11 @@ class Analysing(TraceBase):
 
         return Program(self._notation, self._inputs(wrt))
 
-    def swell(self, wrt: str | None = None) -> "Swell":
+    def swell(self, wrt: Input = None) -> "Swell":
         """The size of the derivative written out as one formula, against its size as a trace."""
         from exprgrad.analysis.swell import Swell
 
-        return Swell(self._notation, self._only_input() if wrt is None else self._data.find_input(wrt))
+        return Swell(self._notation, self._only_input() if wrt is None else self._data.find_input(_name(wrt)))
 
     def cost(self) -> "Cost":
         """The operations of both passes, which values the sweep must keep, and when each is freed."""
@@ -59,7 +65,8 @@ class Analysing(TraceBase):
     def _inputs(self, wrt: Inputs) -> list[Step]:
         if wrt is None:
             return list(self._data.inputs)
-        steps = map(self._data.find_input, wrt if isinstance(wrt, list | tuple) and wrt else [wrt])
+        names = map(_name, wrt if isinstance(wrt, list | tuple) and wrt else [wrt])
+        steps = map(self._data.find_input, names)
         return list({step.position: step for step in steps}.values())
 
     def _only_input(self) -> Step:

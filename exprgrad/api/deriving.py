@@ -41,6 +41,11 @@ def derivative(y: Any, x: Any = None, *, at: Any = None) -> Any:
     x    a leaf, an inner node, or a name; it may be left out if there is one input
     """
     if isinstance(y, Node):
+        if isinstance(at, Mapping) and not at.keys() <= _placeholders(y).keys():
+            raise ExprgradError(
+                "A derivative shares the leaves of the expression, with their values. "
+                "For another point, trace it there: trace(derivative(y, x), at=...)."
+            )
         at = _placeholders(y) if y._is_scalar and (at is None or _is_plain(y)) else at
     t = traced(y, at, order="execution")
     data, existing = t._data, _nodes_of_steps(y, at, t._data) if isinstance(y, Node) else {}

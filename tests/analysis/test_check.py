@@ -147,6 +147,13 @@ def test_a_function_that_only_runs_in_float32(factor):
     assert check.ok == (factor == 3) and "does not run in float64" in str(check)
 
 
+@pytest.mark.parametrize("x", [0.7, [0.7, -1.3]])
+def test_a_float32_stretch_inside_a_float64_function(x):
+    assert eg.trace(lambda x: x.float().sin().double().exp().sum(), x).check().ok
+    assert eg.trace(lambda x: WrongCube.apply(x.float(), 3).double().sin().sum(), x).check().ok
+    assert not eg.trace(lambda x: WrongCube.apply(x.float(), 3.1).double().sin().sum(), x).check().ok
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
 def test_nodes_in_low_precision(dtype):
     x = eg.Var("x", torch.tensor(0.7, dtype=dtype))

@@ -198,6 +198,7 @@ def test_the_graph_has_both_passes():
     ("call", "says"),
     [
         (lambda x: eg.derivative(x * eg.Var("y", 1)), "Name the input"),
+        (lambda x: eg.derivative(x * x, x, at={"x": 5}), "trace it there"),
         (lambda x: eg.derivative(x * x, "z"), "no step named 'z'"),
         (lambda x: eg.derivative(x * x, eg.Var("x", 1)), "another leaf named x"),
         (lambda x: eg.derivative(eg.sin(x * x), x * x), "no step of the expression"),

@@ -27,7 +27,7 @@ def test_random_expressions_from_nodes_functions_and_formulas(seed):
             np.testing.assert_allclose(eg.jacobian(f, at, mode=mode, wrt=list("abc")), expected, atol=1e-11)
     second = torch.func.hessian(lambda x: case.function(*x))(case.point).numpy()
     for f in (case.node(), case.function, eg.trace(case.node()).formula):
-        np.testing.assert_allclose(eg.hessian(f, case.at, wrt=list("abc")), second, atol=1e-10)
+        np.testing.assert_allclose(eg.hessian(f, case.at, wrt=case.leaves), second, atol=1e-10)
     np.testing.assert_allclose(eg.hvp(case.function, case.at, [1, -2, 0.5]), second @ [1, -2, 0.5], atol=1e-10)
 
 
