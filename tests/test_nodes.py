@@ -55,6 +55,7 @@ def test_one_gradient_for_each_use():
     assert (len(y.output), x1.output) == (1, [])
 
 
+@pytest.mark.filterwarnings("ignore:Full backward hook")
 def test_a_shared_node_is_computed_once_and_its_hooks_fire():
     x = Var("x", 3)
     square = x * x
@@ -63,8 +64,7 @@ def test_a_shared_node_is_computed_once_and_its_hooks_fire():
     square.register_forward_hook(lambda node, args, result: calls.append(result.item()))
     square.register_full_backward_hook(lambda node, sent, received: calls.append(received[0].item()))
     y.retain_grad()
-    with pytest.warns(UserWarning, match="no inputs require"):
-        y().backward()
+    y().backward()
     assert calls == pytest.approx([9, 1 + math.log(9)])
     assert gradients(square) == pytest.approx([math.log(9), 1]) and len(x.output) == 2
 

@@ -34,6 +34,7 @@ class Program:
         self._constants = {name: value for name, value in given.items() if not _is_differentiable(value)}
         self._inputs = {name: as_tensor(value, name) for name, value in given.items() if name not in self._constants}
         self._python_numbers = [name for name in self._inputs if not isinstance(given[name], Tensor)]
+        self._parameters = {name for name, value in given.items() if isinstance(value, nn.Parameter)}
         if not self._inputs:
             raise ExprgradError(
                 "There is nothing to differentiate: no input is a real number or a floating tensor. "
@@ -67,7 +68,10 @@ class Program:
 
     def _run(self, observer: Observer, inputs: Mapping[str, Tensor]) -> None:
         recorder = observer.recorder
-        arguments = {name: recorder.tensors[recorder.input(name, value)] for name, value in inputs.items()}
+        arguments = {
+            name: recorder.tensors[recorder.input(name, value, writable=name not in self._parameters)]
+            for name, value in inputs.items()
+        }
         for name, value in self._constants.items():
             arguments[name] = value
             if isinstance(value, Tensor):

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import set_detect_anomaly
 
 from exprgrad.capture.backward import NO_EDGE, Backward, Edge
 from exprgrad.capture.operations import run
@@ -19,6 +21,8 @@ from exprgrad.core.trace import shaped
 
 _SAFE_DEPTH = 1000
 
+is_recording = ContextVar("is_recording", default=False)  # a watch stands aside while this is set
+
 # PyTorch makes one node for each of these, with its links in the order of the operands.
 LINKED_IN_ORDER = frozenset(RULES[name] for name in ("plus", "minus", "multiply", "divide", "power", "max", "min"))
 
@@ -26,8 +30,12 @@ LINKED_IN_ORDER = frozenset(RULES[name] for name in ("plus", "minus", "multiply"
 @contextmanager
 def recording_conditions() -> Iterator[None]:
     """Gradients on, whatever the caller has set, and NaN no error."""
-    with collector_paused(), torch.inference_mode(False), torch.enable_grad(), torch.autograd.set_detect_anomaly(False):
-        yield
+    token = is_recording.set(True)
+    try:
+        with collector_paused(), torch.inference_mode(False), torch.enable_grad(), set_detect_anomaly(False):
+            yield
+    finally:
+        is_recording.reset(token)
 
 
 class Recorder:
@@ -42,19 +50,27 @@ class Recorder:
         self.scope = ""
         self._numbers: dict[tuple[str, torch.dtype], Tensor] = {}
 
-    def input(self, name: str, value: Tensor) -> int:
-        return self._leaf(INPUT, (), NO_SETTINGS, value, name)
+    def input(self, name: str, value: Tensor, writable: bool = False) -> int:
+        """What nothing will write to in place, like a parameter, costs one copy and not two."""
+        return self._leaf(INPUT, (), NO_SETTINGS, value, name, writable)
 
     def _leaf(
-        self, rule: Rule, operands: Sequence[Operand], settings: Settings, value: Tensor, label: str | None
+        self,
+        rule: Rule,
+        operands: Sequence[Operand],
+        settings: Settings,
+        value: Tensor,
+        label: str | None,
+        writable: bool = False,
     ) -> int:
-        leaf = (value.clone() if value.is_inference() else value.detach()).requires_grad_()
         position = len(self.operations)
-        self.backward.leaves[position] = leaf
-        self.tensors[position] = result = leaf.clone()  # which may be changed in place, as a leaf may not
+        self.backward.leaves[position] = leaf = value.detach().clone().requires_grad_()
+        self.tensors[position] = result = leaf.clone() if writable else leaf[...]
         self.backward.positions[result.grad_fn, 0] = position
         self.backward.edges.append((result.grad_fn, 0))
-        self.operations.append(Operation(rule, operands, settings, snapshot(leaf), tuple(leaf.shape), label))
+        self.operations.append(
+            Operation(rule, operands, settings, snapshot(leaf, copy=False), tuple(leaf.shape), label)
+        )
         return position
 
     def add_without_gradient(self, rule: Rule, operands: Sequence[Operand], result: Tensor) -> int:
@@ -83,7 +99,7 @@ class Recorder:
         if position > _SAFE_DEPTH:
             # Once Python has seen them, PyTorch frees a chain of nodes by recursion, and a long one crashes it.
             # Holding the operands here makes Python free them, which it does without recursion.
-            node.metadata["exprgrad"] = edges
+            node.metadata["exprgrad"] = edges  # type: ignore[index]
         backward.positions[edge] = position
         backward.edges.append(edge)
         self.operations.append(operation)

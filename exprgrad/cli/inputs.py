@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from exprgrad.core.errors import ExprgradError
-from exprgrad.core.files import decode, read_bytes
+from exprgrad.core.files import as_path, check_writable, decode, read_bytes
 
 if TYPE_CHECKING:
     from exprgrad.api.trace import Trace
@@ -37,6 +37,36 @@ def add_notation(parser: argparse.ArgumentParser) -> None:
 
 def add_digits(parser: Any) -> None:
     parser.add_argument("--digits", type=int, choices=range(18), default=3, metavar="N", help="decimals (default: 3)")
+
+
+def add_mode(parser: Any, modes: Sequence[str]) -> None:
+    parser.add_argument("--mode", choices=modes, help="default: reverse, or forward with --wrt")
+    parser.add_argument(
+        "--wrt", action="append", metavar="NAME", help="forward mode's input; or NAME=VALUE, repeated, for a direction"
+    )
+
+
+def read_mode(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The `mode` and the `wrt` of a view."""
+    words = arguments.wrt or []
+    mode = arguments.mode or ("forward" if words else "reverse")
+    if words and mode != "forward":
+        raise ExprgradError("--wrt belongs to --mode forward. Reverse mode gives every input's derivative at once.")
+    if any("=" in word for word in words):
+        return {"mode": mode, "wrt": read_values(words)}
+    if len(words) > 1:
+        raise ExprgradError("Forward mode follows one input, or one direction: --wrt x=1 --wrt y=0.5.")
+    return {"mode": mode, "wrt": words[0] if words else None}
+
+
+def check_outputs(arguments: argparse.Namespace, paths: Sequence[str]) -> None:
+    """Refuse, before any work, a file that cannot be written or that would overwrite another."""
+    seen = {os.path.realpath(as_path(source)) for source in (arguments.file or arguments.formula,) if source}
+    for path in paths:
+        check_writable(path)
+        if (place := os.path.realpath(as_path(path))) in seen:
+            raise ExprgradError(f"'{path}' is named twice, so one use of it would overwrite the other. Rename one.")
+        seen.add(place)
 
 
 def read_values(words: Sequence[str]) -> dict[str, Any]:

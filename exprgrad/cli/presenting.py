@@ -1,14 +1,11 @@
 """The commands that show the sweep one step at a time."""
 
 import argparse
-import os
 from collections.abc import Collection, Mapping
 from typing import Any
 
 from exprgrad.cli import inputs, printing
-from exprgrad.cli.tracing import _wrt
-from exprgrad.core.errors import ExprgradError
-from exprgrad.core.files import as_path, check_writable, format_of, write_file
+from exprgrad.core.files import format_of, write_file
 from exprgrad.views.steps import PAGE_ENDINGS, PARTS, SLIDE_ENDINGS
 
 COMMANDS = {
@@ -25,10 +22,7 @@ def _describe(parser: argparse.ArgumentParser, endings: Collection[str]) -> Any:
         "-o", "--output", action="append", required=True, metavar="FILE", help=f"where to write: {' '.join(endings)}"
     )
     group = parser.add_argument_group("what to show")
-    group.add_argument("--mode", choices=["reverse", "forward"], help="default: reverse, or forward with --wrt")
-    group.add_argument(
-        "--wrt", action="append", metavar="NAME", help="forward mode's input; or NAME=VALUE, repeated, for a direction"
-    )
+    inputs.add_mode(group, ["reverse", "forward"])
     inputs.add_digits(group)
     group.add_argument("--direction", choices=["right", "down"], help="of the graph (default: whichever fits better)")
     inputs.add_notation(parser)
@@ -49,16 +43,10 @@ def describe_slides(parser: argparse.ArgumentParser) -> None:
 
 def _options(arguments: argparse.Namespace, endings: Mapping[str, str], what: str) -> dict[str, Any]:
     """The options that both commands have. Mistakes in them are refused before torch is loaded."""
-    if arguments.wrt and arguments.mode == "reverse":
-        raise ExprgradError("--wrt belongs to --mode forward. Reverse mode gives every input's derivative at once.")
-    source = arguments.file or arguments.formula
     for path in arguments.output:
         format_of(path, endings, what)
-        check_writable(path)
-        if source and os.path.realpath(as_path(source)) == os.path.realpath(as_path(path)):
-            raise ExprgradError(f"'{path}' holds the formula, which would be overwritten. Choose another name.")
-    mode = arguments.mode or ("forward" if arguments.wrt else "reverse")
-    return {"mode": mode, "wrt": _wrt(arguments.wrt), "digits": arguments.digits, "direction": arguments.direction}
+    inputs.check_outputs(arguments, arguments.output)
+    return {**inputs.read_mode(arguments), "digits": arguments.digits, "direction": arguments.direction}
 
 
 def run_stepper(arguments: argparse.Namespace) -> None:

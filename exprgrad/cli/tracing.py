@@ -1,13 +1,10 @@
 """The main command: a formula in, its table and its graph out."""
 
 import argparse
-import os
-from typing import Any
 
 from exprgrad import __version__
 from exprgrad.cli import inputs, printing
-from exprgrad.core.errors import ExprgradError
-from exprgrad.core.files import check_writable, format_of, write_file
+from exprgrad.core.files import format_of, write_file
 from exprgrad.views import GRAPH_ENDINGS
 from exprgrad.views.formats import ENDINGS, FORMATS
 
@@ -24,12 +21,7 @@ def describe_trace(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--version", action="version", version=f"exprgrad {__version__}")
 
     table = parser.add_argument_group("the table")
-    table.add_argument(
-        "--mode", choices=["reverse", "forward", "primal"], help="default: reverse, or forward with --wrt"
-    )
-    table.add_argument(
-        "--wrt", action="append", metavar="NAME", help="forward mode's input; or NAME=VALUE, repeated, for a direction"
-    )
+    inputs.add_mode(table, ["reverse", "forward", "primal"])
     table.add_argument(
         "--style", choices=["full", "paper"], default="full", help="paper: just the columns of Baydin et al."
     )
@@ -57,38 +49,18 @@ def describe_trace(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _wrt(words: list[str] | None) -> Any:
-    if words and any("=" in word for word in words):
-        return inputs.read_values(words)
-    if words and len(words) > 1:
-        raise ExprgradError("Forward mode follows one input, or one direction: --wrt x=1 --wrt y=0.5.")
-    return words and words[0]
-
-
 def run_trace(arguments: argparse.Namespace) -> None:
-    mode = arguments.mode or ("forward" if arguments.wrt else "reverse")
-    if arguments.wrt and mode != "forward":
-        raise ExprgradError(
-            "--wrt belongs to --mode forward. Reverse mode gives the derivative for every input at once."
-        )
+    mode = inputs.read_mode(arguments)
     tables = {path: format_of(path, ENDINGS, "a table (for the graph, use --graph)") for path in arguments.output}
     graphs = {path: format_of(path, GRAPH_ENDINGS, "a graph") for path in arguments.graph}
-    paths = [*tables, *graphs, *filter(None, [arguments.save])]
-    for path in paths:
-        check_writable(path)
-    read = filter(None, [arguments.file or arguments.formula])
-    if len({os.path.realpath(path) for path in (*paths, *read)}) <= len(paths) and (
-        arguments.file or arguments.formula
-    ):
-        raise ExprgradError("One file is named twice, so that one use of it would overwrite the other. Rename one.")
-    wrt = _wrt(arguments.wrt)
+    inputs.check_outputs(arguments, [*tables, *graphs, *filter(None, [arguments.save])])
 
     trace = inputs.read_trace(arguments)
-    table = trace.table(mode, wrt=wrt, style=arguments.style, digits=arguments.digits)
+    table = trace.table(**mode, style=arguments.style, digits=arguments.digits)
     files = {path: table._file(format) for path, format in tables.items()}
     if graphs:
         look = {name: getattr(arguments, name) for name in ("digits", "direction", "around", "radius", "fold")}
-        graph = trace.graph("structure", **look) if arguments.structure else trace.graph(mode, wrt=wrt, **look)
+        graph = trace.graph("structure", **look) if arguments.structure else trace.graph(**mode, **look)
         files |= {path: graph._file(format) for path, format in graphs.items()}
 
     # Nothing is written until all is known to work.

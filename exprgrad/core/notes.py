@@ -74,7 +74,7 @@ def _cause(notation: Notation, step: Step, kind: str) -> str:
     faulty = _FAULTS[kind](shaped(step.value, step.shape))
     for edge in step.rule.domain:
         if np.any(holds(edge, site) & faulty):
-            return f"{edge.says}, in {numbers}" if scalar else edge.says
+            return edge.says
     if not all(map(is_finite, operands)):
         return f"{numbers} has no value" if scalar and kind == "NaN" else "an operand is infinite"
     if kind == "infinite" and step.rule.compute:

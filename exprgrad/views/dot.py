@@ -42,7 +42,7 @@ def source(diagram: Diagram) -> str:
         edge_attr={**font, "color": theme.LINE, "arrowsize": "0.7", "fontsize": "11"},
     )
     columns = defaultdict(list)
-    spine = _spine(diagram)
+    spine = spine_of(diagram)
     for card in diagram.cards:
         fill, border = card.colours
         style = "rounded,filled,dashed" if card.dashed else "rounded,filled"
@@ -62,7 +62,7 @@ def source(diagram: Diagram) -> str:
     return dot.source
 
 
-def _spine(diagram: Diagram) -> set[str]:
+def spine_of(diagram: Diagram) -> set[str]:
     """The cards of a longest path. Graphviz keeps them in a straight line, so that the graph does not drift."""
     sources = defaultdict(list)
     for link in diagram.links:

@@ -9,7 +9,7 @@ import graphviz
 
 from exprgrad.views import render
 from exprgrad.views.diagram import Diagram
-from exprgrad.views.dot import _spine
+from exprgrad.views.dot import spine_of
 
 Point = tuple[float, float]
 Size = tuple[float, float]
@@ -56,7 +56,7 @@ def _skeleton(diagram: Diagram, sizes: Mapping[str, Size]) -> str:
         node_attr={"shape": "box", "style": "rounded", "fixedsize": "true", "label": ""},
         edge_attr={"arrowsize": "0.7"},
     )
-    spine, columns = _spine(diagram), defaultdict(list)
+    spine, columns = spine_of(diagram), defaultdict(list)
     for card in diagram.cards:
         width, height = (f"{length / _POINTS_PER_INCH:.3f}" for length in sizes[card.id])
         dot.node(card.id, width=width, height=height, group="spine" if card.id in spine else None)

@@ -1,9 +1,9 @@
 """The gradient at every layer call of a real network.
 
-Read in this order: `_watch` (what users hold), `_recorder` (the forward pass), `_probing` and `_wiring`
-(where the hooks go), `_backward` (what arrives), `_summary` (the plain data that every report reads).
+Read in this order: `watcher` (what users hold), `recorder` (the forward pass), `probing` and `wiring`
+(where the hooks go), `backward` (what arrives), `summary` (the plain data that every report reads).
 """
 
-from exprgrad.watching._watch import tap, watch
+from exprgrad.watching.watcher import tap, watch
 
 __all__ = ["tap", "watch"]

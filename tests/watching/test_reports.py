@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 import exprgrad as eg
-from exprgrad.watching import _measure as measure
+from exprgrad.watching import measure
 from tests.watching.oracle import Net, Oracle, loss_of, mlp, restate_mlp, rows_of
 
 

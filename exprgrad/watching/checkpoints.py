@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 
 from torch import nn
 
-from exprgrad.watching import _internals as internals
-from exprgrad.watching._layers import Layer
-from exprgrad.watching._lifting import rests_on_lifts_alone
-from exprgrad.watching._records import CallRecord, Forward
+from exprgrad.watching import internals
+from exprgrad.watching.layers import Layer
+from exprgrad.watching.lifting import rests_on_lifts_alone
+from exprgrad.watching.records import CallRecord, Forward
 
 
 @dataclass(eq=False)

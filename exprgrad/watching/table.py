@@ -5,9 +5,9 @@ from typing import Any
 
 from exprgrad.views.grid import Column, Grid, Panel, Row
 from exprgrad.views.table import Table
-from exprgrad.watching._log import Log
-from exprgrad.watching._records import QUANTITIES
-from exprgrad.watching._summary import ByCall, CallInfo
+from exprgrad.watching.log import Log
+from exprgrad.watching.records import QUANTITIES
+from exprgrad.watching.summary import ByCall, CallInfo
 
 WORDS = {
     "output": "output",

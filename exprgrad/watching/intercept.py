@@ -6,7 +6,7 @@ from typing import Any
 from torch import nn
 from torch.compiler import is_dynamo_compiling
 
-from exprgrad.watching import _internals as internals
+from exprgrad.watching import internals
 
 Handler = Callable[[Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]
 

@@ -11,8 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from exprgrad.watching import _internals as internals
-from exprgrad.watching._nested import replaced
+from exprgrad.watching import internals
+from exprgrad.watching.nested import replaced
 
 # Attention picks another kernel for a mask that needs a gradient, and some losses refuse such a weight.
 _CONSTANT_NAME = re.compile("mask|bias|weight|target|label")

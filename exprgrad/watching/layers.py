@@ -8,7 +8,7 @@ from typing import Any
 from torch import nn
 
 from exprgrad.core.errors import ExprgradError, UnknownName, listed, suggestion
-from exprgrad.watching import _internals as internals
+from exprgrad.watching import internals
 
 Choice = str | type[nn.Module] | nn.Module
 

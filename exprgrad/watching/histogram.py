@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from exprgrad.watching._measure import dense
+from exprgrad.watching.measure import dense
 
 PER_DECADE = 20
 _LOWEST, _HIGHEST = -46, 39  # float32's whole range; what lies beyond goes in the end bins

@@ -7,12 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from exprgrad.watching import _internals as internals
-from exprgrad.watching import _scaling as scaling
-from exprgrad.watching._histogram import count_bins
-from exprgrad.watching._internals import backward_id
-from exprgrad.watching._measure import Meter, live_units, moments
-from exprgrad.watching._records import Forward, Probe, Settings
+from exprgrad.watching import internals, scaling
+from exprgrad.watching.histogram import count_bins
+from exprgrad.watching.internals import backward_id
+from exprgrad.watching.measure import Meter, live_units, moments
+from exprgrad.watching.records import Forward, Probe, Settings
 
 UNITS_EVERY = 10  # without `detail`, dead units are counted in one recorded pass of this many
 

@@ -10,13 +10,13 @@ import numpy as np
 from torch import Size
 
 from exprgrad.core.errors import ExprgradError
-from exprgrad.watching._backward import Pass
-from exprgrad.watching._flow import Junction
-from exprgrad.watching._histogram import Histogram, count_bins
-from exprgrad.watching._measure import fetch
-from exprgrad.watching._parameters import Slot
-from exprgrad.watching._records import CallRecord, Forward, Probe, Settings
-from exprgrad.watching._summary import CallKey, Links, Site, Summary, Units
+from exprgrad.watching.backward import Pass
+from exprgrad.watching.flow import Junction
+from exprgrad.watching.histogram import Histogram, count_bins
+from exprgrad.watching.measure import fetch
+from exprgrad.watching.parameters import Slot
+from exprgrad.watching.records import CallRecord, Forward, Probe, Settings
+from exprgrad.watching.summary import CallKey, Links, Site, Summary, Units
 
 NO_HISTOGRAMS = 'Histograms need more than keep="stats" records by itself. Pass detail=True to watch().'
 

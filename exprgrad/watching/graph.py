@@ -6,9 +6,9 @@ from graphlib import TopologicalSorter
 from exprgrad.views import theme
 from exprgrad.views.diagram import Card, Diagram, Entry, Link
 from exprgrad.views.graph import Graph
-from exprgrad.watching._log import Log
-from exprgrad.watching._summary import ByCall, CallKey, Links
-from exprgrad.watching._table import WORDS, spelled, when
+from exprgrad.watching.log import Log
+from exprgrad.watching.summary import ByCall, CallKey, Links
+from exprgrad.watching.table import WORDS, spelled, when
 
 _PALE, _STRONG = (255, 252, 247), (245, 158, 90)  # light enough for dark text
 

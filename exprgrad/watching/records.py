@@ -6,8 +6,8 @@ from typing import Any
 
 from torch import Size, Tensor
 
-from exprgrad.watching._layers import Layer
-from exprgrad.watching._measure import Moments
+from exprgrad.watching.layers import Layer
+from exprgrad.watching.measure import Moments
 
 QUANTITIES = ("output", "output_grad", "input_grad", "param_grad")
 

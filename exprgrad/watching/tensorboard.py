@@ -8,8 +8,8 @@ import numpy as np
 
 from exprgrad.core.errors import ExprgradError, import_extra
 from exprgrad.core.files import as_path
-from exprgrad.watching._histogram import EDGES, Histogram
-from exprgrad.watching._summary import ByCall, Reading, Site, Summary
+from exprgrad.watching.histogram import EDGES, Histogram
+from exprgrad.watching.summary import ByCall, Reading, Site, Summary
 
 # The upper edge of each bin from negative to positive. Zero has a bin of no width.
 _UPPER_EDGES = np.concatenate([-EDGES[-2::-1], [0.0], EDGES[1:]])

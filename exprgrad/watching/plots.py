@@ -11,11 +11,11 @@ import numpy as np
 from exprgrad.core.errors import ExprgradError
 from exprgrad.views import theme
 from exprgrad.views.plots import Plot, as_label, new_plot
-from exprgrad.watching._diagnosis import stretches
-from exprgrad.watching._histogram import EDGES, PER_DECADE, Histogram
-from exprgrad.watching._log import Log
-from exprgrad.watching._summary import ByCall, CallInfo, Site
-from exprgrad.watching._table import WORDS, norm_of, when
+from exprgrad.watching.diagnosis import stretches
+from exprgrad.watching.histogram import EDGES, PER_DECADE, Histogram
+from exprgrad.watching.log import Log
+from exprgrad.watching.summary import ByCall, CallInfo, Site
+from exprgrad.watching.table import WORDS, norm_of, when
 
 _MOST_LABELS = 40
 _MOST_HISTOGRAMS = 24

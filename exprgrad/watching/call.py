@@ -6,8 +6,8 @@ from typing import Any
 from torch import Tensor
 
 from exprgrad.core.errors import ExprgradError, check_choice, check_count, listed
-from exprgrad.watching._nested import replaced
-from exprgrad.watching._records import CallRecord, Forward, Probe, Settings
+from exprgrad.watching.nested import replaced
+from exprgrad.watching.records import CallRecord, Forward, Probe, Settings
 
 _UNUSED = "no gradient reached it through this call: the call does not use it, or a detach() cuts the graph"
 

@@ -7,13 +7,13 @@ from exprgrad.core.errors import ExprgradError, check_choice, check_count
 from exprgrad.views.graph import Graph
 from exprgrad.views.plots import Plot
 from exprgrad.views.table import Table
-from exprgrad.watching import _graph, _plots, _table, _tensorboard
-from exprgrad.watching._diagnosis import Diagnosis, diagnose
-from exprgrad.watching._histogram import Histogram
-from exprgrad.watching._history import History
-from exprgrad.watching._log import NO_HISTOGRAMS, Log
-from exprgrad.watching._records import QUANTITIES
-from exprgrad.watching._summary import Site
+from exprgrad.watching import graph, plots, table, tensorboard
+from exprgrad.watching.diagnosis import Diagnosis, diagnose
+from exprgrad.watching.histogram import Histogram
+from exprgrad.watching.history import History
+from exprgrad.watching.log import NO_HISTOGRAMS, Log
+from exprgrad.watching.records import QUANTITIES
+from exprgrad.watching.summary import Site
 
 _GRADIENTS = ("output_grad", "input_grad")
 
@@ -38,20 +38,20 @@ class Report:
     def table(self, *, digits: int = 2) -> Table:
         """The norms at each call of the latest pass, in execution order."""
         check_count("digits", digits, most=16)
-        return _table.table(self._filled_log(), digits)
+        return table.table(self._filled_log(), digits)
 
     def plot(self, kind: str = "flow", *, of: str | None = None) -> Plot:
         """The gradient "flow" along the layers, the same over time as a "heatmap", or a "histogram" of each."""
         check_choice("kind", kind, ("flow", "heatmap", "histogram"))
         quantity, log = self._quantity(of, (*_GRADIENTS, "param_grad", "output")), self._filled_log()
         if kind == "histogram":
-            return _plots.histograms(log, self._histograms(), quantity)
-        return _plots.flow(log, quantity) if kind == "flow" else _plots.heatmap(log, quantity)
+            return plots.histograms(log, self._histograms(), quantity)
+        return plots.flow(log, quantity) if kind == "flow" else plots.heatmap(log, quantity)
 
     def graph(self, *, of: str | None = None, direction: str = "down") -> Graph:
         """The calls and what feeds them, coloured by the size of their gradients."""
         check_choice("direction", direction, ("down", "right"))
-        return _graph.graph(self._filled_log(), self._quantity(of, (*_GRADIENTS, "output")), direction)
+        return graph.graph(self._filled_log(), self._quantity(of, (*_GRADIENTS, "output")), direction)
 
     def diagnose(self) -> Diagnosis:
         """Vanishing and exploding stretches, dead units and the first NaN, in words."""
@@ -63,7 +63,7 @@ class Report:
         step = summary.step if step is None else step
         check_count("step", step)
         detail = self._log.settings.detail
-        _tensorboard.write(target, summary, self._histograms() if detail else {}, step)
+        tensorboard.write(target, summary, self._histograms() if detail else {}, step)
         if not detail:
             warnings.warn(f"Only the norms were written. {NO_HISTOGRAMS}", stacklevel=2)
 

@@ -7,14 +7,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from exprgrad.watching import _internals as internals
-from exprgrad.watching import _records as records
-from exprgrad.watching._histogram import count_bins
-from exprgrad.watching._lifting import can_lift, lifted
-from exprgrad.watching._measure import Meter, is_measurable, moments
-from exprgrad.watching._nested import replaced, tensors_in
-from exprgrad.watching._records import Activation, CallRecord, Probe, Settings
-from exprgrad.watching._wiring import Argument, Wiring, differentiable_base, is_older
+from exprgrad.watching import internals, records
+from exprgrad.watching.histogram import count_bins
+from exprgrad.watching.lifting import can_lift, lifted
+from exprgrad.watching.measure import Meter, is_measurable, moments
+from exprgrad.watching.nested import replaced, tensors_in
+from exprgrad.watching.records import Activation, CallRecord, Probe, Settings
+from exprgrad.watching.wiring import Argument, Wiring, differentiable_base, is_older
 
 
 class Running(NamedTuple):

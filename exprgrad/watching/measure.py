@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from exprgrad.watching import _internals as internals
+from exprgrad.watching import internals
 
 # Squares of float32 numbers underflow below 1e-19 and overflow above 1e19, just where a vanishing or
 # exploding gradient goes. Within these bounds a float32 norm has lost nothing.

@@ -10,8 +10,8 @@ import numpy as np
 import torch.distributed as dist
 
 from exprgrad.core.errors import ExprgradError
-from exprgrad.watching._log import Log
-from exprgrad.watching._summary import Reading, Summary, Units, pooled_norm
+from exprgrad.watching.log import Log
+from exprgrad.watching.summary import Reading, Summary, Units, pooled_norm
 
 
 def merged_over_ranks(log: Log, group: Any) -> Log:

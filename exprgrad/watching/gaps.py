@@ -5,11 +5,10 @@ from collections import defaultdict
 from torch import nn
 
 from exprgrad.core.errors import listed
-from exprgrad.watching import _internals as internals
-from exprgrad.watching import _records as records
-from exprgrad.watching._layers import Layer
-from exprgrad.watching._log import Latest
-from exprgrad.watching._recorder import Recorder
+from exprgrad.watching import internals, records
+from exprgrad.watching.layers import Layer
+from exprgrad.watching.log import Latest
+from exprgrad.watching.recorder import Recorder
 
 COMPILED = (
     "torch.compile fuses layers into one graph, whose calls cannot be seen without changing its results. "

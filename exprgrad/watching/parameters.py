@@ -8,10 +8,10 @@ from typing import Any
 from torch import Size, Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
-from exprgrad.watching import _internals as internals
-from exprgrad.watching._layers import Layer
-from exprgrad.watching._measure import is_measurable, is_sharded
-from exprgrad.watching._records import Probe
+from exprgrad.watching import internals
+from exprgrad.watching.layers import Layer
+from exprgrad.watching.measure import is_measurable, is_sharded
+from exprgrad.watching.records import Probe
 
 
 @dataclass(slots=True)

@@ -10,19 +10,17 @@ import torch
 from torch import Tensor, nn
 
 from exprgrad.core.errors import ExprgradError, check_choice, check_count, listed
-from exprgrad.watching import _gaps as gaps
-from exprgrad.watching import _internals as internals
-from exprgrad.watching import _scaling as scaling
-from exprgrad.watching._backward import Pass
-from exprgrad.watching._call import Call
-from exprgrad.watching._histogram import Histogram
-from exprgrad.watching._layers import Choice, Layer, layers_of, matching, unknown_layer
-from exprgrad.watching._log import Latest, Log
-from exprgrad.watching._merge import merged_over_ranks
-from exprgrad.watching._recorder import Recorder
-from exprgrad.watching._records import QUANTITIES, Settings
-from exprgrad.watching._report import Report
-from exprgrad.watching._summary import Site
+from exprgrad.watching import gaps, internals, scaling
+from exprgrad.watching.backward import Pass
+from exprgrad.watching.call import Call
+from exprgrad.watching.histogram import Histogram
+from exprgrad.watching.layers import Choice, Layer, layers_of, matching, unknown_layer
+from exprgrad.watching.log import Latest, Log
+from exprgrad.watching.merge import merged_over_ranks
+from exprgrad.watching.recorder import Recorder
+from exprgrad.watching.records import QUANTITIES, Settings
+from exprgrad.watching.report import Report
+from exprgrad.watching.summary import Site
 
 # An open watch lives as long as its model, which holds it, and no longer.
 _open: "weakref.WeakKeyDictionary[Watch, None]" = weakref.WeakKeyDictionary()

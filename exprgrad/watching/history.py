@@ -9,7 +9,7 @@ from typing import Any
 from exprgrad.core.errors import ExprgradError
 from exprgrad.core.files import FilePath, format_of, write_file
 from exprgrad.views.formats.data import as_csv, as_json
-from exprgrad.watching._summary import Summary
+from exprgrad.watching.summary import Summary
 
 Row = dict[str, Any]
 

@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from exprgrad.watching import _internals as internals
-from exprgrad.watching._nested import tensors_in
+from exprgrad.watching import internals
+from exprgrad.watching.nested import tensors_in
 
 _originals: dict[type, Callable[..., Any]] = {}
 _latest: dict[int, Tensor] = {}  # the latest scaled backward pass, and its factor

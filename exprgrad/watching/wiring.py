@@ -15,10 +15,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from exprgrad.watching import _internals as internals
-from exprgrad.watching._internals import Edge, Node
-from exprgrad.watching._nested import tensors_in
-from exprgrad.watching._records import CallRecord, Forward, Probe
+from exprgrad.watching import internals
+from exprgrad.watching.internals import Edge, Node
+from exprgrad.watching.nested import tensors_in
+from exprgrad.watching.records import CallRecord, Forward, Probe
 
 Receive = Callable[[Forward, Probe, Tensor | None], None]
 Use = tuple[Node, int]  # a consumer, and which of its operands

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from exprgrad.watching._internals import Node
-from exprgrad.watching._nested import tensors_in
-from exprgrad.watching._records import CallRecord
-from exprgrad.watching._wiring import differentiable_base, is_older
+from exprgrad.watching.internals import Node
+from exprgrad.watching.nested import tensors_in
+from exprgrad.watching.records import CallRecord
+from exprgrad.watching.wiring import differentiable_base, is_older
 
 
 @dataclass(eq=False, frozen=True)

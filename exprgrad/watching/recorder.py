@@ -9,20 +9,19 @@ from typing import Any
 from torch import Tensor, is_grad_enabled, nn
 from torch.compiler import is_compiling
 
-from exprgrad.watching import _internals as internals
-from exprgrad.watching import _records as records
-from exprgrad.watching._backward import Collector, Pass
-from exprgrad.watching._checkpoints import Checkpoints
-from exprgrad.watching._flow import Flow
-from exprgrad.watching._intercept import Interceptor
-from exprgrad.watching._internals import NO_BACKWARD, backward_id, in_func_transform, next_node_number
-from exprgrad.watching._layers import Layer
-from exprgrad.watching._lifting import can_lift, is_frozen_lookup, lift_arguments, lifted
-from exprgrad.watching._nested import tensors_held_by, tensors_in
-from exprgrad.watching._parameters import Parameters
-from exprgrad.watching._probing import Outputs, Running, probe_inputs
-from exprgrad.watching._records import CallRecord, Forward, Probe, Settings
-from exprgrad.watching._wiring import ViewOutput, Wiring
+from exprgrad.watching import internals, records
+from exprgrad.watching.backward import Collector, Pass
+from exprgrad.watching.checkpoints import Checkpoints
+from exprgrad.watching.flow import Flow
+from exprgrad.watching.intercept import Interceptor
+from exprgrad.watching.internals import NO_BACKWARD, backward_id, in_func_transform, next_node_number
+from exprgrad.watching.layers import Layer
+from exprgrad.watching.lifting import can_lift, is_frozen_lookup, lift_arguments, lifted
+from exprgrad.watching.nested import tensors_held_by, tensors_in
+from exprgrad.watching.parameters import Parameters
+from exprgrad.watching.probing import Outputs, Running, probe_inputs
+from exprgrad.watching.records import CallRecord, Forward, Probe, Settings
+from exprgrad.watching.wiring import ViewOutput, Wiring
 
 Run = Callable[..., Any]
 Args = tuple[Any, ...]
