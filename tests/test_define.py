@@ -57,7 +57,8 @@ def test_a_saved_trace_needs_neither_the_definition_nor_torch(tmp_path):
     eg.define("cube", lambda x: x**3, "3x^2")
     t = eg.trace("cube(sin(x))", {"x": 1})
     t.save(tmp_path / "t.json")
-    code = "import sys, exprgrad as eg; t = eg.load('t.json'); print(t.tangents()['y'], 'torch' in sys.modules); t.graph().source"
+    code = "import sys, exprgrad as eg; t = eg.load('t.json'); t.graph().source; "
+    code += "print(t.tangents()['y'], 'torch' in sys.modules)"
     slope, imported = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True).split()
     assert (float(slope), imported) == (pytest.approx(3 * math.sin(1) ** 2 * math.cos(1)), "False")
 

@@ -23,12 +23,14 @@ READ = {
     "x₁ + x_1 + x_{1} + x1 + 𝑥₁": 10, "½x": x / 2, "eˣ": exp(x), "（ｘ＋１）": x + 1,
     "2x": 2 * x, "2 sin(x)": 2 * sin(x), "(x+3)(x+2)": (x + 3) * (x + 2), "sin(x)cos(x)": sin(x) * cos(x),
     "c(a+2b)": c * (a + 2 * b), "x1x2": 10, "x₁x₂": 10, "x_1x_2": 10, "xy": x * y, "xy^2": x * y**2, "2x^2": 2 * x**2,
-    "ax^2 + bx + c": a * x**2 + b * x + c, "x^2 y": x**2 * y, "xe^x": x * exp(x), "2e^x": 2 * exp(x), "x/2*y": x / 2 * y,
+    "ax^2 + bx + c": a * x**2 + b * x + c, "x^2 y": x**2 * y, "xe^x": x * exp(x),
+    "2e^x": 2 * exp(x), "x/2*y": x / 2 * y,
     "sin x": sin(x), "ln 2": log(2), "sin^2 x": sin(x) ** 2, "sin^2(x)": sin(x) ** 2, "sin²x + cos²x": 1,
     "sin(x)^2": sin(x) ** 2, "sin x + y": sin(x) + y, "sin x * cos x": sin(x) * cos(x), "ln |b|": log(2),
     "|b|": 2, "|b||b|": 4, "2|b|": 4, "||b| - |a||": 1, "|x - |b||": 1.3, "|b|x": 2 * x, "ln sin x": log(sin(x)),
     "f(x, y) = xy": x * y, "z = f(x1, x2) = x1 + x2": 7, "q = x + y; f = q*a": (x + y) * a, "q := x, f = q*q.": x * x,
-    "q = x\n# a comment\nq += y  # another\nq *= 2\n\nq = q^2\n": (2 * (x + y)) ** 2, "x +\n y": x + y, "(x\n+ y)": x + y,
+    "q = x\n# a comment\nq += y  # another\nq *= 2\n\nq = q^2\n": (2 * (x + y)) ** 2,
+    "x +\n y": x + y, "(x\n+ y)": x + y,
     "r = x; x = 2x; r*x": 2 * x * x, "k = 3; k*x": 3 * x, "e = x; e^2": x * x,
     r"\frac{x}{y+1}": x / (y + 1), r"\frac12 x": x / 2, r"\sqrt{x}": sqrt(x), r"\sqrt[3]{x}": x ** (1 / 3),
     r"x \cdot y \times a": x * y * a, r"\left(x+1\right)^{2}": (x + 1) ** 2, r"\ln x_1 + \sin{x}": log(2) + sin(x),
@@ -37,9 +39,10 @@ READ = {
     r"\frac{1}{\sqrt{2\pi}} e^{-x^2/2}": exp(-x * x / 2) / sqrt(2 * pi), r"x^2\sin y": x**2 * sin(y),
     r"\begin{align} q &= x \\ f &= q^2 \end{align}": x * x, r"\sigma(0)": 0.5, r"\max\{x, y\}": y,
     "log(x)": log(x), "log2(x1)": 1, "log10(100)": 2, "Sin(x)": sin(x), "ReLU(b)": 0, "arctan(x)": atan(x),
-    "np.exp(x)": exp(x), "torch.sin(x)": sin(x), "math.pi": pi, "np.arcsin(x)": asin(x), "F.relu(x)": x, "x.sin()": sin(x),
+    "np.exp(x)": exp(x), "torch.sin(x)": sin(x), "math.pi": pi, "np.arcsin(x)": asin(x),
+    "F.relu(x)": x, "x.sin()": sin(x),
     "e": e, "pi": pi, "max(0,5)": 5, "min(x, y, b)": b, "pow(x, 2)": x * x, "where(x > y, a, b)": b, ".5x": x / 2,
-    "clamp(y, 0, 1)": 1, "(x < y)*a": a,
+    "2.x + 1.e3": 2 * x + 1000, r"x \tag{1}": x, "clamp(y, 0, 1)": 1, "(x < y)*a": a,
 }  # fmt: skip
 
 
@@ -56,6 +59,7 @@ AMBIGUOUS = {
     "sin x^2": [sin(x) ** 2, sin(x * x)], "sin x²": [sin(x) ** 2, sin(x * x)], "√2x": [sqrt(2) * x, sqrt(2 * x)],
     "cos x sin y": [cos(x) * sin(y), cos(x * sin(y))], "sin^-1 x": [asin(x), 1 / sin(x)],
     "sin⁻¹(x)": [asin(x), 1 / sin(x)], r"\sin^{-1} x": [asin(x), 1 / sin(x)], r"\sin{x}^2": [sin(x) ** 2, sin(x * x)],
+    "x^2   (3)": [x**2, 3 * x**2], r"x \qquad (3.1)": [x, 3.1 * x],
     "(1−2x)2": [(1 - 2 * x) ** 2, (1 - 2 * x) * 2], r"2\frac{1}{2}": [2.5, 1], "1/2 sin(x)": [sin(x) / 2, 0.5 / sin(x)],
 }  # fmt: skip
 
@@ -84,6 +88,16 @@ def test_an_ambiguous_form_is_refused_with_a_spelling_for_each_reading(text):
         ("(x]", "]", r"needs \)"),
         ("|x + y", "|", "never closed"),
         ("|2|x|-1|", "|x|", "ambiguous"),
+        ("q = 1\n1 + e^-x", "1 + e^-x", "uses nothing"),
+        ("q = a x, k = 2", "k = 2", "uses nothing"),
+        ("np.max(x, 0)", "np.max(x, 0)", "axis"),
+        ("norm(x, dim=0)", "norm(x, dim=0)", "no rule for this dim"),
+        ("sin(30°)", "°", "radians"),
+        ("e⁻ˣ²", "⁻ˣ²", "brackets"),
+        ("x¹/²", "¹", "brackets"),
+        ("‖x‖₁", "₁", "Euclidean"),
+        ("In(x)", "In", "small L"),
+        ("log3(x)", "log3", r"ln\(x\)/ln\(b\)"),
         ("x + * y", "*", "should come here"),
         ("x % 2", "%", "remainder"),
         ("1 000", "1 000", "two numbers"),
@@ -137,9 +151,11 @@ W, u, v = np.array([[1.0, 2], [3, 5]]), np.array([1.0, -2]), np.array([0.5, 4])
 TENSORS = {
     "Wu + v": W @ u + v, "W @ u": W @ u, "u^T v": u @ v, "uᵀWv": u @ W @ v, "u v^T": np.outer(u, v), "u*v": u * v,
     "W^Tu": W.T @ u, r"W^\top u": W.T @ u, "W.T": W.T, "2u": 2 * u, "W[0, 1] + u[-1]": 0, "W[:, 0]": W[:, 0],
-    "||u||^2": 5, r"\|u\|": sqrt(5), "|u|": abs(u), "sum(W, dim=0)": W.sum(0), "W.mean(1)": W.mean(1), "dot(u, v)": u @ v,
+    "||u||^2": 5, r"\|u\|": sqrt(5), "|u|": abs(u), "sum(W, dim=0)": W.sum(0),
+    "W.mean(1)": W.mean(1), "dot(u, v)": u @ v,
     "cat([u, v])": [*u, *v], "[u[0]^2, 3]": [1, 3], "[[1, 0], [0, 2]] u": [1, -4], "reshape(W, [4])": W, "u ⊙ v": u * v,
-    "softmax(u)": np.exp(u) / np.exp(u).sum(), "cross_entropy(u, 1)": log(np.exp(u).sum()) + 2, "linear(u, W, v)": W @ u + v,
+    "softmax(u)": np.exp(u) / np.exp(u).sum(), "cross_entropy(u, 1)": log(np.exp(u).sum()) + 2,
+    "linear(u, W, v)": W @ u + v,
     "r = u^T; r W v": u @ W @ v, "(W u)^T v": (W @ u) @ v, "2 u^T v": 2 * u @ v, "W W^T": W @ W.T,
 }  # fmt: skip
 
@@ -178,16 +194,20 @@ def test_limits():
 
 PIECES = [
     *"xyWu012 ()[]{}|‖+-*/^@,;:=.<²ᵀ√π\n_·eT", "sin", "sum", "max", "where", "cat", "dim=", "reshape", "cross_entropy",
-    r"\frac", r"\sqrt", r"\left|", r"\right|", "+=", "1e9", "...", "softmax", "clamp", "norm", "stack", "permute", "'a'",
+    r"\frac", r"\sqrt", r"\left|", r"\right|", "+=", "1e9", "...", "softmax", "clamp", "norm",
+    "stack", "permute", "'a'",
 ]  # fmt: skip
 WELL_FORMED = st.recursive(
     st.sampled_from(["x", "y", "W", "u", "0", "2", "-1", "pi", "[1, 2]", "[x, y]", "1e300", "inf"]),
     lambda part: st.builds(
         str.format,
         st.sampled_from([
-            "{0} + {1}", "({0})({1})", "({0})^({1})", "({0})/({1})", "({0})@({1})", "({0})^T", "({0})[0]", "|{0}|", "ln({0})",
-            "sum({0}, {1})", "where({0} > 0, {1}, 0)", "cat({0}, {1})", "softmax({0})", "cross_entropy({0}, {1})", "[{0}, {1}]",
-            "mse_loss({0}, {1})", "linear({0}, {1})", "outer({0}, {1})", "reshape({0}, {1})", "logsumexp({0})", "mean({0})",
+            "{0} + {1}", "({0})({1})", "({0})^({1})", "({0})/({1})", "({0})@({1})", "({0})^T",
+            "({0})[0]", "|{0}|", "ln({0})",
+            "sum({0}, {1})", "where({0} > 0, {1}, 0)", "cat({0}, {1})", "softmax({0})",
+            "cross_entropy({0}, {1})", "[{0}, {1}]",
+            "mse_loss({0}, {1})", "linear({0}, {1})", "outer({0}, {1})", "reshape({0}, {1})",
+            "logsumexp({0})", "mean({0})",
             "({0})[1:1]", "norm({0})", "clamp({0}, {1})",
         ]),
         part, part,

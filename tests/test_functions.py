@@ -1,3 +1,4 @@
+import copy
 import math
 
 import numpy as np
@@ -156,6 +157,7 @@ def without_grad(x):
         (lambda x: x.long(), "whole numbers"),
         (lambda x: torch.tensor([x])[0], "new tensor"),
         (without_grad, "no_grad"),
+        (lambda x: copy.deepcopy(x), "deepcopy"),
     ],
 )
 @pytest.mark.filterwarnings("ignore")
@@ -315,6 +317,7 @@ def test_several_outputs():
         (lambda x: x * 2, [1, 2], [1, 2, 3], "shape 2, not 3"),
         (lambda x, y: x, {"x": 1}, None, "No value is given for y"),
         (lambda rate: rate, {"rte": 1}, None, "Did you mean rate"),
+        (lambda z, k: F.cross_entropy(z, k), {"z": [[1, 2.5]], "k": [0]}, None, "If k holds classes"),
         (lambda x: None, 1, None, "returns nothing"),
         (lambda x: "text", 1, None, "real number"),
         (lambda x: x, torch.tensor(1), None, "nothing to differentiate"),
@@ -328,3 +331,78 @@ def test_several_outputs():
 def test_mistakes_are_explained(function, at, seed, message):
     with pytest.raises(ExprgradError, match=message):
         eg.trace(function, at, seed=seed)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x.norm(dim=0).sum(),
+        lambda x: torch.linalg.norm(x, axis=0).sum(),
+        lambda x: x.norm(1),
+        lambda x: x.max(1).values.sum(),
+        lambda x: F.cross_entropy(x, torch.tensor([0, 1]), ignore_index=0),
+        lambda x: F.cross_entropy(x, torch.tensor([0, 1]), label_smoothing=0.1),
+        lambda x: F.mse_loss(x, x.T, size_average=False),
+        lambda x: F.softplus(x, 2).sum() + torch.sub(x, x.T, alpha=0).sum(),
+    ],
+)
+@pytest.mark.filterwarnings("ignore")
+def test_an_option_that_a_rule_does_not_cover_is_never_dropped(function):
+    x, direction = randn(2, 2), randn(2, 2, seed=1)
+    t = eg.trace(function, x)
+    check_rules(t)
+    close(t.tangents({"x": direction})["y"], torch.func.jvp(function, (x,), (direction,))[1])
+    with pytest.raises(ExprgradError):  # and the printed formula is not misread as another
+        eg.trace(t.formula, {"x": x})
+
+
+def clamped_without_grad(z):
+    with torch.no_grad():
+        z.clamp_(max=1)
+
+
+@pytest.mark.parametrize(
+    "overwrite",
+    [
+        clamped_without_grad,
+        lambda z: z.data.clamp_(max=1),
+        lambda z: z.detach().view(-1).fill_(1),
+        lambda z: setattr(z, "data", torch.ones_like(z)),
+    ],
+)
+def test_a_change_that_autograd_cannot_see_is_a_step(overwrite):
+    def f(x):
+        z = x * 2
+        overwrite(z)
+        return z * z
+
+    t = eg.trace(f, 3)
+    assert [(step.op, step.value) for step in t.steps[1:]] == [("multiply", 6), ("overwritten", 1), ("multiply", 1)]
+    assert t.grad["x"] == t.tangents()["y"] == 4 and "v₁ is changed in place" in t.notes[-1]
+
+
+def test_writing_one_entry_twice_is_noted():
+    def f(x):
+        z = torch.zeros(2, dtype=x.dtype)
+        z[[0, 0]] = x
+        return z.sum()
+
+    assert "more than once" in eg.trace(f, [1, 2]).notes[0]
+
+
+@pytest.mark.parametrize("as_module", [True, False])
+def test_reassigned_buffers_and_generators_are_restored(as_module):
+    class Averaging(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("average", torch.zeros(()))
+
+        def forward(self, x):
+            self.average = 0.9 * self.average + x.detach() + torch.rand((), generator=generator)
+            return torch.distributions.Normal(x, 1).log_prob(self.average)
+
+    model, generator = Averaging(), torch.Generator().manual_seed(0)
+    buffer, state = model.average, generator.get_state()
+    t = eg.trace(model if as_module else lambda x: model(x), 1.0)
+    assert model.average is buffer and buffer == 0 and torch.equal(generator.get_state(), state)
+    assert not [note for note in t.notes if "branches" in note]

@@ -238,6 +238,7 @@ def test_tensors_and_several_outputs():
         (lambda: eg.sin(1, 2), "1 argument"),
         (lambda: Const(1) ^ 2, r"\*\*"),
         (lambda: max(Const(1), Const(2)), "cannot branch"),
+        (lambda: eg.where(Const(1) == 1, 2, 3), "one object"),
         (lambda: Input(0)(), "batch"),
         (lambda: Input(2)(torch.ones(3, 2)), "column 2"),
         (lambda: Input(0)(torch.ones(3)), r"x\[:, None\]"),

@@ -75,7 +75,7 @@ def test_a_node_of_version_1_opens():
 
 def test_a_loaded_trace_says_when_it_cannot_go_forward(tmp_path):
     eg.trace(torch.lgamma, 2.0).save(tmp_path / "t.json")
-    with pytest.raises(eg.ExprgradError, match="lgamma.*trace the original"):
+    with pytest.raises(eg.ExprgradError, match=r"lgamma.*trace the original"):
         eg.load(tmp_path / "t.json").tangents()
 
 

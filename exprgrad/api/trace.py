@@ -1,7 +1,7 @@
 """The trace that users hold."""
 
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from exprgrad.api.analysing import Analysing
@@ -17,7 +17,7 @@ from exprgrad.core.trace import Step
 from exprgrad.views.folding import folded
 from exprgrad.views.graph import Graph
 from exprgrad.views.table import Table
-from exprgrad.views.trace_diagram import TraceDiagram, neighbourhood
+from exprgrad.views.trace_diagram import WAY_ROUND, TraceDiagram, neighbourhood
 from exprgrad.views.trace_records import TraceRecords
 from exprgrad.views.trace_tables import TraceTables
 
@@ -115,13 +115,13 @@ class Trace(Presenting, Teaching, Analysing):
         check_count("radius", radius)
         tangents = self._tangents_for(mode, ("reverse", "forward", "primal", "structure"), wrt, digits)
         shown = None if around is None else neighbourhood(self._data, self[around], radius)
-        diagram = TraceDiagram(self._notation, mode, tangents, shown).build(digits, direction)
+        diagram = partial(TraceDiagram(self._notation, mode, tangents, shown).build, digits, direction)
         if fold is None:
-            return Graph(diagram)
+            return Graph(diagram, len(shown or self.steps), WAY_ROUND)
         check_count("fold", fold, 1)
         if around is not None:
             raise ExprgradError("around and fold are two ways to make a graph smaller. Choose one.")
-        return Graph(folded(diagram, self._data, fold))
+        return Graph(folded(diagram(), self._data, fold))
 
     def save(self, path: FilePath) -> None:
         """Write the trace as JSON, for `load`."""

@@ -142,7 +142,9 @@ def _unknown(function: Function, args: Sequence[Any], keywords: Mapping[str, Any
     operands: list[Any] = list(tensors_in([*args, *keywords.values()]))
     if len(args) <= 3 and all(type(arg) in (int, float) or isinstance(arg, Tensor) for arg in args):
         operands = [*args, *tensors_in(keywords.values())]
-    defaults = _defaults(function)
+    if name_of(function) in ("max", "min") and len(operands) > 1:  # max(x, 1) would read as the larger of the two
+        operands, keywords = operands[:1], {"dim": args[1], **keywords}
+    defaults = {"approximate": "none"} | _defaults(function)
     settings = {
         name: value
         for name, value in keywords.items()

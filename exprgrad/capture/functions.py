@@ -2,6 +2,7 @@
 
 import itertools
 import numbers
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -17,7 +18,7 @@ from exprgrad.capture.observer import Observer
 from exprgrad.capture.recorder import Recorder
 from exprgrad.capture.state import RandomState
 from exprgrad.capture.tensors import as_tensor
-from exprgrad.core.errors import ExprgradError
+from exprgrad.core.errors import ExprgradError, listed
 from exprgrad.core.recording import Literal
 from exprgrad.core.trace import frozen
 from exprgrad.core.values import as_array, fitted
@@ -38,6 +39,7 @@ class Program:
         if not self._inputs:
             raise ExprgradError(
                 "There is nothing to differentiate: no input is a real number or a floating tensor. "
+                "Dicts and other objects are passed on unopened. "
                 'Give the values by name, as in at={"x": 2.0}.'
             )
 
@@ -76,8 +78,17 @@ class Program:
             arguments[name] = value
             if isinstance(value, Tensor):
                 observer.constant_names[id(value)] = name
-        with reflection.listening(), observer:
-            result = self._body(arguments, observer)
+        try:
+            with reflection.listening(), observer.outside.protecting_buffers(), observer:
+                result = self._body(arguments, observer)
+        except (RuntimeError, IndexError) as error:
+            whole = [name for name in self._python_numbers if torch.equal(inputs[name], inputs[name].round())]
+            if whole and re.search(r"\blong\b", str(error), re.IGNORECASE):
+                raise ExprgradError(
+                    f"{error}\nPython's numbers are traced as floats. If {listed(whole, last='or')} holds classes or "
+                    "indices, pass it as a whole-number tensor, such as torch.tensor([0, 1])."
+                ) from error
+            raise
         recorder.recording.packing, results = _unpacked(result)
         for name, value in results:
             if isinstance(value, Tensor) and value.is_complex():
@@ -150,7 +161,10 @@ def module_program(module: nn.Module, at: Any) -> Program:
         observer.constant_names |= {id(buffer): name for name, buffer in buffers.items()}
         with _scopes(module, observer.recorder):
             state = {name: values[name] for name in parameters} | buffers
-            return torch.func.functional_call(module, state, *arguments.of(values))
+            try:
+                return torch.func.functional_call(module, state, *arguments.of(values))
+            finally:
+                observer.outside.forget_buffers_of(module)  # functional_call has put those back itself
 
     given = dict(arguments.given)
     if like := [parameter for parameter in parameters.values() if parameter.is_floating_point()][:1]:

@@ -16,7 +16,7 @@ from exprgrad.capture.backward import NO_EDGE, Edge
 from exprgrad.capture.calls import Function, plain_arithmetic, tensors_in
 from exprgrad.capture.recorder import LINKED_IN_ORDER, Recorder
 from exprgrad.capture.reflection import word
-from exprgrad.capture.remarks import CUTS, Remarks
+from exprgrad.capture.remarks import CUTS, Remarks, inside_custom_function
 from exprgrad.capture.state import OutsideTensors
 from exprgrad.capture.tensors import as_key, snapshot
 from exprgrad.core.errors import ExprgradError
@@ -54,6 +54,7 @@ class Observer(TorchFunctionMode):
         self._constants: dict[int, tuple[Tensor, int, Operand]] = {}
         self._conditions: dict[int, Condition] = {}
         self._slices: dict[int, Slice] = {}
+        self._detached: dict[int, tuple[Tensor, Tensor]] = {}  # each with the step whose memory it shares
 
     def __torch_function__(self, func: Function, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if _inside_torch_func():
@@ -133,10 +134,14 @@ class Observer(TorchFunctionMode):
         steps = [position for position in map(self.position, tensors) if position is not None]
         in_place = calls.writes_in_place(func, kwargs) and bool(args) and isinstance(args[0], Tensor)
         self._guard(func, args, kwargs, tensors, in_place)
+        if (victim := self._overwritten(func, args, in_place)) is not None and not inside_custom_function():
+            return self._overwrite(victim, func, args, kwargs)
         if not steps:
             result = func(*args, **kwargs)
             self.outside.made(tensors_in([result]), tensors)
-        elif calls.name_of(func) in ("numpy", "array", "float", "int", "index") and (how := self._cut(func, None)):
+        elif calls.name_of(func) in ("numpy", "array", "float", "int", "index", "deepcopy") and (
+            how := self._cut(func, None)
+        ):
             self.remarks.cut(steps[0], how)
             return self._converted(func, args, kwargs)
         elif not torch.is_grad_enabled():
@@ -155,6 +160,8 @@ class Observer(TorchFunctionMode):
         if name == "backward":
             raise ExprgradError("The traced function calls backward(). Return the loss instead: trace runs that pass.")
         self.backward.runs_user_code |= name == "register_hook"
+        if (generator := kwargs.get("generator")) is not None:
+            self.outside.protect_generator(generator)
         written = [args[0]] if in_place else list(tensors_in([kwargs.get("out")]))
         for tensor in tensors:
             if tensor.grad_fn is None and tensor.is_floating_point() and tensor.ndim:
@@ -171,7 +178,7 @@ class Observer(TorchFunctionMode):
         plain = args[0].detach()
         if calls.name_of(func) == "index" and plain.numel() == 1 and float(plain).is_integer():
             return int(plain)  # range(n), where n was given as a Python number
-        return func(plain, *args[1:], **kwargs)
+        return plain.clone() if calls.name_of(func) == "deepcopy" else func(plain, *args[1:], **kwargs)
 
     def _record(self, func: Function, args: Sequence[Any], kwargs: Mapping[str, Any], in_place: bool) -> Any:
         before: dict[int, tuple[Operand, Edge]] = {}
@@ -229,6 +236,32 @@ class Observer(TorchFunctionMode):
             view.copy_(part)
         return view if result is part else result
 
+    def _overwritten(self, func: Function, args: Sequence[Any], in_place: bool) -> Tensor | None:
+        """The step that this call changes behind autograd's back: under no_grad, or through .data or detach()."""
+        sets_data = calls.raw_name(func) == "__set__" and func.__self__ is Tensor.data  # type: ignore[attr-defined]
+        if not (in_place or sets_data):
+            return None
+        for target in (args[0], args[0]._base):
+            if id(target) in self._detached:
+                return self._detached[id(target)][1]
+            if target is not None and (sets_data or not torch.is_grad_enabled()):
+                whole = target if target._base is None or target._base.is_leaf else target._base
+                if self.position(whole) is not None:
+                    return whole
+        return None
+
+    def _overwrite(self, victim: Tensor, func: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """The new value is a step of its own, through which the gradient passes untouched."""
+        position, edge = self.position(victim), _edge(victim)
+        assert position is not None
+        result = func(*args, **kwargs)
+        self.remarks.overwrite(position)
+        if victim._base is None:
+            with torch.enable_grad(), torch.autograd._unsafe_preserve_version_counter(victim):
+                victim.add_(0)  # gives it a new edge
+            self.recorder.add(unknown_rule("overwritten"), [position], (edge,), NO_SETTINGS, victim)
+        return result
+
     # What happens beside the steps
 
     def _cut(self, func: Function, result: Any) -> str | None:
@@ -245,6 +278,8 @@ class Observer(TorchFunctionMode):
         name = calls.name_of(func)
         if name == "getitem" and result._base is args[0]:
             self._slices[id(result)] = Slice(result, args[0], as_key(args[1]))
+        if name in ("detach", "data") and steps and isinstance(result, Tensor):
+            self._detached[id(result)] = result, args[0]
         sources = [self._conditions[id(tensor)] for tensor in tensors if id(tensor) in self._conditions]
         if not steps and not sources:
             return

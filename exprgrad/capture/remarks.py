@@ -1,5 +1,6 @@
 """What only the recorder can see in a function: where the gradient is cut, and which way a branch went."""
 
+import copy
 import os
 import sys
 from collections import Counter
@@ -14,13 +15,16 @@ from exprgrad.core.recording import Remark
 _NOT_THE_USER = tuple(
     folder + os.sep for folder in (*torch.__path__, *np.__path__, os.path.dirname(os.path.dirname(__file__)))
 )
+_NOT_THE_USER += (copy.__file__,)
 _APPLY = torch.autograd.Function.apply.__code__
+_DISTRIBUTIONS = os.path.dirname(torch.distributions.__file__)  # its tests only validate arguments
 _MOST_REMARKS = 20
 
 _BECOMES_A_NUMBER = "becomes a Python number (float, int, or a function of math such as math.sin)"
 _BECOMES_AN_ARRAY = "becomes a numpy array"
 CUTS = {
     "detach": "is detached",
+    "deepcopy": "is copied by deepcopy",
     "data": "is read through .data",
     "item": "becomes a Python number through .item()",
     "tolist": "becomes Python numbers through .tolist()",
@@ -43,9 +47,13 @@ def _frames() -> Iterator[FrameType]:
         frame = frame.f_back
 
 
+def inside_custom_function() -> bool:
+    return any(frame.f_code is _APPLY for frame in _frames())
+
+
 def _place() -> str | None:
     """The user's line that is running. None inside an autograd.Function, whose backward keeps the gradient."""
-    if any(frame.f_code is _APPLY for frame in _frames()):
+    if inside_custom_function():
         return None
     for frame in _frames():
         if not frame.f_code.co_filename.startswith(_NOT_THE_USER):
@@ -60,14 +68,20 @@ class Remarks:
 
     def __init__(self) -> None:
         self._cuts: dict[tuple[str, str], int] = {}
+        self._overwrites: dict[str, int] = {}
         self._branches: dict[str, tuple[Remark, Counter[bool]]] = {}
 
     def cut(self, position: int, how: str) -> None:
         if place := _place():
             self._cuts.setdefault((place, how), position)
 
-    def branch(self, condition: Remark, outcome: bool) -> None:
+    def overwrite(self, position: int) -> None:
         if place := _place():
+            self._overwrites.setdefault(place, position)
+
+    def branch(self, condition: Remark, outcome: bool) -> None:
+        validates = any(frame.f_code.co_filename.startswith(_DISTRIBUTIONS) for frame in _frames())
+        if not validates and (place := _place()):
             key = place
             if self._branches.get(key, ((), None))[0][1:2] not in ((), condition[1:2]):
                 key = f"{place} "  # a second kind of test on the same line
@@ -78,6 +92,8 @@ class Remarks:
             (f"The gradient is cut at {place}: ", position, f" {how}, and what is made from that counts as a constant.")
             for (place, how), position in self._cuts.items()
         ]
+        unseen = " is changed in place where autograd cannot see it. The gradient passes as if it were unchanged."
+        found += [(f"At {place}, ", position, unseen) for place, position in self._overwrites.items()]
         for place, (condition, outcomes) in self._branches.items():
             if outcomes.total() == 1:
                 went = f" was {str(next(iter(outcomes))).lower()}"

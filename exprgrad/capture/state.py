@@ -1,10 +1,12 @@
 """Leaving the world as it was: tensors that a traced function writes to, and the random generators."""
 
+import threading
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 
 class RandomState:
@@ -36,6 +38,8 @@ class OutsideTensors:
     def __init__(self) -> None:
         self._made_inside: set[int] = set()  # an outside tensor stays alive, so its id is never among these
         self._saved: dict[int, tuple[Tensor, Tensor, bool]] = {}
+        self._generators: dict[torch.Generator, Tensor] = {}
+        self._buffers: dict[tuple[nn.Module, str], Tensor | None] = {}
 
     def made(self, results: Iterable[Tensor], arguments: Iterable[Tensor]) -> None:
         given = {id(tensor) for tensor in arguments}
@@ -48,7 +52,28 @@ class OutsideTensors:
         if id(base) not in self._made_inside and id(base) not in self._saved:
             self._saved[id(base)] = base, base.detach().clone(), base.requires_grad
 
+    def protect_generator(self, generator: torch.Generator) -> None:
+        self._generators.setdefault(generator, generator.get_state())
+
+    def protecting_buffers(self) -> AbstractContextManager[Any]:
+        """Notice a module that gives a buffer a new tensor, as in self.average = 0.9 * self.average + ..."""
+        thread = threading.get_ident()
+
+        def remember(module: nn.Module, name: str, _: Tensor) -> None:
+            if name in module._buffers and threading.get_ident() == thread:
+                self._buffers.setdefault((module, name), module._buffers[name])
+
+        return nn.modules.module.register_module_buffer_registration_hook(remember)
+
+    def forget_buffers_of(self, model: nn.Module) -> None:
+        inside = set(model.modules())
+        self._buffers = {place: buffer for place, buffer in self._buffers.items() if place[0] not in inside}
+
     def restore(self) -> None:
+        for generator, state in self._generators.items():
+            generator.set_state(state)
+        for (module, name), buffer in self._buffers.items():
+            module._buffers[name] = buffer
         for tensor, before, required_grad in reversed(self._saved.values()):
             if tensor.requires_grad and not required_grad:
                 tensor.detach_()

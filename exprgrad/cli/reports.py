@@ -1,18 +1,17 @@
 """Where a command's table, graph and plot go. No file is written until all of them are known to work."""
 
 import argparse
-import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING
 
-from exprgrad.cli import printing
-from exprgrad.core.errors import ExprgradError
-from exprgrad.core.files import check_writable, format_of, write_file
-from exprgrad.views import GRAPH_ENDINGS, plots
+from exprgrad.cli import inputs, printing
+from exprgrad.core.files import format_of, write_file
+from exprgrad.views import GRAPH_ENDINGS, PLOT_ENDINGS
 from exprgrad.views.formats import ENDINGS, FORMATS
 
 if TYPE_CHECKING:
     from exprgrad.views.graph import Graph
+    from exprgrad.views.plots import Plot
     from exprgrad.views.table import Table
 
 
@@ -36,19 +35,15 @@ class Report:
         self._arguments = arguments
         self._outputs = {path: format_of(path, endings, what) for path in arguments.output}
         self._graphs = {path: format_of(path, GRAPH_ENDINGS, "a graph") for path in vars(arguments).get("graph", ())}
-        self._plots = {path: format_of(path, plots._ENDINGS, "a plot") for path in vars(arguments).get("plot", ())}
-        paths = [*self._outputs, *self._graphs, *self._plots]
-        for path in paths:
-            check_writable(path)
-        paths += filter(None, [arguments.file or arguments.formula])
-        if len(set(map(os.path.realpath, paths))) < len(paths):
-            raise ExprgradError("One file is named twice, so that one use of it would overwrite the other. Rename one.")
+        self._plots = {path: format_of(path, PLOT_ENDINGS, "a plot") for path in vars(arguments).get("plot", ())}
+        saved = filter(None, [vars(arguments).get("save")])
+        inputs.check_outputs(arguments, [*self._outputs, *self._graphs, *self._plots, *saved])
 
     def write(
         self,
         content: Callable[[str], str | bytes],
         graph: Callable[[], "Graph"] | None = None,
-        plot: Callable[[], plots.Plot] | None = None,
+        plot: Callable[[], "Plot"] | None = None,
     ) -> None:
         files = {path: content(format) for path, format in self._outputs.items()}
         for make, formats in ((graph, self._graphs), (plot, self._plots)):
@@ -62,10 +57,13 @@ class Report:
         self,
         table: "Table",
         graph: Callable[[], "Graph"] | None = None,
-        plot: Callable[[], plots.Plot] | None = None,
+        plot: Callable[[], "Plot"] | None = None,
         first: Iterable["Table"] = (),
+        also: Callable[[], object] = lambda: None,
     ) -> None:
+        """`also` writes further files, before printing: a reader that stops early must not prevent them."""
         self.write(table._file, graph, plot)
+        also()
         format, ascii_only = self._arguments.format, self._arguments.ascii
         for earlier in first:
             printing.show(earlier, format or "text", ascii_only)

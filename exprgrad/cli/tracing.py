@@ -1,12 +1,12 @@
 """The main command: a formula in, its table and its graph out."""
 
 import argparse
+from functools import partial
 
 from exprgrad import __version__
-from exprgrad.cli import inputs, printing
-from exprgrad.core.files import format_of, write_file
+from exprgrad.cli import inputs
+from exprgrad.cli.reports import Report, add_report
 from exprgrad.views import GRAPH_ENDINGS
-from exprgrad.views.formats import ENDINGS, FORMATS
 
 
 def describe_trace(parser: argparse.ArgumentParser) -> None:
@@ -26,11 +26,7 @@ def describe_trace(parser: argparse.ArgumentParser) -> None:
         "--style", choices=["full", "paper"], default="full", help="paper: just the columns of Baydin et al."
     )
     inputs.add_digits(table)
-    table.add_argument("--format", choices=FORMATS, help="what to print (default: text)")
-    table.add_argument("--ascii", action="store_true", help="print text in ASCII alone")
-    table.add_argument(
-        "-o", "--output", action="append", default=[], metavar="FILE", help=f"write it instead: {' '.join(ENDINGS)}"
-    )
+    add_report(parser)
 
     graph = parser.add_argument_group("the graph")
     graph.add_argument(
@@ -51,22 +47,10 @@ def describe_trace(parser: argparse.ArgumentParser) -> None:
 
 def run_trace(arguments: argparse.Namespace) -> None:
     mode = inputs.read_mode(arguments)
-    tables = {path: format_of(path, ENDINGS, "a table (for the graph, use --graph)") for path in arguments.output}
-    graphs = {path: format_of(path, GRAPH_ENDINGS, "a graph") for path in arguments.graph}
-    inputs.check_outputs(arguments, [*tables, *graphs, *filter(None, [arguments.save])])
+    report = Report(arguments)
 
     trace = inputs.read_trace(arguments)
+    look = {name: getattr(arguments, name) for name in ("digits", "direction", "around", "radius", "fold")}
     table = trace.table(**mode, style=arguments.style, digits=arguments.digits)
-    files = {path: table._file(format) for path, format in tables.items()}
-    if graphs:
-        look = {name: getattr(arguments, name) for name in ("digits", "direction", "around", "radius", "fold")}
-        graph = trace.graph("structure", **look) if arguments.structure else trace.graph(**mode, **look)
-        files |= {path: graph._file(format) for path, format in graphs.items()}
-
-    # Nothing is written until all is known to work.
-    for path, content in files.items():
-        write_file(path, content)
-    if arguments.save:
-        trace.save(arguments.save)
-    if arguments.format or not tables:
-        printing.show(table, arguments.format or "text", arguments.ascii)
+    graph = partial(trace.graph, **{"mode": "structure"} if arguments.structure else mode, **look)
+    report.show(table, graph, also=lambda: arguments.save and trace.save(arguments.save))

@@ -1,6 +1,7 @@
 """The symbols of one trace, and its steps written with them."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -14,6 +15,11 @@ from exprgrad.core.terms import Filled, Number, Symbol, Term, partial, phrase
 from exprgrad.core.trace import Step, TraceData
 
 _NUMBERED = re.compile(r"([a-z]+)(-?[0-9]+)")
+
+
+def _takes_accent(symbol: Symbol) -> bool:
+    """One letter does, unless it has an accent already, as ŷ has."""
+    return len(unicodedata.normalize("NFD", symbol.base)) == 1
 
 
 class Notation:
@@ -68,18 +74,16 @@ class Notation:
 
     def adjoint(self, symbol: Symbol) -> Term:
         """v̄, or ∂y/∂v if asked for, or if the name is too long to take a bar."""
-        if self.trace.adjoints == "partial" or len(symbol.base) > 1:
+        if self.trace.adjoints == "partial" or not _takes_accent(symbol):
             return partial(self.objective, self.grouped(symbol))
         return Symbol(symbol.base, symbol.subscript, "bar")
 
     def tangent(self, symbol: Symbol) -> Term:
-        return (
-            phrase("d", self.grouped(symbol)) if len(symbol.base) > 1 else Symbol(symbol.base, symbol.subscript, "dot")
-        )
+        return Symbol(symbol.base, symbol.subscript, "dot") if _takes_accent(symbol) else phrase("d(", symbol, ")")
 
     def grouped(self, symbol: Symbol) -> Term:
-        """A name that follows ∂: in brackets if it is a word."""
-        return phrase("(", symbol, ")") if len(symbol.base) > 1 else symbol
+        """A name that follows ∂: in brackets unless it is one word."""
+        return symbol if symbol.base.isidentifier() else phrase("(", symbol, ")")
 
     def literal(self, literal: Literal) -> Term:
         if literal not in self._literals:

@@ -10,7 +10,8 @@ import numpy as np
 from exprgrad.core.derivatives import holds, site_of
 from exprgrad.core.errors import listed
 from exprgrad.core.notation import Notation
-from exprgrad.core.rules import INPUT, Edge
+from exprgrad.core.rules import INPUT, RULES, Edge
+from exprgrad.core.rules.arrays import scatter
 from exprgrad.core.tangents import Tangents
 from exprgrad.core.terms import Number, Term, Value, equation, partial
 from exprgrad.core.trace import Step, TraceData, Use, shaped
@@ -29,7 +30,7 @@ def primal_notes(notation: Notation) -> list[str]:
 
 def reverse_notes(notation: Notation) -> list[str]:
     found = (*_kinks(notation), *_bad_contributions(notation), *_altered_adjoints(notation), *_unused(notation))
-    return [*_bad_values(notation), *found, *notation.trace.remarks]
+    return [*_bad_values(notation), *found, *_repeated_writes(notation), *notation.trace.remarks]
 
 
 def forward_notes(notation: Notation, tangents: Tangents) -> list[str]:
@@ -95,6 +96,16 @@ def _kinks(notation: Notation) -> Iterator[str]:
         where = " in some entries" if isinstance(step.value, np.ndarray) else ""
         more = listed((notation.sentence([other.position]) for other in others), most=4)
         yield f"{_row(notation, step)} is at a kink{where}: {says}." + (more and f" The same goes for {more}.")
+
+
+def _repeated_writes(notation: Notation) -> Iterator[str]:
+    for step in notation.trace.steps:
+        if step.rule is RULES["assign"] and np.any(scatter(1, step.settings["key"], step.shape) > 1):
+            yield (
+                f"{_row(notation, step)} writes to one entry more than once. PyTorch credits every write, "
+                "although only one remains, so this gradient is not the true derivative."
+            )
+            return
 
 
 def _bad_contributions(notation: Notation) -> Iterator[str]:

@@ -72,7 +72,7 @@ class Calls(Cursor, ABC):
         if (rule := self.words.function(name)) is None:
             raise self.words.unknown(name, self.next, [])
         args, keywords = yield self._arguments()
-        return self._apply(rule, name._replace(start=start), [value, *args], keywords)
+        return self._apply(rule, name._replace(start=start, library=True), [value, *args], keywords)
 
     def _exponent(self, rule: Rule, name: Token) -> Reading:
         """The 2 of sin²x."""
@@ -140,6 +140,10 @@ class Calls(Cursor, ABC):
             readings = ["ln(a)/ln(b) for the logarithm of a to the base b", "ln(b)/ln(a)", "log2(x)", "log10(x)"]
             raise self.ambiguous("systems disagree on which argument is the base", name.start, readings)
         if rule.name in ("max", "min") and not keywords:
+            is_axis = len(args) == 2 and isinstance(args[1], Literal) and name.text.lower() == rule.name
+            if is_axis and name.library:
+                readings = [f"{rule.name}(a, b) for two operands", "a Python function for an axis"]
+                raise self.ambiguous("in numpy and PyTorch the number is an axis", name.start, readings)
             while len(args) > 2:
                 args = [self.emit(rule.name, args[:2], name.start), *args[2:]]
         try:

@@ -85,11 +85,19 @@ class Expressions(Calls):
         token, before = self.next, self.last
         if token.kind == "number":
             left, number = self.text(start), self.take().text
+            if before.kind == "}":
+                raise self.ambiguous(
+                    "a number follows with no sign", start, [f"{left}*{number}", "the sign that is missing"]
+                )
             if before.kind == "number":
                 raise self.ambiguous("two numbers stand side by side", start, [f"{left}*{number}", "them as one"])
             raise self.ambiguous(
                 "a pasted formula may have lost a superscript", start, [f"{left}^{number}", f"{left}*{number}"]
             )
+        is_bracketed_number = (token.kind, self.peek(1).kind, self.peek(2).kind) == ("(", "number", ")")
+        if is_bracketed_number and token.spaced and self.peek(3).kind in ("end", "newline", ";"):
+            left, number = self.text(start), [self.take() for _ in range(3)][1].text
+            raise self.ambiguous("this may be an equation's number", start, [left, f"{left}*{number}"])
         if before.kind == "|" and token.kind != "|":
             self.operand_after_bar = before
         if token.kind == "|" and self.operand_after_bar:

@@ -28,8 +28,8 @@ class _Statements(Expressions):
         unnamed: Token | None = None
         count = 0
         while self._skip_separators():
-            first = self.next
-            if count and first.kind in ("+", "-") and self.last.kind == "newline":
+            first, on_new_line = self.next, self.last.kind == "newline"
+            if count and first.kind in ("+", "-") and on_new_line:
                 message = "This line is ambiguous: it may go on from the one before, or stand alone. "
                 raise self.source.error(
                     message + "Join the two lines, or name this one: y = ...", first.start, first.end
@@ -39,14 +39,28 @@ class _Statements(Expressions):
                     "This statement has no name, so nothing can use it. Name it (q = ...), or join it to the next."
                 )
                 raise self.source.error(message, unnamed.start, unnamed.end)
+            reads = self.words.reads
             self.program.output_name, self.program.output = self._statement()
             unnamed = None if self.program.output_name else first._replace(end=self.last.end)
+            if count and self._is_last() and self.words.reads == reads:
+                self._check_lone_output(first, on_new_line)
             count += 1
             self._end_statement()
         if not count:
             raise ExprgradError('The formula is empty. Give one such as "ln(x1) + x1*x2 - sin(x2)".')
         order = [*self.listed, *self.program.inputs, *self.words.given]
         self.program.inputs = {name: self.words.input(name) for name in order}
+
+    def _check_lone_output(self, first: Token, on_new_line: bool) -> None:
+        """A pasted fraction or a trailing "w = 2" must not silently take the place of the formula."""
+        is_number = not isinstance(self.program.output, int)
+        if is_number or (on_new_line and not self.program.output_name):
+            raise self.source.error(
+                "The last statement is the output, but this one uses nothing from those before it. "
+                "If it is part of the line before, join them. If it gives a value, move it to the front.",
+                first.start,
+                self.last.end,
+            )
 
     def _skip_separators(self) -> bool:
         while self.next.kind in _SEPARATORS:

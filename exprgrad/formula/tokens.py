@@ -47,9 +47,9 @@ _TOKEN = re.compile(
     "|".join(
         [
             r"(?P<space>[^\S\n]+|\#[^\n]*|[$&~`]|\\[,;:! ()\[\]]|\\\n|\\(?:q?quad|displaystyle|nonumber)\b"
-            r"|\\(?:begin|end)\{(?:equation|align|aligned|gather|split)\*?\}|\\label\{[^{}]*\})",
+            r"|\\(?:begin|end)\{(?:equation|align|aligned|gather|split)\*?\}|\\(?:label|tag\*?)\{[^{}]*\})",
             r"(?P<newline>\n|\\\\)",
-            r"(?P<number>(?:[0-9]+(?:_[0-9]{3})*(?:\.[0-9]+|\.(?![A-Za-z.]))?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)",
+            r"(?P<number>(?:[0-9]+(?:_[0-9]{3})*(?:\.[0-9]+|\.(?!\.|[A-Za-z_]+\(|T\b))?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)",
             rf"(?P<raised>[{''.join(_RAISED)}]+)",
             rf"(?P<fraction>[{_FRACTIONS}])",
             rf"(?P<library>(?:{_LIBRARIES.replace('.', '[.]')})[.](?!T\b))?(?P<name>(?!\d){_LETTER}{_TAIL})",
@@ -75,6 +75,10 @@ _ACCENTS = {"hat": "\u0302", "tilde": "\u0303", "bar": "\u0304"}
 _HINTS = {
     "%": " There is no remainder operation; a percentage is written as 5/100.",
     "!": " There is no factorial.",
+    "°": " Angles are in radians: write 30*pi/180 for 30°.",
+    "∛": " Write x^(1/3).",
+    "∜": " Write x^(1/4).",
+    "±": " Trace each sign by itself.",
     "'": " Write the function itself, not its derivative, and x^T for a transpose.",
 }
 
@@ -146,9 +150,13 @@ def tokenize(source: Source) -> list[Token]:
     while at < len(text):
         match = _TOKEN.match(text, at)
         if match is None:
-            message = f"The character {text[at]!r} has no meaning in a formula.{_HINTS.get(text[at], ' Remove it.')}"
+            message = f"The character {text[at]!r} has no meaning in a formula.{_HINTS.get(text[at], ' Write what it stands for with + - * / ^ and functions.')}"
             raise source.error(message, places[at], places[at] + 1)
         start, end, at = places[at], places[match.end() - 1] + 1, match.end()
+        if match["raised"] and not _is_plain_exponent(match[0], text[at : at + 2]):
+            raise source.error(
+                "This superscript is unclear. Write it with ^ and brackets, as in e^(-x^2) or x^(2/3).", start, end
+            )
         spaced = spaced or match[0][0] == "\\"
         for kind, content in _read(match):
             token = Token(kind, content, start, end, spaced, bool(match["library"]))
@@ -162,6 +170,13 @@ def tokenize(source: Source) -> list[Token]:
             f"This bracket is never closed. Add its {CLOSERS[opened[-1].kind].rstrip('⟩')}", *opened[-1][2:4]
         )
     return [*tokens, Token("end", "", len(source.text), len(source.text))]
+
+
+def _is_plain_exponent(raised: str, after: str) -> bool:
+    """Superscripts have no second level, as in ⁻ˣ², and no slash, as in ¹/²."""
+    plain = "".join(map(_RAISED.__getitem__, raised))
+    goes_on = len(after) == 2 and after[0] == "/" and after[1] in _RAISED
+    return not goes_on and not re.search(r"[A-Za-z)][0-9]|[-+]$", plain)
 
 
 def _match_bracket(source: Source, token: Token, opened: list[Token]) -> None:

@@ -17,6 +17,15 @@ E = Literal(math.e, written=Symbol("e"))
 _CONSTANTS = {"e": E, "π": Literal(math.pi, written=PI), "inf": Literal(math.inf), "nan": Literal(math.nan)}
 _CONSTANTS |= {"PI": _CONSTANTS["π"], "NaN": _CONSTANTS["nan"], "Inf": _CONSTANTS["inf"]}
 _LONGEST_SPLIT = 60
+_ADVICE = {
+    r"_[^_]*|\d+": "A subscript belongs right after a variable, as in x_1^2. The only norm is ||x||, the Euclidean one.",
+    r"sum_.*|Σ_.*|prod.*": "Write the terms out, or use sum(x) of a vector.",
+    r"log_?(\d+|_\w+)": "For another base b, write ln(x)/ln(b).",
+    "In": "Did you mean ln, with a small L?",
+    "over": "Write \\frac{a}{b}.",
+    "pm|mp": "Trace each sign by itself.",
+    "begin": "Write cases as where(x > 0, a, b), and a matrix as [[1, 2], [3, 4]].",
+}
 
 canonical = lru_cache(maxsize=4096)(names.canonical)
 
@@ -36,6 +45,7 @@ class Vocabulary:
         self.spellings: dict[str, str] = {}  # of each variable, by its canonical name
         self.values: dict[str, Operand] = {}
         self.defined_as_functions: set[str] = set()
+        self.reads = 0  # of names that statements have assigned
         self._functions = {canonical(name): rule for name, rule in functions().items()}
         for name in given:
             if not isinstance(name, str) or not name.strip():
@@ -64,6 +74,7 @@ class Vocabulary:
     def value(self, token: Token) -> Operand | None:
         key = canonical(token.text)
         if key in self.spellings and not token.library:
+            self.reads += key in self.values
             return self.values[key] if key in self.values else self.input(self.spellings[key])
         return _CONSTANTS.get(key)
 
@@ -119,8 +130,13 @@ class Vocabulary:
 
     def unknown(self, token: Token, after: Token, splits: list[list[str]]) -> ExprgradError:
         word, typed = token.text, self.source.between(token.start, token.end)
-        known = [*self.spellings.values(), *self._functions]
-        guess = suggestion(word, known if after.kind != "(" else known[::-1])
+        is_command = typed.startswith("\\") or after.kind == "(" or not word.isalpha()
+        advice = next((advice for pattern, advice in _ADVICE.items() if re.fullmatch(pattern, canonical(word))), None)
+        if advice and is_command:
+            return self.source.error(f"{typed} cannot be read here. {advice}", token.start, token.end)
+        # A short word with no bracket after it is more likely a variable than a misspelt function.
+        could_be_called = after.kind == "(" or len(word) > 3 or typed.startswith("\\")
+        guess = suggestion(word, [*self.spellings.values(), *(self._functions if could_be_called else ())])
         for name in sorted(self._functions, key=len):
             if word.endswith(name) and self.is_variable(word[: -len(name)]):
                 guess = f" Did you mean {word[: -len(name)]}*{name}?"

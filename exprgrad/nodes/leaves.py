@@ -130,6 +130,10 @@ def as_node(operand: Any) -> Node:
     """The one place where plain numbers become nodes."""
     if isinstance(operand, Node):
         return operand
+    if isinstance(operand, bool):
+        raise ExprgradError(
+            "An operand is True or False: == and != ask whether nodes are one object. Use <, <=, > or >=."
+        )
     if isinstance(operand, nn.Parameter):
         return Const(operand)
     if isinstance(operand, Tensor) and operand.requires_grad:

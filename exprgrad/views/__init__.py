@@ -9,3 +9,4 @@ GRAPH_ENDINGS = {
     ".tex": "latex",
     ".tikz": "tikz",
 }
+PLOT_ENDINGS = {".png": "png", ".svg": "svg", ".pdf": "pdf"}

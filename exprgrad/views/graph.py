@@ -1,6 +1,7 @@
 """The graph that users hold: one diagram, in any format."""
 
 from base64 import b64encode
+from collections.abc import Callable
 from functools import cached_property
 from html import escape
 
@@ -10,14 +11,21 @@ from exprgrad.views import GRAPH_ENDINGS, dot, render, tikz
 from exprgrad.views.diagram import Diagram
 
 MOST_CARDS = 400
-MOST_CROSSINGS = 4000  # columns crossed by all links together: the layout's time grows fastest with this
+MOST_CROSSINGS = 2000  # columns crossed by all links together: the layout's time grows fastest with this
 
 
 class Graph:
     """A graph that displays in a notebook, and saves as .dot, .svg, .png, .pdf, or for TikZ as .tex or .tikz."""
 
-    def __init__(self, diagram: Diagram) -> None:
-        self._diagram = diagram
+    def __init__(self, diagram: Diagram | Callable[[], Diagram], cards: int = 0, way_round: str = "") -> None:
+        """A diagram may be made when first needed. Its number of `cards` then allows a refusal without making it."""
+        self._make = diagram if callable(diagram) else lambda: diagram
+        self._cards = cards or len(self._diagram.cards)
+        self._way_round = way_round or self._diagram.way_round
+
+    @cached_property
+    def _diagram(self) -> Diagram:
+        return self._make()
 
     @cached_property
     def source(self) -> str:
@@ -37,10 +45,10 @@ class Graph:
         return render.draw(self.source, format)
 
     def _check_size(self) -> None:
-        cards, links = self._diagram.cards, self._diagram.links
-        if len(cards) > MOST_CARDS:
-            excess = f"it has {len(cards):,} boxes, and the limit is {MOST_CARDS}"
+        if self._cards > MOST_CARDS:
+            excess = f"it has {self._cards:,} boxes, and the limit is {MOST_CARDS}"
         else:
+            cards, links = self._diagram.cards, self._diagram.links
             order = {card.id: at for at, card in enumerate(cards)}
             column = dict.fromkeys(order, 0)
             for link in sorted(links, key=lambda link: order[link.target]):
@@ -49,11 +57,11 @@ class Graph:
             if crossings <= MOST_CROSSINGS:
                 return
             excess = f"its arrows cross {crossings:,} columns in all, and the limit is {MOST_CROSSINGS:,}"
-        advice = self._diagram.way_round or "Save it as .dot, which has no limit."
+        advice = self._way_round or "Save it as .dot, which has no limit."
         raise ExprgradError(f"The graph is too large to lay out: {excess}. {advice}")
 
     def __repr__(self) -> str:
-        return f"<Graph of {len(self._diagram.cards):,} boxes: save() it as .svg, .png, .pdf, .tex or .dot>"
+        return f"<Graph of {self._cards:,} boxes: save() it as .svg, .png, .pdf, .tex or .dot>"
 
     def _repr_svg_(self) -> str | None:
         try:

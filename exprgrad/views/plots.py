@@ -7,12 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 from exprgrad.core.errors import import_extra
 from exprgrad.core.files import FilePath, format_of, write_file
-from exprgrad.views import theme
+from exprgrad.views import PLOT_ENDINGS, theme
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_ENDINGS = {".png": "png", ".svg": "svg", ".pdf": "pdf"}
 _STYLE: dict[str, Any] = {
     "font.family": "DejaVu Sans",
     "font.size": 10,
@@ -48,7 +47,7 @@ class Plot:
         self.figure = figure
 
     def save(self, path: FilePath) -> None:
-        write_file(path, self._file(format_of(path, _ENDINGS, "a plot")))
+        write_file(path, self._file(format_of(path, PLOT_ENDINGS, "a plot")))
 
     def _file(self, format: str, dpi: int = 150) -> bytes:
         undated = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}.get(format)

@@ -1,6 +1,5 @@
 """Running Graphviz: the copy bundled with pygraphviz if it loads, or else the system's `dot`."""
 
-import re
 from functools import cache
 
 import graphviz
@@ -9,8 +8,7 @@ from exprgrad.core.errors import ExprgradError
 from exprgrad.views import theme
 
 _DOTS_PER_INCH = 144
-_MOST_PIXELS = 40e6
-_LONGEST_SIDE = 30_000  # Cairo cannot draw a longer one
+_LARGEST_PNG = (120, 36)  # in inches, along the graph's direction and across it; a larger picture is scaled down
 
 
 def run(source: str, format: str) -> bytes:
@@ -47,7 +45,6 @@ def draw(source: str, format: str) -> bytes:
             "Install one, as with `apt install fonts-dejavu-core`, or save as .svg."
         )
     if format == "png":
-        width, height = map(float, run(source, "plain").split(maxsplit=4)[2:4])  # in inches
-        fitting = min(_LONGEST_SIDE / (max(width, height) + 1), (_MOST_PIXELS / (width * height + 1)) ** 0.5)
-        source = re.sub(r"\{", f"{{\n\tgraph [dpi={int(min(_DOTS_PER_INCH, fitting))}]", source, count=1)
+        width, height = _LARGEST_PNG if "rankdir=LR" in source else _LARGEST_PNG[::-1]
+        source = source.replace("{", f'{{\n\tgraph [dpi={_DOTS_PER_INCH} size="{width},{height}"]', 1)
     return run(source, format)

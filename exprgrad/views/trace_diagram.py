@@ -20,10 +20,11 @@ from exprgrad.views.diagram import Card, Diagram, Entry, Link
 _MOST_TERMS_IN_A_SUM, _TERMS_ON_A_LINE = 9, 3
 _MOST_NOTES = 3
 _MOST_PINNED_COLUMNS = 4  # in a longer graph, a late input is better drawn beside its consumer
-_LONGEST_RULE = 26  # characters on a link
-_WAY_ROUND = (
+_LONGEST_RULE = 36  # characters on a link
+WAY_ROUND = (
     'Draw the part near one step with graph(around="v1") (--around v1 on the command line), '
-    "fold a module's layers with graph(fold=1), save it as .dot, or read the table."
+    "the strongest paths with paths().graph(), or a module's layers with graph(fold=1). "
+    "Or save it as .dot or read the table."
 )
 
 
@@ -74,7 +75,7 @@ class TraceDiagram:
     def build(self, digits: int, direction: str) -> Diagram:
         cards = [self._card(step) for step in self.steps]
         title = heading(self.notation, with_point=self.mode != "structure")
-        return Diagram(title, cards, list(self._links()), self._legend(), self._notes(), digits, direction, _WAY_ROUND)
+        return Diagram(title, cards, list(self._links()), self._legend(), self._notes(), digits, direction, WAY_ROUND)
 
     def _legend(self) -> list[tuple[Term | str, str]]:
         notation = self.notation
@@ -121,10 +122,14 @@ class TraceDiagram:
         sides = [symbol] if step.rule is INPUT and self.trace.names == "own" else [symbol, notation.operation(step)]
         # An output that is used again has an adjoint other than its seed, so the two must not share a symbol.
         is_reused = output is not None and not np.array_equal(step.adjoint, output.seed)
-        if own_name and own_name != step.name and (self.mode == "structure" or len(name.base) > 1 or is_reused):
+        if (
+            own_name
+            and own_name != step.name
+            and (self.mode == "structure" or not name.base.isascii() or len(name.base) > 1 or is_reused)
+        ):
             sides, name = [name, *sides], symbol
         title = equation(*sides)
-        badge = shape_text(step.shape) if isinstance(step.value, np.ndarray) else ""
+        badge = f"({shape_text(step.shape)})" if isinstance(step.value, np.ndarray) else ""
 
         entries = [] if self.mode == "structure" else [Entry(name, Number(step.value), theme.VALUE)]
         if self.tangents:

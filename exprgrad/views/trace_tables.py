@@ -109,6 +109,7 @@ class TraceTables:
         operand = self.trace.operand
         return (
             step.rule.elementwise
+            and step.op != "constant"
             and type(step.value) is float
             and all(type(operand(x).value) is float for x in step.operands)
         )

@@ -235,7 +235,7 @@ def test_commands_write_what_the_methods_write(tmp_path, monkeypatch, capsys):
         (["stepper", "x*x", "x=1", "-o", "t.pdf"], "must end in .html"),
         (["slides", "x*x", "x=1", "-o", "a.pdf", "-o", "missing/b.pdf"], "no folder"),
         (["slides", "x*x", "x=1", "-o", "a.pdf", "--mode", "reverse", "--wrt", "x"], "--wrt belongs"),
-        (["stepper", "-f", "t.html", "x=1", "-o", "t.html"], "would be overwritten"),
+        (["stepper", "-f", "t.html", "x=1", "-o", "t.html"], "would overwrite"),
     ],
 )
 def test_commands_refuse_and_write_nothing(tmp_path, monkeypatch, capsys, arguments, message):

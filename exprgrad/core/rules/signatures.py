@@ -52,9 +52,14 @@ def reduction(
     return (input,), settings
 
 
-def norm(input: Any, p: Any = "fro", **others: Any) -> Bound:
-    if p not in ("fro", None) or any(value not in (None, False) for value in others.values()):
-        raise TypeError("its rule is for the Euclidean norm of all entries")
+def _only_defaults(options: dict[str, Any], **defaults: Any) -> None:
+    for name, value in options.items():
+        if value is not None and not (isinstance(value, int | float | str) and value == defaults.get(name)):
+            raise TypeError(f"it has no rule for this {name}")
+
+
+def norm(input: Any, **options: Any) -> Bound:
+    _only_defaults(options, p="fro", keepdim=False)
     return (input,), {}
 
 
@@ -63,9 +68,7 @@ def softmax(input: Any, dim: Any = -1, *, axis: Any = None, dtype: Any = None, _
 
 
 def loss(input: Any, target: Any, *, reduction: str = "mean", **others: Any) -> Bound:
-    for name, value in others.items():
-        if value is not None and not (isinstance(value, int | float) and value in (0, -100)):
-            raise TypeError(f"it has no rule for {name}")
+    _only_defaults(others, ignore_index=-100, label_smoothing=0)
     if reduction not in ("mean", "sum", "none"):
         raise TypeError("reduction must be mean, sum or none")
     return (input, target), {} if reduction == "mean" else {"reduction": reduction}

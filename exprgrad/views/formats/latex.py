@@ -11,6 +11,7 @@ from exprgrad.views.grid import Cell, Grid, Row
 
 PACKAGES = r"\usepackage{amsmath,graphicx,colortbl}"
 _LINES_ON_A_PAGE = 30
+_LINES_IN_ONE_PIECE = 64  # so many still fit one page, scaled down
 _SHADE = r">{\columncolor[gray]{0.93}[\tabcolsep]}"
 
 
@@ -38,7 +39,8 @@ def write(grid: Grid) -> str:
     if grid.title:
         lines.append(rf"\par\medskip{{\centering {_cell(speller, grid.title)}\par}}\nopagebreak")
     # A long table goes on from page to page, so its panels go one below another and all read downwards.
-    for part in [grid] if len(list(_pages(grid))) == 1 or len(grid.panels) == 1 else grid.stacked():
+    in_one_piece = len(list(_pages(grid, _LINES_IN_ONE_PIECE))) == 1
+    for part in [grid] if in_one_piece or len(grid.panels) == 1 else grid.stacked():
         lines += [
             r"\ifdefined\rowcolor",
             _opening(speller, part, _SHADE),
@@ -46,22 +48,25 @@ def write(grid: Grid) -> str:
             _opening(speller, part, ""),
             r"\fi",
         ]
-        for page in _pages(part):
+        for page in _pages(part, _LINES_IN_ONE_PIECE if in_one_piece else _LINES_ON_A_PAGE):
             rows = (_row(speller, row) if row else r"\hline" for row in page)
             lines += [r"\par\medskip\sbox0{\exprgradtable", *rows, r"\end{tabular}}"]
-            lines.append(r"{\centering\ifdim\wd0>\linewidth\resizebox{\linewidth}{!}{\usebox0}\else\usebox0\fi\par}")
+            lines.append(r"\ifdim\wd0>\linewidth\sbox2{\resizebox{\linewidth}{!}{\usebox0}}\sbox0{\usebox2}\fi")
+            lines.append(
+                r"{\centering\ifdim\ht0>.44\textheight\resizebox{!}{.44\textheight}{\usebox0}\else\usebox0\fi\par}"
+            )
     lines += [rf"\smallskip\noindent{{\small Note: {escape(note)}\par}}" for note in grid.notes]
     return "\n".join([*lines, r"\bigskip\endgroup"])
 
 
-def _pages(grid: Grid) -> Iterator[list[Row | None]]:
+def _pages(grid: Grid, most: int) -> Iterator[list[Row | None]]:
     """The rows of each page. None stands for a rule."""
     page: list[Row | None] = []
     used = 0
     for section in filter(None, grid.sections):
         for row in section:
             height = max(map(_height, row.cells), default=1)
-            if page and used + height > _LINES_ON_A_PAGE:
+            if page and used + height > most:
                 yield page
                 page, used = [], 0
             page.append(row)
