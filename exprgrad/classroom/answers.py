@@ -30,11 +30,12 @@ def collect(source: FilePath | Mapping[str, Any], questions: Questions) -> Answe
         pairs, what = [(text_of(name), answer) for name, answer in source.items()], "The mapping"
     else:
         raise ExprgradError('Answers must be a file\'s name or a dict such as {"v1": 0.69, "v1_bar": 1}.')
-    by_cell, strays = defaultdict(list), []
+    by_cell: dict[str, list[Any]] = defaultdict(list)
+    strays = []
     for name, answer in pairs:
         if (id := questions.find(name)) is not None:
             by_cell[id] += [] if is_blank(answer) else [answer]
-        elif not is_blank(answer):
+        elif name and not is_blank(answer):
             strays.append(name[:40])
     if not by_cell and (pairs or not hasattr(source, "items")):
         raise ExprgradError(

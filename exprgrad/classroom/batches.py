@@ -1,12 +1,18 @@
-"""What handing out and grading share: an output folder, and a progress bar."""
+"""What handing out and grading share: an output folder, a progress bar, and many pages to write."""
 
+import os
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
-from exprgrad.classroom.document import ENDINGS
+from exprgrad.classroom.document import ENDINGS, Document
 from exprgrad.core.errors import ExprgradError, check_choice, import_extra
+from exprgrad.core.files import write_file
+from exprgrad.views.formats import pdf
 
 T = TypeVar("T")
 
@@ -15,7 +21,7 @@ def endings_of(formats: str | Iterable[str]) -> dict[str, str]:
     """Each file ending with its format. A format goes by its name or by its ending."""
     known = {name: ending for ending, format in ENDINGS.items() for name in (format, ending[1:])}
     names = list(formats) if isinstance(formats, Iterable) and not isinstance(formats, str) else [formats]
-    for name in names or [None]:
+    for name in names or [""]:
         check_choice("format", name, known)
     if "pdf" in names:
         import_extra("typst", "pdf", "Writing PDF, unlike the format html,")
@@ -38,3 +44,26 @@ def tracked(items: Sequence[T], doing: str, progress: bool) -> Iterator[T]:
     from rich.progress import track
 
     yield from track(items, doing, console=Console(stderr=True))
+
+
+@contextmanager
+def writing() -> Iterator[Callable[[Path, Document, str], None]]:
+    """A function that saves a page. Typst needs no lock on Python, so PDFs are set on every core meanwhile."""
+    workers = min(os.cpu_count() or 1, 8)
+    waiting: deque[tuple[Path, Future[bytes]]] = deque()
+
+    def finish(leave: int) -> None:
+        while len(waiting) > leave:
+            path, content = waiting.popleft()
+            write_file(path, content.result())
+
+    def write(path: Path, page: Document, format: str) -> None:
+        if format == "pdf":
+            waiting.append((path, pool.submit(pdf.as_pdf, page.typst(), page.title)))
+            finish(leave=2 * workers)
+        else:
+            write_file(path, page.file(format))
+
+    with ThreadPoolExecutor(workers) as pool:
+        yield write
+        finish(leave=0)

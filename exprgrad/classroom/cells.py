@@ -15,6 +15,7 @@ from exprgrad.core.errors import ExprgradError, listed, suggestion
 from exprgrad.core.names import canonical
 from exprgrad.core.notation import Notation
 from exprgrad.core.numbers import shape_text, written_out
+from exprgrad.core.recording import Literal
 from exprgrad.core.rules import INPUT
 from exprgrad.core.terms import SEED, Term, Value
 from exprgrad.core.trace import Step, TraceData, Use
@@ -163,7 +164,8 @@ def _check_size(trace: TraceData) -> None:
         raise ExprgradError(
             f"A worksheet has {MOST_STEPS} steps at most, and this trace has {len(trace.steps):,}. Trace a part of it."
         )
-    for part in (*trace.steps, *trace.constants):
+    parts: list[Step | Literal] = [*trace.steps, *trace.constants]
+    for part in parts:
         if isinstance(part.value, np.ndarray) and written_out(part.value) is None:
             raise ExprgradError(
                 f"{part.name} has the shape {shape_text(part.shape)}, too large to work by hand. "

@@ -52,7 +52,7 @@ class Document:
 
     def file(self, format: str) -> str | bytes:
         if format == "pdf":
-            return pdf.as_pdf(self._typst(), self.title)
+            return pdf.as_pdf(self.typst(), self.title)
         if format == "latex":
             return latex.document(self._latex(), latex.PACKAGES + r"\IfFileExists{tikz.sty}{\usepackage{tikz}}{}")
         if format == "html":
@@ -147,7 +147,7 @@ class Document:
 
         return restyle
 
-    def _typst(self) -> str:
+    def typst(self) -> str:
         speller = TypstSpeller()
         name = [
             pdf.escape(x) + "#box(width: 6cm, stroke: (bottom: 0.4pt))" * (not self.student) for x in self._name("")

@@ -2,12 +2,14 @@
 
 A seed must give the same exercise for good, so nothing here may change, and nothing here reads the rules table
 or the marker, which may. These numbers only choose an exercise: PyTorch works out those on the sheet and the key.
-Sums are plain loops and powers are products, since `sum` and `**` may round differently from one Python to the next.
+Sums go left to right and powers are products, since `sum` and `**` may round differently from one Python to the next.
 """
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import reduce
 from itertools import pairwise
+from operator import add
 from typing import NamedTuple
 
 
@@ -145,7 +147,9 @@ def is_telling(lines: Sequence[Line], demanding: bool) -> bool:
             right, mistaken = seed * local, []
             if right:
                 mistaken += [-right, *([local] if seed != 1 else [])]  # a lost minus; no upstream factor
-                mistaken += [use.contribution * local for use in uses[at] if use.contribution not in (0, seed)]  # early
+                parts = [use.contribution for use in uses[at]] if len(uses[at]) > 1 else []
+                early = dict.fromkeys([*parts, *(seed + part for part in parts)])  # a part, or it and then the whole
+                mistaken += [passed * local for passed in early if passed != seed]
             if seed and len(set(operands)) == len(operands):
                 wrong = [other[slot] for other in rule.wrong_partials(a, b, out)]
                 mistaken += [seed * other for other in wrong if other != local or op not in WITH_A_LOSING_SIDE]
@@ -159,9 +163,12 @@ def _changes(uses: Sequence[_Use]) -> Iterator[float]:
     for at, use in enumerate(uses):
         if at and use == uses[at - 1]:  # the two uses in x*x go wrong alike
             continue
+        times = uses.count(use)
         if len(flowing) > 1 and use.contribution:
-            yield -use.contribution  # overwritten
-        yield from (wrong - use.contribution for wrong in use.mistaken)
+            yield -use.contribution  # overwritten, or one use of two
+        if len(flowing) > 2 and use.contribution:
+            yield use.contribution - reduce(add, flowing)  # overwrites all the others
+        yield from (times * (wrong - use.contribution) for wrong in use.mistaken)
 
 
 def _has_its_lessons(
@@ -170,9 +177,9 @@ def _has_its_lessons(
     steps = [at for at, line in enumerate(lines) if line.operands]
     has_fork = any(len({use.consumer for use in uses[at] if use.contribution}) > 1 for at in steps)
     has_upstream_factor = any(adjoints[at] and _clearly_differ(1, abs(adjoints[at])) for at in steps)
-    relus = [at for at in steps if lines[at].op == "relu"]
-    blocks_something = not relus or any(lines[at].value == 0 and adjoints[at] for at in relus)
-    if not (has_fork and has_upstream_factor and blocks_something):
+    if not (
+        has_fork and has_upstream_factor and all(adjoints[at] for at in steps if lines[at].op in WITH_A_LOSING_SIDE)
+    ):
         return False
     return not demanding or all(map(_tells_mistakes_apart, uses))
 

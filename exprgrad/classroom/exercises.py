@@ -79,7 +79,7 @@ def generate(seed: int | str, name: str, wanted: Recipe) -> Exercise:
     draws = Draws("exprgrad exercise 1", key_of("seed", seed), key_of("name", name))
     for number in range(_MOST_DRAFTS):
         if number % 200 == 0:  # staying with one plan for a while keeps the easy operations from taking over
-            plan = _plan(draws, wanted)
+            plan = _plan(draws, wanted if number < 2 * _DEMANDING_DRAFTS * wanted.size else _thinned(draws, wanted))
         lines = _draft(draws, wanted.inputs, plan)
         if lines and is_telling(lines, demanding=number < _DEMANDING_DRAFTS * wanted.size):
             return _written(lines)
@@ -87,6 +87,12 @@ def generate(seed: int | str, name: str, wanted: Recipe) -> Exercise:
         f"No exercise of size {wanted.size} with {listed(wanted.operations, most=30)} has friendly numbers that "
         "show the usual mistakes. Add operations, such as plus and multiply, or choose another size."
     )
+
+
+def _thinned(draws: Draws, wanted: Recipe) -> Recipe:
+    """Some of the operations, for when they do not all go together in so few steps."""
+    kept = tuple(name for name in wanted.operations if name in WITH_TWO_OPERANDS[:4] or draws.below(2))
+    return Recipe(wanted.size, wanted.inputs, kept)
 
 
 def _plan(draws: Draws, wanted: Recipe) -> list[str]:
@@ -157,6 +163,10 @@ def _line(lines: Sequence[Line], op: str, operands: tuple[int, ...]) -> Line | N
         if len(below.operands) == 1 and len(lines[below.operands[0]].operands) == 1:
             return None  # three functions deep is dull
     a, b = operand_values(lines, operands)
+    if 0 in (a, b) and op not in ("plus", "minus"):
+        return None  # most mistakes look alike at 0
+    if op == "relu" and a > 0 and not any(line.op == "relu" for line in lines):
+        return None  # the first one blocks, or it would teach nothing
     rule = OPERATIONS[op]
     if rule.allows(a, b) and is_friendly_value(op, a, b, value := rule.value(a, b)):
         return Line(op, operands, value)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from exprgrad.classroom.assignment import Assignment
-from exprgrad.classroom.batches import make_folder, tracked
+from exprgrad.classroom.batches import make_folder, tracked, writing
 from exprgrad.classroom.document import ENDINGS
 from exprgrad.classroom.marks import Marks
 from exprgrad.classroom.roster import Student
@@ -102,16 +102,18 @@ def grade_folder(
         return file.relative_to(answers).as_posix()
 
     grades = Grades()
-    for student in tracked(list(assignment.traces), "Marking", progress):
-        handed_in, marks = submitted.get(student, []), None
-        names = "; ".join(map(shown, handed_in))
-        if len(handed_in) != 1:
-            problem = f"{student.id} has {len(handed_in)} files. Keep the one that counts." if handed_in else _NO_FILE
-        else:
-            marks, problem = _mark(assignment, student, handed_in[0])
-        if output:
-            _write_feedback(marks, output / "feedback", student.stem, endings)
-        grades._add(student, names, marks, problem)
+    with writing() as write:
+        for student in tracked(list(assignment.traces), "Marking", progress):
+            handed_in = submitted.get(student, [])
+            marks, problem = _mark(assignment, student, handed_in)
+            grades._add(student, "; ".join(map(shown, handed_in)), marks, problem)
+            for ending, format in ENDINGS.items() if output else ():
+                path = Path(output or "", "feedback", student.stem + ending)
+                if marks and (ending in endings or path.exists()):
+                    write(path, marks._document, format)
+                elif not marks:
+                    with suppress(OSError):
+                        path.unlink()  # feedback from an earlier run would contradict the table
     for file, problem in strays.items():
         grades._add(None, shown(file), None, problem)
     if output:
@@ -119,22 +121,16 @@ def grade_folder(
     return grades
 
 
-def _mark(assignment: Assignment, student: Student, file: Path) -> tuple[Marks | None, str]:
-    if not file.is_file():
+def _mark(assignment: Assignment, student: Student, files: Sequence[Path]) -> tuple[Marks | None, str]:
+    """The marks, or why there are none."""
+    if len(files) != 1:
+        return None, f"{student.id} has {len(files)} files. Keep the one that counts." if files else _NO_FILE
+    if not files[0].is_file():
         return None, "It is not an ordinary file."
     try:
-        return assignment.worksheet(student).mark(file), ""
+        return assignment.worksheet(student).mark(files[0]), ""
     except ExprgradError as error:
-        return None, str(error).replace(f"'{file}'", "the file").replace("the file", "The file", str(error)[0] == "'")
+        reason = str(error).replace(f"'{files[0]}'", "the file")
+        return None, reason[0].upper() + reason[1:]
     except Exception as error:  # whatever one file does, the rest of the class is still marked
         return None, f"Marking failed ({error!r}). Mark it yourself, and please report this."
-
-
-def _write_feedback(marks: Marks | None, folder: Path, stem: str, endings: Mapping[str, str]) -> None:
-    for ending, format in ENDINGS.items():
-        path = folder / (stem + ending)
-        if marks and ending in endings:
-            write_file(path, marks._document.file(format))
-        else:
-            with suppress(OSError):
-                path.unlink()  # feedback from an earlier run would contradict the table

@@ -1,13 +1,13 @@
 """A class's sheets and keys, written to a folder."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from exprgrad.classroom import assignment
 from exprgrad.classroom.assignment import FILE_NAME, Assignment
-from exprgrad.classroom.batches import make_folder, tracked
+from exprgrad.classroom.batches import make_folder, tracked, writing
 from exprgrad.classroom.roster import Student
 from exprgrad.core.errors import ExprgradError, listed
 from exprgrad.core.files import check_writable, write_file
@@ -45,11 +45,13 @@ def hand_out(new: Assignment, folder: Path, endings: Mapping[str, str], progress
     check_writable(file)
     # This comes first, so that no sheet ever exists that cannot be marked.
     write_file(file, new.dumps())
-    for student in tracked(students, "Writing sheets and keys", progress):
-        sheet = new.worksheet(student)
-        for ending, format in {**endings, ".csv": "csv"}.items():
-            write_file(folder / "sheets" / (student.stem + ending), sheet._file(format))
-            write_file(folder / "keys" / (student.stem + ending), sheet.key()._file(format))
+    with writing() as write:
+        for student in tracked(students, "Writing sheets and keys", progress):
+            sheet = new.worksheet(student)
+            for part, page in (("sheets", sheet), ("keys", sheet.key())):
+                write_file(folder / part / f"{student.stem}.csv", page.to("csv"))
+                for ending, format in endings.items():
+                    write(folder / part / (student.stem + ending), page._document, format)
     return Handout(file, {student.id: student.stem for student in students}, notes)
 
 
@@ -70,7 +72,7 @@ def _twins(new: Assignment) -> list[str]:
     ]
 
 
-def _merged(old: Assignment, new: Assignment, file: Path) -> tuple[Assignment, Sequence[Student]]:
+def _merged(old: Assignment, new: Assignment, file: Path) -> tuple[Assignment, list[Student]]:
     """Late students may join. Sheets that may have been handed out already must stay as they are."""
     earlier = {student.id: student for student in old.traces}
     traces, students = dict(old.traces), []

@@ -151,7 +151,7 @@ class Layout:
         questions, notation, name = self.questions, self.notation, self._name(step, adjoint=True)
         seeds, answer = questions.seeds(step), self._answer(f"{step.name}_bar")
         # A seed of 1 is for the student to know. Any other is part of the question.
-        unit_seed = len(self.trace.outputs) == 1 and np.size(seeds) == 1 and seeds[0] == 1
+        unit_seed = len(self.trace.outputs) == 1 and all(isinstance(seed, float) and seed == 1 for seed in seeds)
         terms: list[tuple[Term, Term | None, Use | None]] = [
             (partial(notation.objective, notation.symbols[step.position]), None, None)
             if unit_seed
@@ -161,7 +161,7 @@ class Layout:
         for use in step.uses:
             pullback = notation.formulas[use.consumer_position].pullbacks[use.slot]
             shown = pullback is not None and (self.is_key or not self.options.formulas)
-            rule = Filled(pullback, self._slots(use)) if pullback and shown else None
+            rule: Term | None = Filled(pullback, self._slots(use)) if pullback and shown else None
             terms.append((beside(notation.adjoints[use.consumer_position], self._partial(use)), rule, use))
 
         if self.options.contributions and questions.is_shared(step):

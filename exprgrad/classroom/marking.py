@@ -1,6 +1,6 @@
 """Marking: each cell is judged by the student's own earlier numbers, so one slip costs one cell."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +19,6 @@ from exprgrad.core.terms import OUT, Apply, Number, Slot, Term, Value
 from exprgrad.core.trace import Use, frozen, shaped
 
 LEAST_DECIMALS = 2
-_RELATIVE = 1e-6  # covers a trace in float32
 _MARGIN = 1.1  # slack is worked out to first order
 
 
@@ -44,18 +43,26 @@ class Marker:
         # After a wrong cell a student goes on from what they wrote or, if they only miscopied, from what they meant.
         self.written, self.meant = Working(questions, decimals), Working(questions, decimals)
         self.seen: set[str] = set()  # the kinds of mistake so far
+        self.undecided: dict[str, list[Suspect]] = {}
 
-    def verdicts(self) -> Iterator[Verdict]:
-        for cell in self.questions.cells:
-            with np.errstate(all="ignore"):
-                if cell.id in self.questions.given:
-                    self._give(cell)
-                    continue
-                kind, sentence, expected = self._formula(cell) if cell.role == "formula" else self._number(cell)
-            if kind not in ("right", "carried"):
-                self.seen.add(kind)
-            typed = listed(dict.fromkeys(text_of(answer)[:60] for answer in self.typed[cell.id]), most=3)
-            yield Verdict(cell.id, kind, sentence, typed, expected)
+    def verdicts(self) -> list[Verdict]:
+        with np.errstate(all="ignore"):
+            verdicts = [verdict for cell in self.questions.cells if (verdict := self._verdict(cell))]
+        # A cell that two mistakes explain is settled if just one of them shows elsewhere on the sheet.
+        for at, verdict in enumerate(verdicts):
+            if suspect := _only([x for x in self.undecided.get(verdict.cell, ()) if x.kind in self.seen]):
+                verdicts[at] = verdict._replace(kind=suspect.kind, sentence=suspect.sentence)
+        return verdicts
+
+    def _verdict(self, cell: Cell) -> Verdict | None:
+        if cell.id in self.questions.given:
+            self._give(cell)
+            return None
+        kind, sentence, expected = self._formula(cell) if cell.role == "formula" else self._number(cell)
+        if kind not in ("right", "carried"):
+            self.seen.add(kind)
+        typed = listed(dict.fromkeys(map(_shown, self.typed[cell.id])), most=3)
+        return Verdict(cell.id, kind, sentence, typed, expected)
 
     # Reading
 
@@ -132,8 +139,10 @@ class Marker:
         for working in (self.written, self.meant) if self.seen else (self.written,):
             fitting = [suspect for suspect in working.suspects(cell) if _fits(answer, suspect.result)]
             if fitting:
-                if suspect := self._only_kind(answer, fitting):
+                near = _nearest(answer, fitting)
+                if suspect := _only(near) or _only([x for x in near if x.kind in self.seen]):
                     return suspect.kind, suspect.sentence
+                self.undecided[cell.id] = near
                 break
         if answer.decimals == 1 and np.all(abs(answer.value - followed.value) <= 0.05 + followed.slack):
             return "too-rough", f"This is rounded too far. Keep {LEAST_DECIMALS} decimals or more."
@@ -141,20 +150,6 @@ class Marker:
         if not np.all(np.isfinite(followed.value)):
             return "unknown", "This step is not defined for your earlier numbers, so look at those first."
         return "unknown", f"This does not follow from the numbers before it, which give {shown}."
-
-    def _only_kind(self, answer: Written, fitting: Sequence[Suspect]) -> Suspect | None:
-        """The nearest suspect, unless another kind explains the answer about as well."""
-
-        def distance(suspect: Suspect) -> float:
-            return float(np.nan_to_num(np.max(abs(answer.value - suspect.result.value))))
-
-        reach = max(3 * min(map(distance, fitting)), _unit(answer) / 2, 1e-9)
-        near = [suspect for suspect in fitting if distance(suspect) <= reach]
-        if len({suspect.kind for suspect in near}) > 1:
-            near = [suspect for suspect in near if suspect.kind in self.seen]  # habits repeat
-        if len({suspect.kind for suspect in near}) != 1:
-            return None
-        return max(near, key=lambda suspect: (-round(distance(suspect), 9), len(suspect.sentence)))
 
     # Formulas
 
@@ -192,6 +187,25 @@ class Marker:
         return True
 
 
+def _shown(answer: object) -> str:
+    return f"{answer:.10g}" if isinstance(answer, float) else text_of(answer)[:60]
+
+
+def _nearest(answer: Written, fitting: Sequence[Suspect]) -> list[Suspect]:
+    """The suspect nearest to the answer, and those that explain it about as well."""
+
+    def distance(suspect: Suspect) -> float:
+        return round(float(np.nan_to_num(np.max(abs(answer.value - suspect.result.value)))), 9)
+
+    reach = max(3 * min(map(distance, fitting)), _unit(answer) / 2)
+    # Of two equal sentences, the longer names the rule.
+    return sorted((x for x in fitting if distance(x) <= reach), key=lambda x: (distance(x), -len(x.sentence)))
+
+
+def _only(suspects: Sequence[Suspect]) -> Suspect | None:
+    return suspects[0] if len({suspect.kind for suspect in suspects}) == 1 else None
+
+
 def _equal(one: Any, other: Any) -> bool:
     return bool(np.all(abs(one - other) <= 1e-12 * (1 + abs(other))))
 
@@ -210,6 +224,8 @@ def _fits(answer: Written, result: Rough) -> bool:
     """Whether the answer may be the result, rounded or cut short."""
     value, wanted = np.ravel(answer.value), np.ravel(result.value)
     cut_short = (abs(value) < abs(wanted)) & (value * wanted > 0) & (_unit(answer) < 0.1)
-    room = _unit(answer) * np.where(cut_short, 0.999, 0.5) + _MARGIN * np.ravel(result.slack) + _RELATIVE * abs(wanted)
+    # A few digits of e or π, or a trace in float32, may spoil the last places of a long answer.
+    noise = np.minimum(1e-3 * abs(wanted), 0.003) + 1e-6 * abs(wanted)
+    room = np.maximum(_unit(answer) * np.where(cut_short, 0.999, 0.5), noise) + _MARGIN * np.ravel(result.slack)
     near = np.isfinite(wanted) & (abs(value - wanted) <= room + 1e-12)
     return bool(np.all(near | (value == wanted) | (np.isnan(value) & np.isnan(wanted))))

@@ -81,8 +81,12 @@ def _header(rows: Rows) -> list[tuple[int, dict[str, int]]]:
             for column, names in _HEADINGS.items()
             if (known := [name for name in names.split() if name in headings])
         }
-        found += [(start, columns)] if columns else []
-    return [max(found, key=lambda header: (len(header[1]), len(rows[header[0]])))] if found else []
+        if columns:
+            found.append((start, columns))
+        if len(columns) > 1 or (found and not columns):
+            break
+    # Of two that are as good, the first is a title such as "Students".
+    return sorted(found, key=lambda header: (len(header[1]), len(header[1]) / len(rows[header[0]])))[-1:]
 
 
 def _people(rows: Rows, columns: dict[str, int], path: FilePath) -> list[tuple[str, str]]:
@@ -98,6 +102,7 @@ def _people(rows: Rows, columns: dict[str, int], path: FilePath) -> list[tuple[s
         name = f"{entry.get('first', '')} {last}".strip()
         name = name if "first" in entry and last else entry.get("name") or name
         id = entry["id"] if "id" in entry else name or entry.get("email", "")
+        id = re.sub(r"^(\d+)[.,]0+$", r"\1", id)  # a spreadsheet took it for a number
         if not id or (len(row) == 1 and len(columns) > 1 and " " in id and "id" in entry):
             raise ExprgradError(
                 f"'{path}' has no {'id and name' if 'id' in entry else 'name'} in the row {_shown(row)}. "
@@ -113,8 +118,9 @@ def _shown(row: Sequence[object]) -> str:
 
 def slug(text: str) -> str:
     """Lower-case letters and digits, with hyphens between words. Accents go, since systems store them differently."""
-    letters = (char for char in unicodedata.normalize("NFKD", text).casefold() if not unicodedata.combining(char))
-    return "-".join(re.findall(r"[^\W_]+", unicodedata.normalize("NFC", "".join(letters))))
+    plain = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", text).casefold()))
+    kept = (char if unicodedata.category(char)[0] in "LMN" else " " for char in unicodedata.normalize("NFC", plain))
+    return "-".join("".join(kept).split())
 
 
 def _stems(ids: Sequence[str]) -> list[str]:

@@ -37,7 +37,8 @@ def estimate(term: Term, slots: Sequence[Rough], decimals: int) -> Rough:
     args = [rounded(x, decimals) if isinstance(arg, Apply) else x for x, arg in zip(args, term.args, strict=True)]
     rule, values = RULES[term.op], [arg.value for arg in args]
     assert rule.compute
-    value, slack = rule.compute(*values, **term.settings), 0.0
+    value = rule.compute(*values, **term.settings)
+    slack: Any = 0.0
     for at, arg in enumerate(args):
         for nudge in _nudges(arg):
             moved = (

@@ -71,7 +71,9 @@ def _trimmed(row: Sequence[Any]) -> list[Any]:
 
 
 def _split(text: str, delimiter: str, path: FilePath) -> Rows:
-    lines = [line for line in text.split("\n") if line.strip(f" {delimiter}")][: MOST_ROWS + 1]
+    lines = [line for line in text.split("\n") if line.strip(f" {delimiter}") and not line.startswith("```")][
+        : MOST_ROWS + 1
+    ]
     dialect: dict[str, Any] = {"delimiter": delimiter, "skipinitialspace": True}
     try:
         return list(csv.reader((line + "\n" for line in lines), strict=True, **dialect))

@@ -51,7 +51,10 @@ def _text(answer: str) -> str:
 
 
 def _decimals(number: str) -> int:
-    return min(max(-int(Decimal(number).as_tuple().exponent), 0), ALL_DECIMALS)
+    """Spreadsheets pad 0.69 to 0.690, and binary fractions turn it into 0.6899999976."""
+    value = float(number)
+    fitting = (places for places in range(ALL_DECIMALS) if abs(round(value, places) - value) <= 1e-7 * abs(value))
+    return next(fitting, ALL_DECIMALS)
 
 
 def read_number(answer: object, truth: Value) -> Written:
@@ -64,8 +67,6 @@ def read_number(answer: object, truth: Value) -> Written:
         answer = answer.tolist()
     if isinstance(answer, bool) or not isinstance(answer, str | list | tuple | numbers.Real | Decimal):
         raise ExprgradError("It is not a number.")
-    if isinstance(answer, float):
-        answer = f"{answer:.14g}"  # without the noise of binary fractions
     written = _read_text(_text(str(answer) if not isinstance(answer, list | tuple) else _listed(answer)), truth)
     shape = np.shape(truth)
     if np.squeeze(written.value).shape != np.squeeze(truth).shape:
@@ -81,13 +82,15 @@ def _listed(entries: Any) -> str:
 
 
 def _read_text(text: str, truth: Value) -> Written:
-    text = re.sub(r"^([-+]) ", r"\1", text)
+    text = re.sub(r"^([\d.,]+)-$", r"-\1", re.sub(r"^([-+]) ", r"\1", text))
+    if re.fullmatch(r"\([\d.,]+\)", text):
+        raise ExprgradError(f"A spreadsheet may mean a negative number by {text}. Write {text[1:-1]} or -{text[1:-1]}.")
     if (word := text.lstrip("+-").lower()) in _NOT_FINITE:
         return Written(-_NOT_FINITE[word] if text[0] == "-" else _NOT_FINITE[word], ALL_DECIMALS)
     if grouped := _GROUPED.fullmatch(text):
         mark, rest = grouped["mark"], grouped["rest"] or ""
         ambiguous = mark in ",." and not rest and text.count(mark) == 1
-        if rest[:1] != mark and (not ambiguous or (mark == "," and np.size(truth) == 1 and abs(truth) >= 1000)):
+        if rest[:1] != mark and (not ambiguous or (mark == "," and np.all(np.abs(truth) >= 1000))):
             text = text.replace(mark, "")
     if not isinstance(truth, np.ndarray) and not re.search(r"(?i)max|min|pow|clamp|clip|\[", text):
         text = re.sub(r"(?<![^-+\d]),(?=\d)", ".", text)  # no comma here can separate arguments

@@ -1,5 +1,6 @@
 """A student's working so far, and what each next cell should be if it is worked from there."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import combinations, islice, product
 from typing import NamedTuple
@@ -88,26 +89,34 @@ class Working:
         yield Suspect("sign", Rough(-right.value, right.slack), "The size is right, but the sign is not.")
         if not cell.use:
             yield from self._uses_left_out(cell, parts)
-        # A student may make a mistake in one use, or in every use that allows it.
-        ways = [list(self._wrong_contributions(use, part)) for use, part in zip(uses, parts, strict=True)]
-        for kind in dict.fromkeys(suspect.kind for way in ways for suspect in way):
-            choices = [[None, *(suspect for suspect in way if suspect.kind == kind)] for way in ways]
-            singles = [
-                [suspect if other == at else None for other in range(len(uses))]
-                for at, choice in enumerate(choices)
-                for suspect in choice[1:]
+        # A student may make a mistake at one consumer, or at several. The two uses in x*x go wrong alike.
+        by_consumer: dict[str, list[int]] = defaultdict(list)
+        for at, use in enumerate(uses):
+            by_consumer[use.consumer].append(at)
+        ways = [
+            [
+                dict(zip(group, same, strict=True))
+                for same in zip(*(self._wrong(uses[at], parts[at]) for at in group), strict=False)
             ]
-            several = (chosen for chosen in product(*choices) if sum(x is not None for x in chosen) > 1)
+            for group in by_consumer.values()
+        ]
+        for kind in dict.fromkeys(x.kind for way in ways for change in way for x in change.values()):
+            choices = [[{}, *(change for change in way if next(iter(change.values())).kind == kind)] for way in ways]
+            singles = [[change] for choice in choices for change in choice[1:]]
+            several = (chosen for chosen in product(*choices) if sum(map(bool, chosen)) > 1)
             for chosen in (*singles, *islice(several, _MOST_COMBINATIONS)):
-                changed = [part if x is None else x.result for part, x in zip(parts, chosen, strict=True)]
-                sentences = dict.fromkeys(x.sentence for x in chosen if x)
+                wrong = {at: suspect for change in chosen for at, suspect in change.items()}
+                changed = [wrong[at].result if at in wrong else part for at, part in enumerate(parts)]
+                sentences = dict.fromkeys(suspect.sentence for suspect in wrong.values())
                 yield Suspect(kind, self._sum(cell, changed), " ".join(sentences))
 
     def _uses_left_out(self, cell: Cell, parts: Sequence[Rough]) -> Iterator[Suspect]:
         notation, uses = self.questions.notation, cell.step.uses
         name = notation.speller(notation.symbols[cell.step.position])
         for kept in _proper_subsets(len(uses)):
-            lost = [use for at, use in enumerate(uses) if at not in kept]
+            lost = [use for at, use in enumerate(uses) if at not in kept and np.any(parts[at].value)]
+            if not lost:
+                continue
             consumers = listed(dict.fromkeys(notation.speller(notation.symbols[use.consumer_position]) for use in lost))
             if {use.consumer for use in lost} <= {uses[at].consumer for at in kept}:
                 kind, sentence = "one-use", f"{consumers} uses {name} twice, and each use contributes. One is missing."
@@ -117,7 +126,7 @@ class Working:
                 sentence = f"{name} is used {times}, so its contributions add up. That from {consumers} is missing."
             yield Suspect(kind, self._sum(cell, [parts[at] for at in kept]), sentence)
 
-    def _wrong_contributions(self, use: Use, right: Rough) -> Iterator[Suspect]:
+    def _wrong(self, use: Use, right: Rough) -> Iterator[Suspect]:
         if self._written(use):  # it was marked in its own cell, so only adding it can go wrong here
             yield Suspect("sign", Rough(-right.value, right.slack), "A minus sign was lost in the sum.")
             return
@@ -125,7 +134,7 @@ class Working:
         seed = self.numbers[f"{consumer.name}_bar"]
         for kind, term, sentence in mistakes.in_contributions(self.questions, use):
             # Leaving out a factor of −1 is a lost minus, and is best explained as one.
-            if kind != "no-upstream" or abs(np.ravel(seed.value)[0] + 1) > 1e-9:
+            if kind != "no-upstream" or not consumer.adjoint == np.ravel(seed.value)[0] == -1:
                 result = self._pulled_back(use, term)
                 if not np.allclose(result.value, right.value, rtol=1e-9, atol=1e-12):
                     yield Suspect(kind, result, sentence)
@@ -135,20 +144,23 @@ class Working:
         sentence = notation.sentence(
             [adjoint, " was passed on before it was complete. Add all that reaches ", name, ", then pass it on once."]
         )
-        for early in self._early_seeds(consumer, seed):
-            yield Suspect("too-early", self._pulled_back(use, seed=early), sentence)
+        for early in self._early_seeds(consumer):
+            if not np.allclose((result := self._pulled_back(use, seed=early)).value, right.value, 1e-9, 1e-12):
+                yield Suspect("too-early", result, sentence)
 
-    def _early_seeds(self, step: Step, adjoint: Rough) -> Iterator[Rough]:
+    def _early_seeds(self, step: Step, look_up: bool = True) -> Iterator[Rough]:
         """A part of the adjoint went on in its place, or went on first and the whole after it."""
-        if step.position in self.surplus:
+        adjoint = self.numbers[f"{step.name}_bar"]
+        if step.position in self.surplus:  # what reached this step had been passed on early too
             yield total([adjoint, self.surplus[step.position]])
+            for use in step.uses if look_up and len(step.uses) > 1 else ():
+                for early in self._early_seeds(self.steps[use.consumer_position], look_up=False):
+                    part = rounded(self._pulled_back(use, seed=early), self.decimals)
+                    yield from (part, total([adjoint, part]))
         parts = [rounded(part, self.decimals) for part in self._contributions(step.uses)]
         for kept in _proper_subsets(len(parts)):
             part = total(parts[at] for at in kept)
-            if np.any(part.value):
-                yield from (part, total([adjoint, part]))
-            elif len(kept) == 1:
-                yield part
+            yield from (part, total([adjoint, part])) if np.any(part.value) else (part,)
         if len(parts) > 2:
             for order in (parts, parts[::-1]):
                 yield total(total(order[: count + 1]) for count in range(len(order)))  # every running total

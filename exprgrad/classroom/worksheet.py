@@ -105,4 +105,4 @@ class Worksheet(_Page):
     def mark(self, answers: FilePath | Mapping[str, Any]) -> Marks:
         """Mark a CSV or xlsx file, or a dict of cell id to answer."""
         marker = Marker(self._questions, collect(answers, self._questions))
-        return Marks(self._questions, list(marker.verdicts()), marker.notes, self._title, self._student)
+        return Marks(self._questions, marker.verdicts(), marker.notes, self._title, self._student)

@@ -1,0 +1,87 @@
+import datetime
+import sys
+
+import openpyxl
+import pytest
+
+import exprgrad as eg
+from tests.classroom.sheets import PAPER, as_csv, baydin, found
+
+ANSWERS = PAPER | {"v0_bar": 2.284}
+VERDICT = [("v0_bar", "sign")]
+PLAIN = as_csv(ANSWERS)
+GERMAN = as_csv(ANSWERS, ";").replace(".", ",")
+FILES = {
+    "plain": PLAIN.encode(),
+    "Excel's UTF-8": PLAIN.replace("\n", "\r\n").encode("utf-8-sig"),
+    "Unicode text": as_csv(ANSWERS, "\t").replace("-0", "−0").encode("utf-16"),
+    "semicolons and decimal commas": GERMAN.encode(),
+    "a title": ("Übung 3, Blatt 1;\n;\n" + GERMAN).encode("cp1252"),
+    "a declared delimiter": ("sep=;\n" + GERMAN).encode(),
+    "capitals": PLAIN.upper().encode(),
+    "empty rows and columns": "".join(f",{line},,\n,,,\n\n" for line in PLAIN.splitlines()).encode(),
+    "no header": PLAIN.partition("\n")[2].encode(),
+    "another language": GERMAN.replace("cell;answer", "Zelle;Antwort").encode(),
+    "unquoted decimal commas": PLAIN.replace(".", ",").encode(),
+    "columns swapped": ("Answer,Working,Cell\n" + "".join(f"{x},no,{cell}\n" for cell, x in ANSWERS.items())).encode(),
+    "a stray quote": ('"Homework\n' + PLAIN).encode(),
+    "a Markdown table": "".join(f"| {line.replace(',', ' | ')} |\n" for line in PLAIN.splitlines()).encode(),
+}
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_text_files(name, tmp_path):
+    (path := tmp_path / "answers.csv").write_bytes(FILES[name])
+    marks = baydin().worksheet().mark(path)
+    assert ([(x.cell, x.kind) for x in marks.mistakes], marks.notes) == (VERDICT, [])
+
+
+def workbook(path, answers):
+    book = openpyxl.Workbook()
+    book.active.append(["Read me first"])
+    sheet = book.create_sheet()
+    for row in [["Homework 3"], [], [None, "Cell", "ANSWER"], *([None, *pair] for pair in answers.items())]:
+        sheet.append(row)
+    book.save(path)
+    return path
+
+
+def test_a_workbook(tmp_path):
+    typed = ANSWERS | {"v1": "=LN(2)", "v3": "−0,959", "v-1_bar": "11/2"}
+    assert found(baydin().worksheet(), workbook(tmp_path / "answers.xlsx", typed)) == VERDICT
+
+
+def test_a_fraction_that_became_a_date(tmp_path):
+    path = workbook(tmp_path / "answers.xlsx", PAPER | {"v-1_bar": datetime.datetime(2026, 11, 2)})
+    (mistake,) = baydin().worksheet().mark(path).mistakes
+    assert (mistake.cell, mistake.kind) == ("v-1_bar", "unreadable") and "date" in mistake.message
+
+
+def test_a_repeated_row(tmp_path):
+    (path := tmp_path / "answers.csv").write_text(as_csv(PAPER) + "v3,0.5\n")
+    assert found(baydin().worksheet(), path) == [("v3", "repeated")]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "names no cell"),
+        (b"%PDF-1.7", "is a PDF"),
+        (b"\xd0\xcf\x11\xe0\xa1", "Office file"),
+        (b"PK\x03\x04 cut short", "damaged"),
+        (b"v1,1\n" * 30_000, "20,000 rows"),
+        (b"x" * 5_000_001, "5 MB"),
+    ],
+    ids=lambda part: part if isinstance(part, str) else "",
+)
+def test_files_that_are_no_answers(content, cause, tmp_path):
+    (path := tmp_path / "answers.csv").write_bytes(content)
+    with pytest.raises(eg.ExprgradError, match=cause):
+        baydin().worksheet().mark(path)
+
+
+def test_a_workbook_without_the_extra(tmp_path, monkeypatch):
+    path = workbook(tmp_path / "answers.xlsx", PAPER)
+    monkeypatch.setitem(sys.modules, "openpyxl", None)
+    with pytest.raises(eg.ExprgradError, match=r"\[xlsx\]"):
+        baydin().worksheet().mark(path)

@@ -1,0 +1,248 @@
+import math
+from contextlib import suppress
+from fractions import Fraction
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import exprgrad as eg
+from tests.classroom.sheets import PAPER, baydin, found
+from tests.classroom.students import Student
+
+
+def test_the_published_table_gets_full_marks():
+    marks = baydin().worksheet().mark(PAPER)
+    assert (marks.score, marks.points, marks.total, marks.mistakes, marks.carried) == (1, 12, 12, [], [])
+
+
+@pytest.mark.parametrize(
+    ("changes", "expected"),
+    [
+        ({"v-1_bar": 0.5, "v0_bar": 2}, [("v-1_bar", "overwrite"), ("v0_bar", "overwrite")]),
+        ({"v-1_bar": 5, "v0_bar": -0.284}, [("v-1_bar", "overwrite"), ("v0_bar", "overwrite")]),
+        ({"v0_bar": 2.284}, [("v0_bar", "sign")]),
+        ({"v3_bar": 1, "v0_bar": 2.284}, [("v3_bar", "sign")]),
+        ({"v5": 9.734}, [("v5", "sign")]),
+        ({"v3": 0.087, "v5": 10.606, "v0_bar": 1.004}, [("v3", "degrees"), ("v0_bar", "degrees")]),
+        ({"v1": 0.301, "v4": 10.301, "v5": 11.26}, [("v1", "log-base")]),
+        ({"v-1_bar": 5.217}, [("v-1_bar", "log-base")]),
+        ({"v-1_bar": 5.721}, [("v-1_bar", "log-base")]),
+        ({"v-1_bar": 2.5, "v0_bar": 4.716}, [("v-1_bar", "swapped"), ("v0_bar", "swapped")]),
+        ({"v1": 0.7}, [("v1", "too-rough")]),
+        ({"v0_bar": 1.76}, [("v0_bar", "unknown")]),
+        ({"v0_bar": 42}, [("v0_bar", "unknown")]),
+        ({"v1": 0.683}, [("v1", "unknown")]),
+        ({"v2": 7}, [("v2", "unknown")]),  # miscopied, and not carried on
+    ],
+)
+def test_mistakes_on_the_papers_example(changes, expected):
+    assert found(baydin().worksheet(), PAPER | changes) == expected
+
+
+@pytest.mark.parametrize(
+    ("formula", "at", "changes", "kind"),
+    [
+        ("x*x", {"x": 3}, {"v0_bar": 3}, "one-use"),
+        ("x + x", {"x": 3}, {"v0_bar": 1}, "one-use"),
+        ("tanh(x)", {"x": 0.8}, {"v0_bar": 0.36}, "input-for-output"),
+        ("sigmoid(x)", {"x": 2}, {"v0_bar": -2}, "input-for-output"),
+        ("3*sin(x)", {"x": 1}, {"v0_bar": 0.54}, "no-upstream"),
+        ("log10(x)", {"x": 2}, {"v0_bar": 0.5}, "log-base"),
+        ("asin(x)", {"x": 0.5}, {"v1": 30}, "degrees"),
+        ("3*relu(x)", {"x": -2}, {"v0_bar": 3}, "losing-side"),
+        ("3*max(x, z)", {"x": 1, "z": 2}, {"v-1_bar": 3}, "losing-side"),
+        # q̄ = 3 + 10 = 13, and x̄ = 4 q̄
+        ("q = 4*x; y = q^2 + 3*q", {"x": 1.25}, {"v0_bar": 12}, "too-early"),
+        ("q = 4*x; y = q^2 + 3*q", {"x": 1.25}, {"v0_bar": 64}, "too-early"),
+        # Without the upstream factor x̄ is 2; with the factors swapped it is 4 × 0.5, which is 2 as well.
+        ("4*(x*z)", {"x": 0.5, "z": 2}, {"v-1_bar": 2}, "unknown"),
+    ],
+)
+def test_each_kind(formula, at, changes, kind):
+    sheet = eg.trace(formula, at).worksheet()
+    assert found(sheet, sheet.key().answers | changes) == [(*changes, kind)]
+
+
+def test_passing_on_at_every_arrival_is_named_all_the_way_down():
+    sheet = eg.trace("q = 4*(5*x + 1); y = q^2 + 3*q", {"x": 0.05}).worksheet()
+    # q̄ is passed on as 3 and then as 13, and each step below passes on its running total twice.
+    answers = sheet.key().answers | {"v2_bar": 12 + 52, "v1_bar": 12 + 64, "v0_bar": 5 * (12 + 76)}
+    assert found(sheet, answers) == [("v2_bar", "too-early"), ("v1_bar", "too-early"), ("v0_bar", "too-early")]
+
+
+def test_a_slip_is_carried_forward_and_the_feedback_says_so():
+    marks = baydin().worksheet().mark(PAPER | {"v2": 7, "v4": 7.693, "v5": 8.652})
+    (mistake,) = marks.mistakes
+    assert (mistake.cell, mistake.answer, mistake.expected, marks.carried) == ("v2", "7", 10, ["v4", "v5"])
+    assert marks.score == 11 / 12
+    assert "11 of 12" in str(marks) and mistake.message in str(marks)
+
+
+def test_rounding_is_no_mistake_even_where_it_grows():
+    trace = eg.trace("r = x1/x2; d = r - exp(x2); y = (sin(r) + d)*d", {"x1": 1.5, "x2": 0.5})
+    answers = Student(trace, style="everything").answers()
+    assert (answers["v0_bar"], round(trace.grad["x2"], 3)) == (-13.69, -13.724)
+    assert found(trace.worksheet(), answers) == []
+
+
+@given(st.floats(0.6, 3), st.floats(0.3, 2), st.integers(2, 6), st.sampled_from(["cells", "everything", "display"]))
+def test_correct_work_is_right_at_any_point(x1, x2, decimals, style):
+    trace = eg.trace("r = x1/x2; d = r - exp(x2); y = (sin(r) + d)*d/sqrt(x1) + tanh(d)^3", {"x1": x1, "x2": x2})
+    assert found(trace.worksheet(), Student(trace, None, decimals, style).answers()) == []
+
+
+def test_small_numbers_written_in_full_are_held_to_their_digits():
+    sheet = eg.trace("x*x/1000", {"x": 1.23456789}).worksheet()
+    assert found(sheet, sheet.key().answers | {"v0_bar": 0.00123456789}) == [("v0_bar", "one-use")]
+
+
+@pytest.mark.parametrize(
+    ("cell", "answer"),
+    [
+        *(("v3", x) for x in ("−0,959", "sin(5)", "sin 5", "=SIN(5)", "- 0.96", "-.96", "-9.59E-01", "0.959-")),
+        *(("v3", x) for x in ("sin(5) = -0.96", "≈ −0.96", "'-0.96", "-0.9600", "-0.95", "(-0.96)", "－０.９６")),
+        *(("v3", x) for x in (np.float32(-0.96), torch.tensor([-0.96]), "-0.9589999999999999")),
+        *(("v-1_bar", x) for x in ("11/2", "5 + 1/2", "5,5", Fraction(11, 2), r"\frac{11}{2}", "5+0,5")),
+        *(("v0_bar", x) for x in ("1,716", "2 - cos(5)", "2 - 0.28", 1.72)),
+        ("v5", "11.7"),
+    ],
+)
+def test_ways_to_write_a_right_answer(cell, answer):
+    assert found(baydin().worksheet(), PAPER | {cell: answer}) == []
+
+
+@pytest.mark.parametrize("answer", ["1,234.5", "1.234,5", "1 234,5", "1234,5"])
+def test_thousands(answer):
+    assert found(eg.trace("x + 1", {"x": 1233.5}).worksheet(), {"v1": answer, "v1_bar": 1, "v0_bar": 1}) == []
+
+
+@pytest.mark.parametrize(
+    "answer",
+    ["ten", "#DIV/0!", "02-Jan", "01. Mai", "1/2/2026", "5 1/2", "(10)", "[10, 10]", "v-1*v0", True, {}, "1" * 500],
+)
+def test_an_unreadable_answer_costs_its_own_cell(answer):
+    (mistake,) = baydin().worksheet().mark(PAPER | {"v2": answer}).mistakes
+    assert (mistake.cell, mistake.kind) == ("v2", "unreadable")
+    assert "v2" in mistake.message
+
+
+@given(st.text("0123456789.,-+*/^()[] eEsinx=∞", max_size=12) | st.floats(), st.booleans())
+def test_no_answer_stops_the_marking(answer, as_formula):
+    sheet = baydin().worksheet(formulas=True)
+    cell = "dv3/dv0" if as_formula else "v1"
+    assert {name for name, _ in found(sheet, sheet.key().answers | {cell: answer})} <= {cell}
+
+
+@pytest.mark.parametrize("name", ["V0_BAR", "v0 bar", "v̄₀", "x2_bar", "x̄₂", "dy/dx2", "∂y/∂v₀", r"\bar{v}_{0}"])
+def test_ways_to_name_a_cell(name):
+    answers = {name if cell == "v0_bar" else cell: answer for cell, answer in PAPER.items()}
+    assert found(baydin().worksheet(), answers) == []
+
+
+def test_letter_case_counts_where_it_tells_names_apart():
+    sheet = eg.trace("W*w", {"W": 2, "w": 3}).worksheet()
+    assert found(sheet, {"Y": 6, "y_bar": 1, "W_bar": 3, "w_bar": 2}) == []
+
+
+def test_missing_repeated_and_stray_cells_are_reported_by_name():
+    answers = {cell: answer for cell, answer in PAPER.items() if cell != "v1"}
+    marks = baydin().worksheet().mark(answers | {"V2": 11, "y": "11,652", "v9": 1, "x1": 2})
+    assert [(x.cell, x.kind) for x in marks.mistakes] == [("v1", "missing"), ("v2", "repeated")]
+    assert [note.split()[0] for note in marks.notes] == ["'v9'", "v5"]
+
+
+def test_an_empty_sheet_scores_nothing_and_a_foreign_one_is_refused():
+    assert baydin().worksheet().mark({}).score == 0
+    with pytest.raises(eg.ExprgradError, match="names no cell"):
+        baydin().worksheet().mark({"question 1": 4})
+    with pytest.raises(eg.ExprgradError, match="dict"):
+        baydin().worksheet().mark([1, 2])
+
+
+def test_a_slip_that_leaves_the_domain_costs_one_cell():
+    sheet = eg.trace("ln(x - 1)", {"x": 3}).worksheet()
+    assert found(sheet, {"v1": -2, "v2": "undefined", "v2_bar": 1, "v1_bar": -0.5, "v0_bar": -0.5}) == [("v1", "sign")]
+
+
+def test_contributions_are_cells_of_their_own():
+    sheet = baydin().worksheet(contributions=True)
+    answers = PAPER | {"v-1_via_v2": 5, "v-1_via_v1": 0.5, "v0_via_v3": -0.284, "v0_via_v2": 2}
+    assert found(sheet, answers) == []
+    assert found(sheet, answers | {"v0_via_v3": 0.284, "v0_bar": 2.284}) == [("v0_via_v3", "sign")]
+    assert found(sheet, answers | {"v0_bar": 2}) == [("v0_bar", "overwrite")]
+
+
+@pytest.mark.parametrize(
+    ("answer", "kind"),
+    [
+        *((x, None) for x in ("1 - v1^2", "1 − v₁²", "1/cosh(x)^2", "(1-y)(1+y)", "1 - tanh(v_0)^2", "1-V1**2")),
+        ("1 - v0^2", "input-for-output"),
+        ("v1^2 - 1", "sign"),
+        ("0.559", "unknown"),
+        ("1 - q^2", "unreadable"),
+    ],
+)
+def test_formulas_are_marked_by_what_they_mean(answer, kind):
+    sheet = eg.trace("tanh(x)", {"x": 0.8}).worksheet(formulas=True)
+    assert found(sheet, sheet.key().answers | {"dv1/dv0": answer}) == ([("dv1/dv0", kind)] if kind else [])
+
+
+def test_a_wrong_formula_is_carried_into_its_adjoint():
+    sheet = baydin().worksheet(formulas=True)
+    answers = sheet.key().answers | {"dv1/dv-1": "1/v-1", "dv3/dv0": "sin(v0)", "v0_bar": 2 - math.sin(5)}
+    assert found(sheet, answers) == [("dv3/dv0", "unknown")]
+
+
+def test_given_cells_are_not_marked():
+    sheet = baydin().worksheet(given=["v1", "y_bar"])
+    marks = sheet.mark({cell: answer for cell, answer in PAPER.items() if cell not in ("v1", "v5_bar")})
+    assert (marks.points, marks.total) == (10, 10)
+
+
+def test_small_tensors():
+    sheet = eg.trace("h = W @ x; y = sum(h * tanh(h))", {"W": [[1, -1], [0.5, 0]], "x": [1, 0.5]}).worksheet()
+    # h = [0.5, 0.5], tanh 0.5 = 0.46, and h̄ = 0.46 + 0.5 × (1 − 0.46²)
+    answers = {"v1": "[0.5, 0.5]", "v2": [0.46, 0.46], "v3": "[0.23, 0.23]", "v4": 0.46, "v4_bar": 1}
+    answers |= {"v3_bar": [1, 1], "v2_bar": [0.5, 0.5], "v1_bar": [0.85, 0.85]}
+    answers |= {"W_bar": "[[0.85, 0.43], [0.85, 0.43]]", "x_bar": "[1.28, -0.85]"}
+    assert found(sheet, answers) == []
+    lost = {"v1_bar": [0.46, 0.46], "W_bar": [[0.46, 0.23], [0.46, 0.23]], "x_bar": [0.69, -0.46]}
+    assert found(sheet, answers | lost) == [("v1_bar", "overwrite")]
+    assert found(sheet, answers | {"x_bar": 1.28}) == [("v0_bar", "unreadable")]
+
+
+ODD_TRACES = {
+    "a seed": lambda: eg.trace("x*sin(x)", {"x": 2}, seed=3),
+    "own names": lambda: eg.trace("q = x + z; f = q*q/z", {"x": 1, "z": 2}, names="own", adjoints="partial"),
+    "from 1": lambda: eg.trace("x^z + pi*x", {"x": 1.5, "z": 2}, names="from1"),
+    "an unused input": lambda: eg.trace("2*x", {"x": 1, "z": 2}),
+    "no step": lambda: eg.trace("x", {"x": 1}),
+    "kinks": lambda: eg.trace("max(x, z) + relu(x - z) + abs(x) + clamp(x, 0, 2)", {"x": 1, "z": 1}),
+    "a choice": lambda: eg.trace("where(x > 0, x*x, -x)", {"x": 2}),
+    "infinity": lambda: eg.trace("sqrt(x) + 1", {"x": 0}),
+    "float32": lambda: eg.trace(lambda x: torch.exp(x) * x, {"x": torch.tensor(7.3)}),
+    "a cut gradient": lambda: eg.trace(lambda x: x.sin().detach() * x, {"x": 2.0}),
+    "two outputs": lambda: eg.trace(lambda x: (q := x * x, q.sin()), {"x": 2.0}, seed=(1, 2)),
+    "nodes": lambda: eg.trace(eg.Multiply(eg.Const(2.0), eg.Sin(eg.Const(5.0)))),
+    "a layer": lambda: eg.trace("sum(softmax(W@x + b) * [1, 2])", {"W": [[1, 2], [0, 1]], "x": [1, 0], "b": [0, 1]}),
+    "broadcasting": lambda: eg.trace("mean(c*x) + x[0]", {"c": 2, "x": [1, 2, 3]}),
+}
+
+
+@pytest.mark.parametrize("name", ODD_TRACES)
+def test_every_sheet_accepts_its_own_key_and_notices_a_change(name, tmp_path):
+    trace = ODD_TRACES[name]()
+    sheets = [trace.worksheet(), trace.worksheet(contributions=True, hints=True)]
+    with suppress(eg.ExprgradError):  # tensors have no formulas to ask for
+        sheets.append(trace.worksheet(formulas=True))
+    for sheet in sheets:
+        sheet.key().save(tmp_path / "key.csv")
+        assert found(sheet, tmp_path / "key.csv") == []
+        assert all(cell in sheet.to("html") and cell in str(sheet.key()) for cell in sheet.cells)
+        last, answers = sheet.cells[-1], sheet.key().answers
+        assert [cell for cell, _ in found(sheet, answers | {last: np.nan_to_num(answers[last], posinf=0) + 77})] == [
+            last
+        ]

@@ -1,0 +1,32 @@
+from collections import Counter
+
+import pytest
+
+from tests.classroom import proof
+from tests.classroom.students import HABITS, Student
+
+
+def test_a_simulated_student_with_no_habit_agrees_with_pytorch():
+    for trace, sheet in proof.exercises()[:40]:
+        assert Student(trace, decimals=None).answers() == pytest.approx(sheet.key().answers)
+
+
+def test_known_mistakes_are_named():
+    results = {habit: proof.naming(proof.exercises(), habit) for habit in HABITS}
+    everyone = sum(results.values(), Counter())
+    assert everyone["named"] >= 0.97 * everyone.total()
+    assert everyone["misnamed"] <= 0.005 * everyone.total()
+    assert everyone["unseen"] == 0
+    for habit, outcomes in results.items():
+        assert outcomes.total() >= 30, habit
+        assert outcomes["named"] >= 0.95 * outcomes.total(), (habit, outcomes)
+
+
+def test_no_correct_answer_is_marked_wrong():
+    assert proof.false_alarms(proof.exercises()) == ([], 1200)
+
+
+def test_one_slip_costs_one_cell_and_is_seldom_given_a_name():
+    outcomes = proof.slips(proof.exercises())
+    assert outcomes["other cells"] == 0
+    assert outcomes["guessed"] <= 0.03 * outcomes.total()
