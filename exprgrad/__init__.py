@@ -23,6 +23,7 @@ __all__ = [  # noqa: RUF022
 ]
 
 if _TYPE_CHECKING:
+    # isort: off
     from exprgrad.api.classes import assign, exercise, grade
     from exprgrad.api.defining import define
     from exprgrad.api.deriving import derivative, from_sympy, to_sympy

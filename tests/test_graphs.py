@@ -111,3 +111,11 @@ def test_modules_fold_into_boxes():
     assert [box[0] for box in boxes[1:]] == ["0", "1", "2"] and len(texts) == 4 + 3
     expected = model[0](x).tolist()
     assert [float(word.replace("−", "-")) for word in boxes[1][3:5]] == pytest.approx(expected, abs=0.006)
+
+
+def test_an_opened_module_keeps_its_own_steps_between_its_submodules():
+    model = nn.Sequential(nn.TransformerEncoderLayer(4, 1, 4, dropout=0))
+    diagram = eg.trace(model, torch.ones(2, 4), seed=1).graph(fold=2)._diagram
+    order = [card.id for card in diagram.cards]
+    assert all(order.index(link.source) < order.index(link.target) for link in diagram.links)
+    assert "0.self_attn" in [card.heading for card in diagram.cards]

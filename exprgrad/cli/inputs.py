@@ -114,7 +114,7 @@ def read_trace(arguments: argparse.Namespace) -> "Trace":
     options = {
         name: value for name in ("seed", "share", "order", "names", "adjoints") if (value := vars(arguments).get(name))
     }
-    if re.match(r'\s*\{\s*"', text):
+    if re.match(r'\s*\{\s*"', text) or (arguments.file or arguments.formula).lower().endswith(".json"):
         from exprgrad.api.trace import from_json
 
         if at or options:

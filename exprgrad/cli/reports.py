@@ -59,11 +59,12 @@ class Report:
         graph: Callable[[], "Graph"] | None = None,
         plot: Callable[[], "Plot"] | None = None,
         first: Iterable["Table"] = (),
-        also: Callable[[], object] = lambda: None,
+        also: Callable[[], None] | None = None,
     ) -> None:
         """`also` writes further files, before printing: a reader that stops early must not prevent them."""
         self.write(table._file, graph, plot)
-        also()
+        if also:
+            also()
         format, ascii_only = self._arguments.format, self._arguments.ascii
         for earlier in first:
             printing.show(earlier, format or "text", ascii_only)

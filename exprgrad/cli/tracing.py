@@ -53,4 +53,4 @@ def run_trace(arguments: argparse.Namespace) -> None:
     look = {name: getattr(arguments, name) for name in ("digits", "direction", "around", "radius", "fold")}
     table = trace.table(**mode, style=arguments.style, digits=arguments.digits)
     graph = partial(trace.graph, **{"mode": "structure"} if arguments.structure else mode, **look)
-    report.show(table, graph, also=lambda: arguments.save and trace.save(arguments.save))
+    report.show(table, graph, also=partial(trace.save, arguments.save) if arguments.save else None)

@@ -51,7 +51,8 @@ def heading(notation: Notation, with_point: bool = True) -> Term:
     inputs = [notation.named(step.label or "") for step in trace.inputs]
     operations = len(trace.steps) - len(inputs)
     parts: list[Term | str] = []
-    if operations <= _LONGEST_HEADING:
+    is_network = any(step.scope for step in trace.steps)  # whose parameters have long names
+    if operations <= _LONGEST_HEADING and not (is_network and len(inputs) > _MOST_INPUTS_LISTED):
         for name, term in statements(notation):
             parts += ["; ", equation(name, term)]
     else:

@@ -150,7 +150,8 @@ def tokenize(source: Source) -> list[Token]:
     while at < len(text):
         match = _TOKEN.match(text, at)
         if match is None:
-            message = f"The character {text[at]!r} has no meaning in a formula.{_HINTS.get(text[at], ' Write what it stands for with + - * / ^ and functions.')}"
+            hint = _HINTS.get(text[at], " Write what it stands for with + - * / ^ and functions.")
+            message = f"The character {text[at]!r} has no meaning in a formula.{hint}"
             raise source.error(message, places[at], places[at] + 1)
         start, end, at = places[at], places[match.end() - 1] + 1, match.end()
         if match["raised"] and not _is_plain_exponent(match[0], text[at : at + 2]):

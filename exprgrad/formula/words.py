@@ -18,7 +18,7 @@ _CONSTANTS = {"e": E, "π": Literal(math.pi, written=PI), "inf": Literal(math.in
 _CONSTANTS |= {"PI": _CONSTANTS["π"], "NaN": _CONSTANTS["nan"], "Inf": _CONSTANTS["inf"]}
 _LONGEST_SPLIT = 60
 _ADVICE = {
-    r"_[^_]*|\d+": "A subscript belongs right after a variable, as in x_1^2. The only norm is ||x||, the Euclidean one.",
+    r"_[^_]*|\d+": "A subscript goes right after a variable, as in x_1^2. The only norm is the Euclidean ||x||.",
     r"sum_.*|Σ_.*|prod.*": "Write the terms out, or use sum(x) of a vector.",
     r"log_?(\d+|_\w+)": "For another base b, write ln(x)/ln(b).",
     "In": "Did you mean ln, with a small L?",

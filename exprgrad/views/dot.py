@@ -34,14 +34,12 @@ def source(diagram: Diagram) -> str:
             "pad": "0.25",
             "fontsize": "11",
             "labelloc": "t",
-            # Where nothing is shared, keeping each card's operands in order costs no crossing.
-            "ordering": "in" if len({link.source for link in diagram.links}) == len(diagram.links) else "",
+            "ordering": ordering_of(diagram),
             "label": labels.banner(),
         },
         node_attr={**font, "shape": "box", "margin": "0.08,0.05", "fontsize": "13", "height": "0.4"},
         edge_attr={**font, "color": theme.LINE, "arrowsize": "0.7", "fontsize": "11"},
     )
-    columns = defaultdict(list)
     spine = spine_of(diagram)
     for card in diagram.cards:
         fill, border = card.colours
@@ -49,17 +47,28 @@ def source(diagram: Diagram) -> str:
         look = {"fillcolor": fill, "color": border, "style": style, "penwidth": f"{card.border:g}"}
         look |= {"group": "spine"} if card.id in spine else {}
         dot.node(card.id, labels.card(card), id=card.id, tooltip=" ", **look)
+    pin_columns(dot, diagram)
+    for link in diagram.links:
+        look = {"penwidth": f"{link.thickness:.2f}", "style": "dashed" if link.dashed else "solid"}
+        look |= {} if link.line == theme.LINE else {"color": link.line}
+        dot.edge(link.source, link.target, labels.link(link), id=link.id, tooltip=" ", **look)
+    return dot.source
+
+
+def ordering_of(diagram: Diagram) -> str:
+    """Where nothing is shared, keeping each card's operands in order costs no crossing."""
+    return "in" if len({link.source for link in diagram.links}) == len(diagram.links) else ""
+
+
+def pin_columns(dot: graphviz.Digraph, diagram: Diagram) -> None:
+    columns = defaultdict(list)
+    for card in diagram.cards:
         columns[card.column].append(card.id)
     for column, ids in columns.items():
         if column is not None and len(ids) > 1:
             with dot.subgraph(graph_attr={"rank": "same"}) as together:
                 for card_id in ids:
                     together.node(card_id)
-    for link in diagram.links:
-        look = {"penwidth": f"{link.thickness:.2f}", "style": "dashed" if link.dashed else "solid"}
-        look |= {} if link.line == theme.LINE else {"color": link.line}
-        dot.edge(link.source, link.target, labels.link(link), id=link.id, tooltip=" ", **look)
-    return dot.source
 
 
 def spine_of(diagram: Diagram) -> set[str]:

@@ -15,7 +15,8 @@ def folded(diagram: Diagram, trace: TraceData, depth: int) -> Diagram:
     """One box for each call of a submodule `depth` levels down. It shows the last step that the call made."""
     if not any(step.scope for step in trace.steps):
         raise ExprgradError("Only the trace of an nn.Module with submodules can be folded. Try around= instead.")
-    box_of = _boxes(trace, depth)
+    calls = _calls(trace, depth)
+    box_of = _boxes(trace, calls)
     members: dict[int, list[Step]] = defaultdict(list)
     for step in trace.steps:
         members[box_of[step.position]].append(step)
@@ -25,7 +26,7 @@ def folded(diagram: Diagram, trace: TraceData, depth: int) -> Diagram:
     def boxes() -> Iterator[Card]:
         for position, steps in sorted(members.items()):
             card = cards[card_id(position)]._replace(column=None)
-            if call := _call(trace.steps[position], depth):
+            if call := calls[position]:
                 count = sum(step.rule is not INPUT for step in steps)
                 badge = ", ".join(filter(None, [card.badge, f"{count:,} step{'s' * (count > 1)}"]))
                 card = card._replace(heading=call.partition("#")[0], badge=badge, entries=card.entries[:2])
@@ -37,14 +38,15 @@ def folded(diagram: Diagram, trace: TraceData, depth: int) -> Diagram:
     return replace(diagram, cards=list(boxes()), links=links, legend=diagram.legend[:2])
 
 
-def _call(step: Step, depth: int) -> str:
-    """The call that a step belongs to. A scope lists the calls from the outside in, as in "0#1/0.fc#2"."""
-    return step.scope.split("/")[:depth][-1]
+def _calls(trace: TraceData, depth: int) -> list[str]:
+    """The call whose box each step goes into, or "" for what an opened module does between its submodules."""
+    paths = [step.scope.split("/")[:depth] for step in trace.steps]  # from the outside in, as in 0#1/0.fc#2
+    opened = {call for path in paths for call in path[:-1]}
+    return ["" if path[-1] in opened else path[-1] for path in paths]
 
 
-def _boxes(trace: TraceData, depth: int) -> list[int]:
+def _boxes(trace: TraceData, calls: list[str]) -> list[int]:
     """For each step, the position of the step that stands for its box."""
-    calls = [_call(step, depth) for step in trace.steps]
     last = {call: position for position, call in enumerate(calls)}
     box_of = [last[call] if call else position for position, call in enumerate(calls)]
     for step in trace.inputs:

@@ -1,7 +1,6 @@
 """Where Graphviz puts a diagram's cards and links, given their sizes. Lengths are points, and y runs down."""
 
 import json
-from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -9,7 +8,7 @@ import graphviz
 
 from exprgrad.views import render
 from exprgrad.views.diagram import Diagram
-from exprgrad.views.dot import spine_of
+from exprgrad.views.dot import ordering_of, pin_columns, spine_of
 
 Point = tuple[float, float]
 Size = tuple[float, float]
@@ -48,7 +47,7 @@ def _skeleton(diagram: Diagram, sizes: Mapping[str, Size]) -> str:
     dot = graphviz.Digraph(
         graph_attr={
             "rankdir": "LR" if diagram.direction == "right" else "TB",
-            "ordering": "in" if len({link.source for link in diagram.links}) == len(diagram.links) else "",
+            "ordering": ordering_of(diagram),
             "nslimit": "5" if len(diagram.cards) > _MANY_CARDS else None,  # the last straightening takes the longest
             "nodesep": "0.25",
             "ranksep": "0.25" if any(link.id in sizes for link in diagram.links) else "0.45",
@@ -56,16 +55,11 @@ def _skeleton(diagram: Diagram, sizes: Mapping[str, Size]) -> str:
         node_attr={"shape": "box", "style": "rounded", "fixedsize": "true", "label": ""},
         edge_attr={"arrowsize": "0.7"},
     )
-    spine, columns = spine_of(diagram), defaultdict(list)
+    spine = spine_of(diagram)
     for card in diagram.cards:
         width, height = (f"{length / _POINTS_PER_INCH:.3f}" for length in sizes[card.id])
         dot.node(card.id, width=width, height=height, group="spine" if card.id in spine else None)
-        columns[card.column].append(card.id)
-    for column, ids in columns.items():
-        if column is not None and len(ids) > 1:
-            with dot.subgraph(graph_attr={"rank": "same"}) as together:
-                for card_id in ids:
-                    together.node(card_id)
+    pin_columns(dot, diagram)
     for link in diagram.links:
         label = None
         if link.id in sizes:
