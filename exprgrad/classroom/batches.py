@@ -28,6 +28,14 @@ def endings_of(formats: str | Iterable[str]) -> dict[str, str]:
     return {known[name]: ENDINGS[known[name]] for name in names}
 
 
+def check_file_names(stems: Iterable[str]) -> None:
+    for stem in stems:
+        try:
+            stem.encode(sys.getfilesystemencoding())
+        except UnicodeEncodeError:
+            raise ExprgradError(f"This system's locale cannot name a file {stem!r}. Set PYTHONUTF8=1.") from None
+
+
 def make_folder(folder: Path) -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from exprgrad.classroom.assignment import Assignment
-from exprgrad.classroom.batches import make_folder, tracked, writing
+from exprgrad.classroom.batches import check_file_names, make_folder, tracked, writing
 from exprgrad.classroom.document import ENDINGS
 from exprgrad.classroom.marks import Marks
 from exprgrad.classroom.roster import Student
@@ -96,6 +96,7 @@ def grade_folder(
         raise ExprgradError(f"'{answers}' holds no answers. Give the folder with the students' CSV or xlsx files.")
     submitted, strays = sort_by_student(files, answers, list(assignment.traces))
     if output:
+        check_file_names(student.stem for student in assignment.traces)
         make_folder(output / "feedback")
 
     def shown(file: Path) -> str:

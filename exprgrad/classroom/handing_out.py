@@ -7,7 +7,7 @@ from pathlib import Path
 
 from exprgrad.classroom import assignment
 from exprgrad.classroom.assignment import FILE_NAME, Assignment
-from exprgrad.classroom.batches import make_folder, tracked, writing
+from exprgrad.classroom.batches import check_file_names, make_folder, tracked, writing
 from exprgrad.classroom.roster import Student
 from exprgrad.core.errors import ExprgradError, listed
 from exprgrad.core.files import check_writable, write_file
@@ -35,6 +35,7 @@ class Handout:
 def hand_out(new: Assignment, folder: Path, endings: Mapping[str, str], progress: bool) -> Handout:
     file, students = folder / FILE_NAME, list(new.traces)
     new.worksheet(students[0])  # whatever is wrong with the options shows before anything is written
+    check_file_names(student.stem for student in students)
     notes = _twins(new)
     if file.exists():
         new, students = _merged(assignment.load(file), new, file)

@@ -91,6 +91,13 @@ def test_any_names_get_distinct_plain_files(names):
         assert all(stem and slug(stem) == stem and not set(stem) & set("./\\: \0") for stem in stems)
 
 
+def test_a_name_that_the_locale_cannot_hold(monkeypatch):
+    monkeypatch.setattr(sys, "getfilesystemencoding", lambda: "ascii")
+    with pytest.raises(eg.ExprgradError, match="PYTHONUTF8"):
+        eg.assign(["s1", "学生"], "hw", trace=baydin(), format="text")
+    assert os.listdir() == []
+
+
 def test_a_name_inside_another():
     eg.assign(["student a", "student a b", "s1", "s10"], "hw", trace=baydin(), format="text")
     for name in ("hw-student-a-b", "s10_late", "s1 and student a"):
