@@ -107,3 +107,9 @@ def test_a_terminal_gets_colour_within_its_width(saved):
     os.close(ours)
     plain = Text.from_ansi(shown.decode().replace("\r", "")).plain
     assert b"\x1b[" in shown and "1.716" in plain and max(map(width_of, plain.splitlines())) <= 80
+
+
+def test_a_stray_zero_byte_is_not_taken_for_utf_16(run, tmp_path):
+    (tmp_path / "f.txt").write_bytes(b"y = x*x\0 + sin(x)\n")
+    status, _, error = run("f.txt", "x=1")
+    assert status == 2 and "Save it as UTF-8" in error

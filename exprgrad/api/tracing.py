@@ -40,13 +40,17 @@ def trace(
     """
     options = Options(order, share, names, adjoints)
     with recording_conditions():
-        source = front_end(f, at)
-        if isinstance(source, Recorder):
-            return Trace(assemble(source.finish(seed), options))
-        with source.recorded() as recorder:
-            recording = recorder.finish(seed)
-        data = assemble(recording, options)
-        return Trace(data, Replay(data, source, options))
+        return _measured(front_end(f, at), seed, options)
+
+
+def _measured(source: Recorder | Program, seed: Any, options: Options) -> Trace:
+    """A function of its own, so that PyTorch's graph is freed before the garbage collector is back."""
+    if isinstance(source, Recorder):
+        return Trace(assemble(source.finish(seed), options))
+    with source.recorded() as recorder:
+        recording = recorder.finish(seed)
+    data = assemble(recording, options)
+    return Trace(data, Replay(data, source, options))
 
 
 def front_end(f: Any, at: Any) -> Recorder | Program:

@@ -1,6 +1,6 @@
 """The one recorder behind nodes, formulas and functions."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.autograd import set_detect_anomaly
 
 from exprgrad.capture.backward import NO_EDGE, Backward, Edge
-from exprgrad.capture.operations import run
+from exprgrad.capture.operations import function_of, run
 from exprgrad.capture.tensors import snapshot
 from exprgrad.core.memory import collector_paused
 from exprgrad.core.recording import Literal, Operand, Operation, Output, Recording
@@ -19,6 +19,8 @@ from exprgrad.core.seeds import seeds_for
 from exprgrad.core.terms import NO_SETTINGS, Settings
 from exprgrad.core.trace import shaped
 
+# Once Python has seen them, PyTorch frees a chain of nodes by recursion, and a long one crashes it. Past this
+# many steps each node holds its operands in a Python container, which Python frees without recursion.
 _SAFE_DEPTH = 1000
 
 is_recording = ContextVar("is_recording", default=False)  # a watch stands aside while this is set
@@ -48,7 +50,8 @@ class Recorder:
         self.tensors: dict[int, Tensor] = {}  # the results that `apply` may need again
         self.results: list[tuple[str, int]] = []  # each output's name and position
         self.scope = ""
-        self._numbers: dict[tuple[str, torch.dtype], Tensor] = {}
+        self._one_node: dict[Rule, Callable[..., Tensor]] = {}
+        self._numbers: dict[tuple[Any, torch.dtype], Tensor] = {}
 
     def input(self, name: str, value: Tensor, writable: bool = False) -> int:
         """What nothing will write to in place, like a parameter, costs one copy and not two."""
@@ -97,8 +100,6 @@ class Recorder:
                 edges += tuple(backward.edges[other] for other in others)
             operation = Operation(rule, operands, settings, snapshot(result), tuple(result.shape), None, self.scope)
         if position > _SAFE_DEPTH:
-            # Once Python has seen them, PyTorch frees a chain of nodes by recursion, and a long one crashes it.
-            # Holding the operands here makes Python free them, which it does without recursion.
             node.metadata["exprgrad"] = edges  # type: ignore[index]
         backward.positions[edge] = position
         backward.edges.append(edge)
@@ -107,25 +108,42 @@ class Recorder:
 
     def apply(self, rule: Rule, operands: list[Operand], settings: Settings = NO_SETTINGS) -> int:
         """Run an operation on earlier steps and literals, and record it."""
-        tensors: list[Tensor] = []
-        edges: tuple[Edge, ...] = ()
-        for operand in operands:
-            if type(operand) is int:
-                tensor, edge = self.tensors[operand], self.backward.edges[operand]
-                if rule not in LINKED_IN_ORDER and edge in edges:
-                    tensor, edge = self.alias(tensor, operand)
-            else:
-                tensor, edge = self._constant(operand, operands), NO_EDGE  # type: ignore[arg-type]
-            tensors.append(tensor)
-            edges += (edge,)
-        result = run(rule, tensors, settings)
-        if not result.requires_grad:
+        results = self.tensors
+        tensors = [results[x] if type(x) is int else self._constant(x, operands) for x in operands]  # type: ignore[arg-type]
+        position = len(self.operations)
+        function = self._one_node.get(rule)
+        if function is None or tensors[0].ndim or tensors[-1].ndim:
+            results[position] = self._apply_carefully(rule, operands, tensors, settings)
+            return position
+
+        # The short way, for arithmetic on single numbers that has been seen to make one node.
+        results[position] = result = function(*tensors)
+        if (node := result.grad_fn) is None:
             return self._leaf(rule, operands, settings, result, None)
+        if position > _SAFE_DEPTH:
+            node.metadata["exprgrad"] = tensors  # type: ignore[index]
+        self.backward.edges.append((node, 0))
+        self.operations.append(Operation(rule, operands, settings, result.item(), ()))
+        return position
+
+    def _apply_carefully(
+        self, rule: Rule, operands: list[Operand], tensors: list[Tensor], settings: Settings
+    ) -> Tensor:
+        edges: list[Edge] = []
+        for slot, operand in enumerate(operands):
+            edge = NO_EDGE if isinstance(operand, Literal) else self.backward.edges[operand]
+            if isinstance(operand, int) and rule not in LINKED_IN_ORDER and edge in edges:
+                tensors[slot], edge = self.alias(tensors[slot], operand)
+            edges.append(edge)
+        result = run(rule, tensors, settings)
+        if result.grad_fn is None:
+            return self.tensors[self._leaf(rule, operands, settings, result, None)]
         if result is tensors[0]:
             result = result.clone()  # PyTorch had nothing to do and gave the operand back
-        position = self.add(rule, operands, edges, settings, result)
-        self.tensors[position] = result
-        return position
+        position = self.add(rule, operands, tuple(edges), settings, result)
+        if position not in self.backward.taps and rule.arity <= 2 and not callable(rule.torch):
+            self._one_node[rule] = function_of(rule)
+        return result
 
     def alias(self, tensor: Tensor, position: int, copy: bool = False) -> tuple[Tensor, Edge]:
         """The same step with an edge of its own, so that two uses by one operation can be told apart."""
@@ -138,7 +156,7 @@ class Recorder:
         dtype, device = (torch.float64, None) if like is None else (like.dtype, like.device)
         if literal.shape or (like is not None and not like.is_cpu):
             return torch.tensor(shaped(literal.value, literal.shape), dtype=dtype, device=device)
-        key = (repr(literal.value), dtype)  # as text, since 0.0 == -0.0
+        key = (literal.value or repr(literal.value), dtype)  # a zero as text, since 0.0 == -0.0
         if key not in self._numbers:
             self._numbers[key] = torch.tensor(literal.value, dtype=dtype)
         return self._numbers[key]

@@ -54,22 +54,11 @@ def link(recording: Recording, names: Sequence[str], options: Options, remarks: 
     uses_of: list[list[Use]] = [[] for _ in operations]
     for use in uses:
         uses_of[use.position].append(use)
-    steps = [
-        Step(
-            names[position],
-            op.label,
-            op.value,
-            frozen(np.zeros_like(op.value)) if op.adjoint is None else op.adjoint,
-            tuple(uses_of[position]),
-            op.shape,
-            position,
-            op.rule,
-            tuple(op.operands),
-            op.settings,
-            op.scope,
-        )
-        for position, op in enumerate(operations)
-    ]
+    steps = []
+    for position, (op, name, own) in enumerate(zip(operations, names, uses_of, strict=True)):
+        adjoint = frozen(np.zeros_like(op.value)) if op.adjoint is None else op.adjoint
+        fields = name, op.label, op.value, adjoint, tuple(own), op.shape, position, op.rule, tuple(op.operands)
+        steps.append(tuple.__new__(Step, (*fields, op.settings, op.scope)))  # Step(...) in half the time
     outputs, packing, aliases = tuple(recording.outputs), recording.packing, recording.aliases
     return TraceData(tuple(steps), tuple(uses), outputs, packing, aliases, remarks, options.names, options.adjoints)
 

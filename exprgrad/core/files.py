@@ -74,7 +74,7 @@ def read_bytes(path: FilePath, most: int = -1) -> bytes:
 def decode(data: bytes, source: str) -> str:
     """Text with plain newlines, from UTF-8, UTF-16, UTF-32 or Windows-1252."""
     encodings = [encoding for mark, encoding in _BYTE_ORDER_MARKS if data.startswith(mark)][:1]
-    if not encodings and b"\0" in data:
+    if not encodings and data.count(0) > len(data) // 8:
         # UTF-16 without a mark: the zero bytes of ASCII characters give the byte order away.
         encodings = ["utf-16-le" if data[1::2].count(0) > data[::2].count(0) else "utf-16-be"]
     for encoding in encodings or ["utf-8", "cp1252"]:

@@ -1,6 +1,5 @@
 """Plain sentences on what a reader should know: NaN, infinities, kinks, and inputs with no effect."""
 
-import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -83,15 +82,18 @@ def _cause(notation: Notation, step: Step, kind: str) -> str:
     return f"{step.op} made it from finite operands"
 
 
+def _edge_of(trace: TraceData, step: Step, edges: list[Edge]) -> Edge | None:
+    site = site_of(trace, step)
+    return next((edge for edge in edges if holds(edge, site).any()), None)
+
+
 def _kinks(notation: Notation) -> Iterator[str]:
     trace = notation.trace
     found: dict[str, list[Step]] = defaultdict(list)
     for step in trace.steps:
         edges: list[Edge] = [edge for edge in step.rule.kinks if edge.says]
-        if edges:
-            site = site_of(trace, step)
-            if edge := next((edge for edge in edges if holds(edge, site).any()), None):
-                found[edge.says].append(step)
+        if edges and (edge := _edge_of(trace, step, edges)):
+            found[edge.says].append(step)
     for says, (step, *others) in found.items():
         where = " in some entries" if isinstance(step.value, np.ndarray) else ""
         more = listed((notation.sentence([other.position]) for other in others), most=4)
@@ -168,10 +170,10 @@ def _altered_adjoints(notation: Notation) -> Iterator[str]:
 
 def _adds_up(step: Step) -> bool:
     last = step.uses[-1]
+    if type(step.adjoint) is float and (last.before or 0.0) + last.contribution == step.adjoint:
+        return True
     with np.errstate(all="ignore"):
         total = last.contribution if last.before is None else last.before + last.contribution
-        if isinstance(total, float) and (total == step.adjoint or not math.isfinite(total)):
-            return True
         scale = sum(np.abs(use.contribution) for use in step.uses)
         return not np.any(np.abs(total - step.adjoint) > 0.05 * scale)  # wide enough for half precision
 

@@ -72,12 +72,13 @@ class Speller:
             return (self._leaves.get(term) or self._leaf(term))[0]
         if type(term) is not Filled:
             return self._write(term, True, True)
-        texts, key = [], [term.pattern]
+        texts: list[str] = []
+        key: tuple[Any, ...] = (term.pattern,)
         for arg in term.args:
             text, kind = self._leaves.get(arg) or self._leaf(arg)
             texts.append(text)
-            key.append(kind)  # type: ignore[arg-type]
-        return (self._templates.get(tuple(key)) or self._template(*key)).format(*texts)  # type: ignore[arg-type]
+            key += (kind,)
+        return (self._templates.get(key) or self._template(*key)).format(*texts)
 
     def _template(self, pattern: Term, *kinds: Kind) -> str:
         holes = [_Spelled(f"\0{index}\1", kind) for index, kind in enumerate(kinds)]

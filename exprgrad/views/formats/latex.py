@@ -2,10 +2,6 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-
-from exprgrad.core.numbers import written_out
-from exprgrad.core.terms import Apply, Filled, Number
 from exprgrad.views.formats.latex_math import LatexSpeller, escape
 from exprgrad.views.grid import Cell, Grid, Row
 
@@ -39,7 +35,7 @@ def write(grid: Grid) -> str:
     if grid.title:
         lines.append(rf"\par\medskip{{\centering {_cell(speller, grid.title)}\par}}\nopagebreak")
     # A long table goes on from page to page, so its panels go one below another and all read downwards.
-    in_one_piece = len(list(_pages(grid, _LINES_IN_ONE_PIECE))) == 1
+    in_one_piece = grid.row_count <= _LINES_IN_ONE_PIECE and len(list(_pages(speller, grid, _LINES_IN_ONE_PIECE))) == 1
     for part in [grid] if in_one_piece or len(grid.panels) == 1 else grid.stacked():
         lines += [
             r"\ifdefined\rowcolor",
@@ -48,8 +44,7 @@ def write(grid: Grid) -> str:
             _opening(speller, part, ""),
             r"\fi",
         ]
-        for page in _pages(part, _LINES_IN_ONE_PIECE if in_one_piece else _LINES_ON_A_PAGE):
-            rows = (_row(speller, row) if row else r"\hline" for row in page)
+        for rows in _pages(speller, part, _LINES_IN_ONE_PIECE if in_one_piece else _LINES_ON_A_PAGE):
             lines += [r"\par\medskip\sbox0{\exprgradtable", *rows, r"\end{tabular}}"]
             lines.append(r"\ifdim\wd0>\linewidth\sbox2{\resizebox{\linewidth}{!}{\usebox0}}\sbox0{\usebox2}\fi")
             lines.append(
@@ -59,28 +54,21 @@ def write(grid: Grid) -> str:
     return "\n".join([*lines, r"\bigskip\endgroup"])
 
 
-def _pages(grid: Grid, most: int) -> Iterator[list[Row | None]]:
-    """The rows of each page. None stands for a rule."""
-    page: list[Row | None] = []
+def _pages(speller: LatexSpeller, grid: Grid, most: int) -> Iterator[list[str]]:
+    """The rows and rules of each page, which holds `most` lines. A matrix takes one for each of its rows."""
+    page: list[str] = []
     used = 0
     for section in filter(None, grid.sections):
         for row in section:
-            height = max(map(_height, row.cells), default=1)
+            text = _row(speller, row)
+            height = 1 + max((part.count(r" \\ ") for part in text.split(r"\end{array}")), default=0)
             if page and used + height > most:
                 yield page
                 page, used = [], 0
-            page.append(row)
+            page.append(text)
             used += height
-        page.append(None)
+        page.append(r"\hline")
     yield page
-
-
-def _height(cell: Cell) -> int:
-    """In lines. Only a matrix takes several, and it always ends its cell."""
-    last = cell.args[-1] if isinstance(cell, Filled | Apply) and cell.args else cell
-    if isinstance(last, Number) and isinstance(last.value, np.ndarray):
-        return len(written_out(last.value) or [1])
-    return 1
 
 
 def _cell(speller: LatexSpeller, cell: Cell, bold: bool = False) -> str:
