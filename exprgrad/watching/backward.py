@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from exprgrad.capture.recorder import is_recording
 from exprgrad.watching import internals, scaling
 from exprgrad.watching.histogram import count_bins
 from exprgrad.watching.internals import backward_id
@@ -14,13 +15,18 @@ from exprgrad.watching.measure import Meter, live_units, moments
 from exprgrad.watching.records import Forward, Probe, Settings
 
 UNITS_EVERY = 10  # without `detail`, dead units are counted in one recorded pass of this many
+BATCHED = (
+    "A backward pass with batched gradients (vectorize=True, is_grads_batched=True or vmap) was not recorded. "
+    "Take one gradient at a time to see it."
+)
 
 
 class Pass:
     """What one backward pass delivered. The numbers stay on their devices until it ends."""
 
     def __init__(self, step: int, *, due: bool, counts_units: bool) -> None:
-        self.id = backward_id()
+        self.batched = internals.in_batched_backward()
+        self.id = None if self.batched else backward_id()  # None keeps it off the quick path of receive()
         self.announced = internals.NO_BACKWARD  # the latest pass, this or one nested in it, known to have begun
         self.step = step
         self.due = due
@@ -46,6 +52,7 @@ class Collector:
         self._previous: tuple[weakref.ref[Tensor], int, Probe] | None = None
         self._next_due = 0
         self._recorded = 0
+        self.notes: dict[str, None] = {}  # on what belongs to no recorded pass
         self.steps = 0
         self.closed = False
 
@@ -80,6 +87,8 @@ class Collector:
             if self.closed:
                 return
             current = self.running_pass()
+            if current.batched:
+                return
         current.forwards[forward] = None
         if probe.parts != 1:
             gradient = self._sum(current, probe, gradient)
@@ -92,7 +101,11 @@ class Collector:
 
     @internals.never_compiled(callees=True)
     def receive_parameter(self, probe: Probe, gradient: Tensor | None) -> None:
+        if is_recording.get():
+            return
         current = self.running_pass()
+        if current.batched:
+            return
         if "param_grad" in self._settings.quantities and (
             current.due or any(forward.recorded for forward in current.forwards)
         ):
@@ -139,6 +152,9 @@ class Collector:
     def _end(self) -> None:
         current, self._pass = self._pass, None
         if current is None or self.closed:
+            return
+        if current.batched:
+            self.notes[BATCHED] = None
             return
         self.steps += 1
         if any(forward.recorded for forward in current.forwards) if current.forwards else current.due:

@@ -6,6 +6,8 @@ from typing import Any
 from torch import Tensor
 
 from exprgrad.core.errors import ExprgradError, check_choice, check_count, listed
+from exprgrad.watching.batches import batch_size_at
+from exprgrad.watching.layers import spoken
 from exprgrad.watching.nested import replaced
 from exprgrad.watching.records import CallRecord, Forward, Probe, Settings
 
@@ -27,15 +29,14 @@ class Call:
         self._inputs = list(record.inputs)
         probes = [*self._outputs, *(probe for _, probe in self._inputs)]
         self._gradients = {probe: gradients[probe] for probe in probes if probe in gradients}
-        self._batch_norms = forward.batch_norms
-        self._model_input_shape = forward.input_shape
+        self._record, self._forward = record, forward
 
     def __repr__(self) -> str:
-        return f"<Call {self._label}>"
+        return f"<Call {self.name or '(model)'}[{self.index}]>"
 
     @property
     def _label(self) -> str:
-        return f"{self.name or '(model)'}[{self.index}]"
+        return spoken(self.name, self._record.layer.kind, self.index)
 
     def _require(self, quantity: str) -> None:
         if not self._settings.keep_tensors:
@@ -75,7 +76,7 @@ class Call:
         """What reached the first tensor argument through this call alone."""
         gradients = self.input_grads
         if not gradients:
-            raise ExprgradError(f"{self._label} was called with no tensor. Read output_grad instead.")
+            raise ExprgradError(f"No tensor was passed to {self._label}. Read output_grad instead.")
         if gradients[0] is None:
             probe = self._inputs[0][1]
             reached = any(output in self._gradients for output in self._outputs)
@@ -88,36 +89,26 @@ class Call:
         of: str = "input_grad",
         *,
         reduction: str = "mean",
-        batch_dim: int = 0,
+        batch_dim: int | None = None,
         batch_size: int | None = None,
     ) -> Any:
         """The gradient that each sample would get alone: a mean loss divided it by the batch size."""
         check_choice("of", of, ("input_grad", "output_grad"))
         check_choice("reduction", reduction, ("mean", "sum"))
-        check_count("batch_dim", batch_dim)
+        if batch_dim is not None:
+            check_count("batch_dim", batch_dim)
         if batch_size is not None:
             check_count("batch_size", batch_size, least=1)
         gradients = getattr(self, of)
-        if self._batch_norms:
+        if self._forward.batch_norms:
             warnings.warn(
-                f"Samples interact in {listed(self._batch_norms)}, where "
+                f"Samples interact in {listed(self._forward.batch_norms)}, where "
                 "BatchNorm uses the batch's statistics, so these are not the gradients that each would get "
                 "alone. Call model.eval() first, and let BatchNorm track running statistics.",
                 stacklevel=2,
             )
-
-        def undone(gradient: Tensor | None) -> Tensor | None:
-            if gradient is None or reduction == "sum":
-                return gradient
-            return gradient * (batch_size or self._batch_size(gradient, batch_dim))
-
-        return replaced(gradients, undone)
-
-    def _batch_size(self, gradient: Tensor, batch_dim: int) -> int:
-        model_input = self._model_input_shape
-        if batch_dim < gradient.ndim and (not model_input or gradient.shape[batch_dim] in model_input[:2]):
-            return gradient.shape[batch_dim]
-        raise ExprgradError(
-            f"Dimension {batch_dim} of a gradient of shape {tuple(gradient.shape)} at {self._label} is not "
-            "the batch. Pass batch_dim=, or batch_size= if the layer folds the batch into another dimension."
-        )
+        if reduction == "sum":
+            return gradients
+        shapes = [gradients.shape] if of == "input_grad" else [probe.shape for probe in self._outputs]
+        size = batch_size or batch_size_at(self._record, self._forward, shapes, batch_dim, self._label)
+        return replaced(gradients, lambda gradient: None if gradient is None else gradient * size)

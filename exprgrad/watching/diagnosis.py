@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from exprgrad.core.errors import listed
 from exprgrad.watching.log import Log
-from exprgrad.watching.summary import ByCall, CallInfo
+from exprgrad.watching.summary import ByCall, CallInfo, Summary
 
 STEEP = 1000  # a change by this factor is vanishing or exploding
 _STEEP_LEVEL = math.log(STEEP) - 1e-6  # less the rounding of float32
@@ -52,7 +52,8 @@ def diagnose(log: Log, quantity: str) -> Diagnosis:
     latest = ByCall(log.summaries[-1])
     steep = stretches(latest, quantity)
     findings = [
-        *(_first_fault(ByCall(log.first_fault)) if log.first_fault else ()),
+        *_faults(log),
+        *_cut_off(log.cut_off),
         *(_describe(latest, stretch) for stretch in steep[:_MOST_NAMED]),
         *([f"Of {len(steep)} such stretches, plot() shows the rest."] if len(steep) > _MOST_NAMED else ()),
         *_zeros(latest, quantity),
@@ -119,8 +120,8 @@ def _describe(by_call: ByCall, stretch: Stretch) -> str:
     small, large = sorted((stretch.first_norm, stretch.last_norm))
     verb = "shrinks" if stretch.kind == "vanishing" else "grows"
     return (
-        f"{stretch.kind.capitalize()} gradient: from {by_call.label(stretch.last)} back to "
-        f"{by_call.label(stretch.first)} it {verb} by a factor of {large / small:.1e}, "
+        f"{stretch.kind.capitalize()} gradient: from {by_call.spoken(stretch.last)} back to "
+        f"{by_call.spoken(stretch.first)} it {verb} by a factor of {large / small:.1e}, "
         f"from {stretch.last_norm:.2e} to {stretch.first_norm:.2e}."
     )
 
@@ -129,7 +130,7 @@ def _zeros(by_call: ByCall, quantity: str) -> Iterator[str]:
     zero = [call for call in by_call.flow[::-1] if by_call.norm(call, quantity) == 0]
     if zero:
         yield (
-            f"Vanished gradient: it is exactly zero at {listed(map(by_call.label, zero), most=4)}. "
+            f"Vanished gradient: it is exactly zero at {listed(map(by_call.spoken, zero), most=4)}. "
             "What follows has only dead units or zero weights, or the gradient has underflowed."
         )
 
@@ -141,10 +142,61 @@ def _dead_units(by_call: ByCall) -> Iterator[str]:
         if units is None or units.samples < _ENOUGH_SAMPLES or units.dead < _DEAD_SHARE * units.total:
             continue
         if by_call.norm(after, "output_grad") != 0:  # else they are cut off by something later
-            dead.append(f"{units.dead} of {units.total} in {by_call.label(call)} (before {by_call.label(after)})")
+            dead.append(f"{units.dead} of {units.total} in {by_call.spoken(call)} before {by_call.spoken(after)}")
     if dead:
         step = by_call.summary.step
         yield f"Dead units: {listed(dead, most=4)} got no gradient from any sample at step {step}."
+
+
+def _cut_off(names: list[str]) -> Iterator[str]:
+    if names:
+        yield (
+            f"Cut off: no gradient reached {listed(names, most=4)}, whose parameters are not frozen. "
+            "A detach() or torch.no_grad() cuts the graph, or the loss does not use the result."
+        )
+
+
+def _faults(log: Log) -> Iterator[str]:
+    if log.first_fault is None:
+        return
+    first = _placed(log.first_fault)
+    if log.first_fault.has_outputs or "output" in log.settings.quantities:
+        yield first
+    elif log.second_fault is not None:
+        yield f"{first} It came again, and by then outputs were being recorded. {_placed(log.second_fault)}"
+    elif log.weights_spoilt:
+        yield (
+            f"{first} It may stem from the forward pass, but it has since spread to the weights. "
+            'Start again, and add "output" to record= to see where.'
+        )
+    else:
+        yield (
+            f"{first} It may stem from the forward pass. To see where, run that batch again before "
+            'the optimizer steps, with this watch open; or add "output" to record=.'
+        )
+
+
+def _placed(summary: Summary) -> str:
+    by_call = ByCall(summary)
+    return " ".join([*_first_fault(by_call), *_overflow(by_call)])
+
+
+def _overflow(by_call: ByCall) -> Iterator[str]:
+    """Where the latest run of infinite outputs before any NaN began. An earlier run may be a mask's."""
+    began, in_run = None, False
+    for call in by_call.finishing_order:
+        norm = by_call.norm(call, "output")
+        if norm is None:
+            continue
+        if math.isnan(norm):
+            break
+        began = call if math.isinf(norm) and not in_run else began
+        in_run = math.isinf(norm)
+    if began is not None:
+        yield (
+            f"Before that, the output of {by_call.spoken(began)} was infinite: "
+            "look there for an overflow or a division by zero."
+        )
 
 
 def _first_fault(by_call: ByCall) -> Iterator[str]:
@@ -158,22 +210,23 @@ def _first_fault(by_call: ByCall) -> Iterator[str]:
         for call in order[::-1]:  # the backward pass leaves the innermost calls first
             clean = not is_bad(by_call.norm(call, "output_grad") or 0)
             if call.innermost and clean and is_bad(by_call.norm(call, "input_grad") or 0):
-                made = f"{when}, the backward pass of {by_call.label(call)} made the first {what}"
-                sure = by_call.norm(call, "output") is not None
-                yield f"{made}." if sure else f'{made} gradient. Add "output" to record= to check its forward pass.'
+                made = f"{when}, the backward pass of {by_call.spoken(call)} made the first {what}"
+                yield f"{made}." if by_call.norm(call, "output") is not None else f"{made} gradient."
                 return
             if call.innermost and not clean:
                 yield f"{when}, {_backward_origin(by_call, call, what)}"
                 return
         for reading in by_call.summary.readings():
             if reading.site.quantity != "output" and is_bad(reading.norm):
-                where = reading.site.parameter_name if reading.site.call is None else reading.site.layer
-                yield f"{when}, the first {what} is in the gradient of {where or 'the model'}."
+                site = reading.site
+                calls = (by_call.spoken(call) for call in order if call.key == site[:2])
+                where = next(calls, f"parameter {site.parameter_name}")
+                yield f"{when}, the first {what} is in the gradient of {where}."
                 return
 
 
 def _forward_origin(by_call: ByCall, call: CallInfo) -> str:
-    name = by_call.label(call)
+    name = by_call.spoken(call)
     arrived = by_call.summary.nan_in_input.get(call.key)
     if arrived is None:
         return f"the first NaN of the forward pass is in the output of {name}."
@@ -184,10 +237,10 @@ def _forward_origin(by_call: ByCall, call: CallInfo) -> str:
 
 def _backward_origin(by_call: ByCall, call: CallInfo, what: str) -> str:
     later = by_call.flow[by_call.flow.index(call) + 1 :]
-    seen = f"the first {what} is in the gradient at the output of {by_call.label(call)}"
+    seen = f"the first {what} is in the gradient at the output of {by_call.spoken(call)}"
     if by_call.norm(call, "output") is None:
-        return f'{seen}. It may stem from the forward pass: add "output" to record= to see where.'
+        return f"{seen}."
     if later:
-        after = by_call.label(later[0])
+        after = by_call.spoken(later[0])
         return f"{seen}: the backward pass of {after}, or of code after that output, made it."
     return f"{seen}, so the loss made it."

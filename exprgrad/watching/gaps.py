@@ -1,12 +1,12 @@
 """What could not be recorded, in words."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from torch import nn
 
 from exprgrad.core.errors import listed
 from exprgrad.watching import internals, records
-from exprgrad.watching.layers import Layer
+from exprgrad.watching.layers import Layer, spoken
 from exprgrad.watching.log import Latest
 from exprgrad.watching.recorder import Recorder
 
@@ -20,6 +20,9 @@ _NOT_CALLED = (
 )
 _NO_FORWARD = "the forward pass was not seen. Start the watch before it, and call model(x), not model.forward(x)"
 _SCRIPTED = "TorchScript makes its calls outside Python. Watch the model before scripting or tracing it"
+_REPLACED = "it was replaced or removed after watch() was called. Close this watch and start another"
+ADDED = "it was put into the model after watch() was called. Close this watch and start another"
+_CUTS = (records.UNREACHED, records.NO_GRAD, records.CUT_INSIDE)
 _HOLDER = "it only holds other layers. Ask for one of those"
 
 
@@ -38,7 +41,7 @@ def hidden_by_compiler(recorder: Recorder) -> bool:
     return not recorder.saw_forward and internals.compiler_was_used()
 
 
-def absent_layers(recorder: Recorder, called: set[str]) -> dict[str, str]:
+def absent_layers(recorder: Recorder, called: set[str]) -> dict[Layer, str]:
     """Each watched layer that has no call in a pass, with the reason."""
     compiled = {
         module
@@ -50,18 +53,20 @@ def absent_layers(recorder: Recorder, called: set[str]) -> dict[str, str]:
     for layer in recorder.layers:
         if not layer.chosen or layer.name in called or _only_holds(layer.module):
             continue
-        if layer in recorder.called_alone:
-            absent[layer.name] = records.UNREACHED
+        if layer in recorder.changes.gone:
+            absent[layer] = _REPLACED
+        elif layer in recorder.called_alone:
+            absent[layer] = records.UNREACHED
         elif layer.module in compiled and not _ran_eagerly(layer, called):
-            absent[layer.name] = COMPILED
+            absent[layer] = COMPILED
         elif not called and not recorder.saw_forward:
-            absent[layer.name] = COMPILED if internals.compiler_was_used() else _NO_FORWARD
+            absent[layer] = COMPILED if internals.compiler_was_used() else _NO_FORWARD
         elif type(layer.module).__module__.startswith("torch.jit"):
-            absent[layer.name] = _SCRIPTED
+            absent[layer] = _SCRIPTED
         elif internals.compiler_was_used():
-            absent[layer.name] = f"{_NOT_CALLED}. Or it ran in a function under torch.compile"
+            absent[layer] = f"{_NOT_CALLED}. Or it ran in a function under torch.compile"
         else:
-            absent[layer.name] = _NOT_CALLED
+            absent[layer] = _NOT_CALLED
     return absent
 
 
@@ -71,17 +76,29 @@ def _ran_eagerly(layer: Layer, called: set[str]) -> bool:
     return last == "out_proj" and parent in called
 
 
-def notes(latest: Latest, absent: dict[str, str], recorder: Recorder) -> list[str]:
+def cut_off(latest: Latest, absent: dict[Layer, str], recorder: Recorder) -> list[str]:
+    """The outermost layers that have parameters to train, and whose every call was left without a gradient."""
+    missed = Counter(layer for why in _CUTS for layer, _ in latest.missed.get(why, ()))
+    calls = Counter(call[0] for call in latest.summary.calls) if missed else Counter()
+    layers = [layer for layer, count in missed.items() if count == calls[layer.name]]
+    layers += [layer for layer, why in absent.items() if why is records.UNREACHED]
+    found = {layer.name: layer.spoken for layer in layers if recorder.parameters.any_trains(layer)}
+    return [said for name, said in found.items() if name.rpartition(".")[0] not in found.keys() - {name}]
+
+
+def notes(latest: Latest, absent: dict[Layer, str], recorder: Recorder) -> list[str]:
     """A sentence for each reason that something is missing from the latest pass."""
     found = [note for forward in latest.forwards for note in forward.notes]
     if latest.missed:
         repeated = {call[0] for call in latest.summary.calls if call[1]}
         for why, calls in latest.missed.items():
-            names = (f"{name or 'the model'}{f'[{call}]' * (name in repeated)}" for name, call in calls)
+            names = (spoken(layer.name, layer.kind, call if layer.name in repeated else None) for layer, call in calls)
             found.append(f"No gradient was recorded for {listed(names)}: {why}.")
     by_reason = defaultdict(list)
-    for name, why in absent.items():
-        by_reason[why].append(name or "the model")
+    for layer, why in absent.items():
+        by_reason[why].append(layer.spoken)
+    for said in recorder.changes.added.values():
+        by_reason[ADDED].append(said)
     found += [f"Nothing was recorded for {listed(names)}: {why}." for why, names in by_reason.items()]
     if sharded := recorder.parameters.out_of_reach():
         found.append(f"Nothing was recorded for {listed(sharded)}: {records.UNMEASURABLE}.")

@@ -24,6 +24,10 @@ in_func_transform: Callable[[], bool] = torch._C._are_functorch_transforms_activ
 # Not None anywhere under torch.compile, even in the plain Python between two compiled graphs.
 compiler_callback: Callable[[], object] = getattr(_frames, "get_eval_frame_callback", lambda: None)
 
+_VMAP_MODE = torch._C._dispatch_key_parse("VmapMode")
+# As a subclass's __torch_function__, this makes every operation on it return a plain tensor.
+plain_results: Any = torch._C._disabled_torch_function_impl
+
 BatchNorm = nn.modules.batchnorm._BatchNorm
 Convolution = nn.modules.conv._ConvNd
 
@@ -40,6 +44,26 @@ def own_parameters(module: nn.Module) -> dict[str, Any]:
     """The module's live table of parameters: many times quicker to read than named_parameters()."""
     table = module._parameters
     return table if isinstance(table, dict) else dict(table.items())  # TorchScript's is no dict
+
+
+def own_modules(module: nn.Module) -> dict[str, Any]:
+    """The module's live table of children."""
+    table = module._modules
+    return table if isinstance(table, dict) else dict(table.items())
+
+
+def forward_hooks(module: nn.Module) -> list[Any]:
+    return [*module._forward_pre_hooks.values(), *module._forward_hooks.values()]
+
+
+def in_batched_backward() -> bool:
+    """Whether the running pass carries many gradients at once: is_grads_batched=True, or autograd.grad in vmap."""
+    return in_func_transform() or torch._C._dispatch_tls_is_dispatch_key_included(_VMAP_MODE)
+
+
+def keeping_version(tensor: Tensor) -> Any:
+    """A context whose in-place changes to the tensor are not counted."""
+    return torch.autograd.grad_mode._unsafe_preserve_version_counter(tensor)
 
 
 def node_number(node: Node) -> int:

@@ -3,14 +3,36 @@
 import fnmatch
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import nn
 
 from exprgrad.core.errors import ExprgradError, UnknownName, listed, suggestion
+from exprgrad.nodes.leaves import Number
+from exprgrad.nodes.node import Node
 from exprgrad.watching import internals
 
 Choice = str | type[nn.Module] | nn.Module
+
+
+_TRANSFORMERS = (
+    nn.Transformer
+    | nn.TransformerEncoder
+    | nn.TransformerDecoder
+    | nn.TransformerEncoderLayer
+    | nn.TransformerDecoderLayer
+)
+
+
+class BatchAxis(NamedTuple):
+    dim: int
+    ndim: int  # of an output that has a batch at all
+
+
+def spoken(name: str, kind: str, call: int | None = None) -> str:
+    """A layer as it stands in a sentence, where a bare number would read as a quantity."""
+    called = f"{name or 'the model'}{'' if call is None else f'[{call}]'}"
+    return f"layer {called} ({kind})" if name[:1].isdigit() else called
 
 
 @dataclass(eq=False, slots=True)
@@ -23,10 +45,12 @@ class Layer:
     chosen: bool = True
     unit_dim: int | None = None  # the dimension of the output that counts its units, where that is known
     is_tap: bool = False
+    is_node: bool = False  # of an expression
+    batch_axis: BatchAxis | None = None  # where the layer itself says
 
     @property
     def spoken(self) -> str:
-        return self.name or "the model"
+        return spoken(self.name, self.kind)
 
 
 def _unit_dim(module: nn.Module) -> int | None:
@@ -35,6 +59,17 @@ def _unit_dim(module: nn.Module) -> int | None:
     if isinstance(module, internals.Convolution):
         return -1 - len(module.kernel_size)  # from the end, since the batch dimension is optional
     return 1 if isinstance(module, internals.BatchNorm | nn.GroupNorm) else None
+
+
+def _batch_axis(module: nn.Module) -> BatchAxis | None:
+    if not isinstance(module, nn.RNNCellBase | nn.RNNBase | nn.MultiheadAttention | _TRANSFORMERS):
+        return None
+    if not type(module).forward.__module__.startswith("torch.nn."):
+        return None  # a subclass may lay its output out otherwise
+    if isinstance(module, nn.RNNCellBase):
+        return BatchAxis(0, 2)
+    flags = (inner.batch_first for inner in module.modules() if hasattr(inner, "batch_first"))
+    return next((BatchAxis(0 if flag else 1, 3) for flag in flags), None)
 
 
 def _is_wrapper(module: nn.Module) -> bool:
@@ -55,12 +90,17 @@ def layers_of(model: nn.Module) -> dict[str, Layer]:
             )
         if name:
             parent, _, last = name.rpartition(".")
+            while parent not in layers:  # an expression's nodes are named nodes.x, and "nodes" is no module
+                parent, _, between = parent.rpartition(".")
+                last = f"{between}.{last}"
             outer = layers[parent].module
             hidden = outer is not None and _is_wrapper(outer)
             short_names[name] = short_names[parent] if hidden else f"{short_names[parent]}.{last}".lstrip(".")
         # A parametrization computes a weight. It is no step on the way from the input to the loss.
-        chosen = "parametrizations" not in name.split(".")
+        # Nor is the 3 of the expression 3 * w.
+        chosen = "parametrizations" not in name.split(".") and not (name and isinstance(module, Number))
         layer = Layer(name, type(module).__name__, module, chosen, _unit_dim(module))
+        layer.is_node, layer.batch_axis = isinstance(module, Node), _batch_axis(module)
         layers[name] = by_module.setdefault(id(module), layer)
     for name, short_name in short_names.items():
         layers.setdefault(short_name, layers[name])
@@ -69,6 +109,9 @@ def layers_of(model: nn.Module) -> dict[str, Layer]:
 
 def unknown_layer(name: object, known: Iterable[str]) -> UnknownName:
     names = [candidate for candidate in known if candidate]
+    if not isinstance(name, str):
+        example = str(name) if str(name) in names else next(iter(names), "")
+        return UnknownName(f"A layer is looked up by its name as text, such as {example!r}, and not by {name!r}.")
     nested = [candidate for candidate in names if candidate.endswith(f".{name}")]
     hint = f" Did you mean {listed(nested, most=4, last='or')}?" if nested else suggestion(name, names)
     fallback = f" The layers are {listed(names)}." if names else ' The model itself has the name "".'

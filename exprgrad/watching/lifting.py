@@ -10,8 +10,10 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.autograd.forward_ad import unpack_dual
 
 from exprgrad.watching import internals
+from exprgrad.watching.flags import StandIn
 from exprgrad.watching.nested import replaced
 
 # Attention picks another kernel for a mask that needs a gradient, and some losses refuse such a weight.
@@ -37,7 +39,7 @@ def is_lift(node: internals.Node) -> bool:
 
 def can_lift(value: Any) -> bool:
     return (
-        type(value) in (Tensor, nn.Parameter)
+        type(value) in (Tensor, nn.Parameter, StandIn)
         and not value.requires_grad
         and (value.is_floating_point() or value.is_complex())
         and value.layout == torch.strided
@@ -45,11 +47,14 @@ def can_lift(value: Any) -> bool:
     )
 
 
-def lifted(tensor: Tensor) -> Tensor:
+def lifted(tensor: Tensor, *, passes_flags: bool) -> Tensor:
     # A checkpoint must save the same tensors when it recomputes, and by then the watch may be closed.
-    if not can_lift(tensor) or internals.in_checkpoint():
+    if not can_lift(tensor) or internals.in_checkpoint() or unpack_dual(tensor).tangent is not None:
         return tensor
-    return Lift.apply(tensor, torch.empty((), device=tensor.device, requires_grad=True))
+    stand_in = Lift.apply(tensor, torch.empty((), device=tensor.device, requires_grad=True))
+    if passes_flags:
+        stand_in.__class__, stand_in.original = StandIn, tensor
+    return stand_in
 
 
 def is_frozen_lookup(module: nn.Module, inputs: list[Tensor], output: Any) -> bool:
@@ -71,7 +76,7 @@ def _looks_like_mask(tensor: Tensor) -> bool:
 
 
 def lift_arguments(
-    module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], first: Tensor, *, others: bool
+    module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], first: Tensor, *, others: bool, passes_flags: bool
 ) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """The arguments with stand-ins for the `first` tensor, and for the `others` that are no constants."""
     stand_ins: dict[int, Tensor] = {}  # one for each tensor, so that `query is key` still holds
@@ -81,7 +86,7 @@ def lift_arguments(
         def stand_in(value: Any) -> Any:
             if id(value) not in stand_ins and can_lift(value) and not _CONSTANT_NAME.search(name):
                 wanted = value is first or (others and not _looks_like_mask(value))
-                stand_ins[id(value)] = lifted(value) if wanted else value
+                stand_ins[id(value)] = lifted(value, passes_flags=passes_flags) if wanted else value
             return stand_ins.get(id(value), value)
 
         # A list or dict is not copied: the layer may change it for its caller to see.

@@ -13,6 +13,7 @@ from exprgrad.core.errors import ExprgradError
 from exprgrad.watching.backward import Pass
 from exprgrad.watching.flow import Junction
 from exprgrad.watching.histogram import Histogram, count_bins
+from exprgrad.watching.layers import Layer
 from exprgrad.watching.measure import fetch
 from exprgrad.watching.parameters import Slot
 from exprgrad.watching.records import CallRecord, Forward, Probe, Settings
@@ -29,6 +30,9 @@ class Log:
     passes: int = 0  # recorded, whether or not the history still holds them
     notes: list[str] = field(default_factory=list)
     first_fault: Summary | None = None  # the first pass with a NaN or an infinity
+    second_fault: Summary | None = None  # one whose outputs were recorded for the purpose
+    weights_spoilt: bool = False  # by the first fault, before there was a second
+    cut_off: list[str] = field(default_factory=list)  # trainable layers that the latest pass did not reach
     last_units: Summary | None = None  # the latest pass in which dead units were counted
     linked: tuple[Summary, Links] | None = None  # the latest pass whose data flow was followed
     histograms: dict[Site, Histogram] | None = None  # of the latest pass
@@ -62,7 +66,7 @@ class Latest:
         self.forwards = sorted((f for f in finished.forwards if f.recorded), key=lambda f: f.number)
         self.slots = slots
         self.arrived = finished.norms
-        self.missed: dict[str, list[CallKey]] = defaultdict(list)  # calls with no gradient, by reason
+        self.missed: dict[str, list[tuple[Layer, int]]] = defaultdict(list)  # calls with no gradient, by reason
         self._bins = finished.bins
         self._measured: list[Any] = []  # the probe or activation of each site
         self.summary = self._summarise(finished, settings, before)
@@ -104,7 +108,7 @@ class Latest:
                         measured.append(probe)
                         shapes.append(probe.shape)
                 if not reached:
-                    self.missed[record.why_not].append((name, index))
+                    self.missed[record.why_not].append((record.layer, index))
                 if record.nan_in_input is not None:
                     nan_in_input[name, index] = record.nan_in_input
         for slot in self.slots:

@@ -36,6 +36,10 @@ def merge(logs: list[Log]) -> Log:
     merged.passes = max(log.passes for log in logs)
     faults = [log.first_fault for log in logs if log.first_fault is not None]
     merged.first_fault = min(faults, key=lambda summary: summary.step, default=None)
+    for log in logs:
+        if log.first_fault is merged.first_fault:
+            merged.second_fault, merged.weights_spoilt = log.second_fault, log.weights_spoilt
+    merged.cut_off = [name for name in first.cut_off if all(name in log.cut_off for log in logs)]
     for note in dict.fromkeys(note for log in logs for note in log.notes):
         ranks = [str(rank) for rank, log in enumerate(logs) if note in log.notes]
         merged.notes.append(note if len(ranks) == len(logs) else f"On rank {', '.join(ranks)}: {note}")

@@ -24,6 +24,7 @@ class Slot:
     probe: Probe = field(default_factory=lambda: Probe(Size(), 1))
     hooked: Tensor | None = None
     handle: RemovableHandle | None = None
+    is_gathered: bool = False  # by FSDP2, for each call
 
     @property
     def name(self) -> str:
@@ -32,29 +33,33 @@ class Slot:
 
 class Parameters:
     def __init__(self, layers: list[Layer], receive: Callable[[Probe, Tensor], None], *, wanted: bool) -> None:
-        self._receive = receive
+        self._receive, self.wanted = receive, wanted
         slots: dict[int, Slot] = {}  # by identity: a tied weight is recorded once, under its first name
         for layer in layers:
             table = internals.own_parameters(layer.module)
             for part, parameter in table.items():
                 if parameter is not None:
                     slots.setdefault(id(parameter), Slot(layer.name, part, table))
+        self._all = list(slots.values())
         within = self._within = {layer: [slots[id(p)] for p in layer.module.parameters()] for layer in layers}
         self.names_within = {layer.name: [s.name for s in within[layer]] for layer in layers if layer.chosen}
-        chosen = {name for names in self.names_within.values() for name in names}
+        chosen = self._chosen = {name for names in self.names_within.values() for name in names}
         self.recorded = [slot for slot in slots.values() if wanted and slot.name in chosen]
         # Even unrecorded, a parameter at each end gives away a backward pass whose forward pass we missed.
         trainable = [slot for slot in slots.values() if slot.table[slot.part].requires_grad]
         self._slots = self.recorded or trainable[:1] + trainable[1:][-1:]
-        # FSDP2 puts the whole parameters in place for the length of a call only.
-        sharded = [layer for layer in layers if self.recorded and hasattr(layer.module, "unshard")]
-        self._handles = [
-            layer.module.register_forward_pre_hook(
-                partial(self._unsharded, [slot for slot in within[layer] if slot.name in chosen])
-            )
-            for layer in sharded
-        ]
+        self._handles: dict[Layer, RemovableHandle] = {}
+        self._follow_sharding()
         self.refresh()
+
+    def _follow_sharding(self) -> None:
+        """FSDP2 puts the whole parameters in place for the length of a call only."""
+        for layer, within in self._within.items() if self.recorded else ():
+            if layer not in self._handles and hasattr(type(layer.module), "unshard"):
+                slots = [slot for slot in within if slot.name in self._chosen]
+                self._handles[layer] = layer.module.register_forward_pre_hook(partial(self._unsharded, slots))
+                for slot in slots:
+                    slot.is_gathered = True
 
     @internals.never_compiled(callees=True)
     def _unsharded(self, slots: list[Slot], module: nn.Module, args: Any) -> None:
@@ -71,6 +76,19 @@ class Parameters:
                     slot.handle.remove()
                 slot.hooked, slot.probe.shape = parameter, parameter.shape
                 slot.handle = parameter.register_hook(partial(self._receive, slot.probe))
+            elif self.recorded and not slot.is_gathered and is_sharded(parameter):
+                if slot.handle is not None:
+                    slot.handle.remove()
+                slot.hooked = slot.handle = None
+                self._follow_sharding()
+
+    def followed(self) -> set[int]:
+        """The identities of the parameters that now stand in a known place, or are still hooked."""
+        return {id(p) for slot in self._all for p in (slot.hooked, slot.table.get(slot.part))}
+
+    def any_trains(self, layer: Layer) -> bool:
+        found = (slot.table.get(slot.part) for slot in self._within.get(layer, ()))
+        return any(p is not None and p.requires_grad for p in found)
 
     def all_train(self, layer: Layer) -> bool:
         """Whether the layer has parameters, and none of them is frozen."""
@@ -87,9 +105,9 @@ class Parameters:
         return [slot.name for slot, p in unhooked if p is not None and p.requires_grad and is_sharded(p)]
 
     def close(self) -> None:
-        for handle in [*self._handles, *(slot.handle for slot in self._slots)]:
+        for handle in [*self._handles.values(), *(slot.handle for slot in self._slots)]:
             if handle is not None:
                 handle.remove()
         for slot in self._slots:
             slot.hooked = None
-        self._handles = []
+        self._handles = {}

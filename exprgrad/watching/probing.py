@@ -44,6 +44,7 @@ def probe_inputs(record: CallRecord, inputs: list[tuple[str, Tensor]]) -> list[A
 class Outputs:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
+        self.wants_values = "output" in settings.quantities
         self._norm = Meter().norm
         # Who made each block of memory; None for one that came from outside. detach() keeps the memory.
         self._makers: weakref.WeakKeyDictionary[Any, str | None] = weakref.WeakKeyDictionary()
@@ -92,7 +93,7 @@ class Outputs:
         """The tensor to return in this one's place, which is nearly always itself, and its probe."""
         record, layer = call.record, call.record.layer
         if layer.is_tap and self._settings.force_grad:
-            tensor = lifted(tensor)
+            tensor = lifted(tensor, passes_flags=self._settings.passes_flags)
         # A tap asks for the whole gradient of a tensor, and a call for its own share.
         needs_view = tensor.is_leaf if layer.is_tap else is_older(tensor, call.first_node)
         if not is_measurable(tensor) or (needs_view and tensor.layout != torch.strided):
@@ -114,7 +115,7 @@ class Outputs:
         else:
             record.why_not = record.why_not if record.why_not != records.UNREACHED else records.NOT_FLOATING
             return tensor, None
-        if "output" in self._settings.quantities and probe.activation is None:
+        if self.wants_values and probe.activation is None:
             probe.activation = self.activation(record, call.inputs, tensor)
         return tensor, probe
 

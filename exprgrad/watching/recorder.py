@@ -8,9 +8,13 @@ from typing import Any
 
 from torch import Tensor, is_grad_enabled, nn
 from torch.compiler import is_compiling
+from torch.nn.utils.rnn import PackedSequence
 
+from exprgrad.capture.recorder import is_recording
+from exprgrad.nodes import evaluation
 from exprgrad.watching import internals, records
 from exprgrad.watching.backward import Collector, Pass
+from exprgrad.watching.changes import Changes
 from exprgrad.watching.checkpoints import Checkpoints
 from exprgrad.watching.flow import Flow
 from exprgrad.watching.intercept import Interceptor
@@ -38,18 +42,21 @@ class Recorder:
         self.collector = Collector(settings, self._backward_began, ended)
         wanted = settings.quantities
         self.parameters = Parameters(layers, self.collector.receive_parameter, wanted="param_grad" in wanted)
+        self.changes = Changes(layers, self.parameters)
         self.follows_flow = True
-        self.notes: dict[str, None] = {}  # on calls that belong to no forward pass
+        self.notes = self.collector.notes
         self.called_alone: set[Layer] = set()  # since the last pass, and not through the model itself
         self.saw_forward = False
         self._settings = settings
         self._root = layers[0]
-        self._wants_inputs, self._wants_outputs = "input_grad" in wanted, "output" in wanted
+        self._wants_inputs = "input_grad" in wanted
         self._lean = not (settings.keep_tensors or self._wants_inputs)
         self._batch_norms = [layer for layer in layers if isinstance(layer.module, internals.BatchNorm)]
+        sequence_first = (layer for layer in layers if getattr(layer.module, "batch_first", None) is False)
+        self._sequence_first = next((layer.spoken for layer in sequence_first), "")
         self._thread = _Thread()
         self._flow = Flow()
-        self._outputs = Outputs(settings)
+        self.outputs = Outputs(settings)
         self._checkpoints = Checkpoints(self._root.module)
         self._late_views: deque[list[ViewOutput]] = deque(maxlen=2)  # the user may yet overwrite these
         self._parameters_seen_at = -1
@@ -75,6 +82,8 @@ class Recorder:
 
     def _call(self, layer: Layer, run: Run, args: Args, kwargs: Kwargs) -> Any:
         """Every call of a watched layer comes here."""
+        if is_recording.get():  # a trace is running the model, which is no pass of the user's
+            return run(*args, **kwargs)
         if backward_id() != NO_BACKWARD:
             return self._recompute(layer, run, args, kwargs)
         wiring = self._thread.wiring
@@ -94,7 +103,7 @@ class Recorder:
             record.depth = caller.depth + 1
             if not layer.is_tap:
                 caller.innermost = False
-        if not (usual and self._lean and is_grad_enabled()) or forward.follows_flow or layer.is_tap:
+        if not (usual and self._lean and is_grad_enabled()) or forward.follows_flow or layer.is_tap or layer.is_node:
             return self._observe(layer, record, wiring, run, args, kwargs)
 
         # For speed, the usual call (one tensor in, a new one out) is _observe less all that cannot apply.
@@ -105,12 +114,12 @@ class Recorder:
             wiring.caller = caller
         node = internals.node_of_plain_result(output, first_node)
         if node is None or (edge := (node, output.output_nr)) in wiring.probes:
-            return self._outputs.probe(Running(record, wiring, first_node, list(args), []), output)
+            return self.outputs.probe(Running(record, wiring, first_node, list(args), []), output)
         probe = wiring.probes[edge] = Probe(output.shape, 1, layer.unit_dim)
         internals.on_gradient(output, partial(wiring.receive, forward, probe))
         record.outputs = (("", probe),)
-        if self._wants_outputs:
-            probe.activation = self._outputs.activation(record, args, output)
+        if self.outputs.wants_values:
+            probe.activation = self.outputs.activation(record, args, output)
         return output
 
     def _observe(
@@ -120,7 +129,12 @@ class Recorder:
         if not is_grad_enabled():
             return self._without_graph(record, wiring, run, args, kwargs)
         given = named = _tensor_arguments(args, kwargs)
-        if any(can_lift(tensor) for _, tensor in given):
+        if layer.is_node and layer.module.operands:
+            # An evaluation knows its batch by identity, so only the leaves get a stand-in for it.
+            evaluating = evaluation.current.get()
+            if evaluating is not None and layer.module in evaluating.ready:
+                given = named = tensors_in(evaluating.ready[layer.module])
+        elif any(can_lift(tensor) for _, tensor in given):
             args, kwargs = self._lift(layer, wiring.forward, [tensor for _, tensor in given], args, kwargs)
             named = _tensor_arguments(args, kwargs)
         inputs = [tensor for _, tensor in named]
@@ -141,12 +155,12 @@ class Recorder:
         finally:
             wiring.caller = caller
         if self._settings.force_grad and not layer.is_tap and is_frozen_lookup(layer.module, inputs, output):
-            output = lifted(output)
+            output = lifted(output, passes_flags=self._settings.passes_flags)
         if record is None:
             return output
 
         running = Running(record, wiring, first_node, inputs, arguments)
-        output = self._outputs.probe(running, output, (*args, *kwargs.values()))
+        output = self.outputs.probe(running, output, (*args, *kwargs.values()))
         wiring.watch_arguments(arguments, range(first_node, next_node_number()))
         if self._wants_inputs and layer.is_tap:
             record.inputs = [("0", probe) for _, probe in record.outputs]
@@ -158,7 +172,7 @@ class Recorder:
         self, layer: Layer, forward: Forward, inputs: list[Tensor], args: Args, kwargs: Kwargs
     ) -> tuple[Args, Kwargs]:
         if self._wants_inputs:
-            for maker in self._outputs.detached_from(inputs):
+            for maker in self.outputs.detached_from(inputs):
                 forward.notes.append(f"A detach() cuts the graph between {maker} and {layer.spoken}.")
         if not self._settings.force_grad or layer.is_tap:
             return args, kwargs
@@ -166,7 +180,9 @@ class Recorder:
             self.parameters.all_train(layer) or any(tensor.requires_grad for tensor in inputs)
         ):
             return args, kwargs  # the output will need a gradient as it is
-        return lift_arguments(layer.module, args, kwargs, inputs[0], others=self._wants_inputs)
+        return lift_arguments(
+            layer.module, args, kwargs, inputs[0], others=self._wants_inputs, passes_flags=self._settings.passes_flags
+        )
 
     def _outermost(self, layer: Layer, run: Run, args: Args, kwargs: Kwargs) -> Any:
         """A call that no other watched call surrounds is a forward pass."""
@@ -180,8 +196,11 @@ class Recorder:
         self.saw_forward = True
         if forward.recorded and self._settings.keep_tensors:
             forward.batch_norms = [norm.spoken for norm in self._batch_norms if _mixes_samples(norm.module)]
+            forward.sequence_first = self._sequence_first
             if layer is self._root:
-                forward.input_shape = next((t.shape for _, t in _tensor_arguments(args, kwargs)), ())
+                forward.input_shape = _input_shape(args, kwargs)
+        if forward.recorded and self.parameters.wanted and self._parameters_seen_at != self.collector.steps:
+            self.parameters.refresh()  # the model may have been sharded since
         wiring = self._thread.wiring = Wiring(forward, self.collector.receive, next_node_number())
         try:
             output = self._call(layer, run, args, kwargs)
@@ -264,6 +283,13 @@ def _tensor_arguments(args: Args, kwargs: Kwargs) -> list[tuple[str, Tensor]]:
     if len(args) == 1 and not kwargs and isinstance(args[0], Tensor):
         return [("0", args[0])]
     return tensors_in(args) + tensors_in(kwargs)
+
+
+def _input_shape(args: Args, kwargs: Kwargs) -> tuple[int, ...]:
+    first = next(iter((*args, *kwargs.values())), None)
+    if isinstance(first, PackedSequence):
+        return (int(first.batch_sizes[0]),)
+    return next((tensor.shape for _, tensor in _tensor_arguments(args, kwargs) if not tensor.is_nested), ())
 
 
 def _mixes_samples(norm: nn.Module) -> bool:

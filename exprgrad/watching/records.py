@@ -33,6 +33,7 @@ class Settings:
     detail: bool
     every: int
     force_grad: bool
+    passes_flags: bool  # the model sets requires_grad itself, so stand-ins must pass that on
 
 
 class Probe:
@@ -86,3 +87,4 @@ class Forward:
         self.notes: list[str] = []
         self.batch_norms: list[str] = []  # those that mixed the samples
         self.input_shape: tuple[int, ...] = ()
+        self.sequence_first = ""  # a layer of the model that has batch_first=False

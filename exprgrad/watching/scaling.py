@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from exprgrad.capture.recorder import is_recording
 from exprgrad.watching import internals
 from exprgrad.watching.nested import tensors_in
 
@@ -33,7 +34,7 @@ def _announcing(scale: Callable[..., Any]) -> Callable[..., Any]:
     @internals.never_compiled(callees=True)
     def wrapper(scaler: Any, outputs: Any) -> Any:
         scaled = scale(scaler, outputs)
-        if scaler.is_enabled() and not torch.compiler.is_compiling():
+        if scaler.is_enabled() and not torch.compiler.is_compiling() and not is_recording.get():
             for _, loss in tensors_in(scaled):
                 if loss.grad_fn is not None:
                     factor = internals.loss_scale(scaler).clone()  # update() changes it in place

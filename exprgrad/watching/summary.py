@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from exprgrad.watching.layers import spoken
+
 CallKey = tuple[str, int]  # a layer's name, and which of its calls
 
 
@@ -78,6 +80,10 @@ class Summary:
     scaled: bool = False  # by a GradScaler
     nan_in_input: Mapping[CallKey, bool] = field(default_factory=dict)
 
+    @property
+    def has_outputs(self) -> bool:
+        return any(site[2] == "output" for site in self.sites)
+
     def readings(self) -> Iterator[Reading]:
         moments = [None] * len(self.sites) if self.moments is None else self.moments.tolist()
         columns = zip(self.sites, self.sizes.tolist(), self.norms.tolist(), moments, strict=True)
@@ -108,6 +114,9 @@ class ByCall:
     def label(self, call: CallInfo) -> str:
         name = call.layer or "(model)"
         return f"{name}[{call.call}]" if call.layer in self._repeated else name
+
+    def spoken(self, call: CallInfo) -> str:
+        return spoken(call.layer, call.kind, call.call if call.layer in self._repeated else None)
 
     def readings(self, call: CallInfo, quantity: str) -> list[Reading]:
         """All of an output's tensors, but only the first input that has a gradient."""

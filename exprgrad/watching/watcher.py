@@ -9,10 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from exprgrad.capture.recorder import is_recording
 from exprgrad.core.errors import ExprgradError, check_choice, check_count, listed
 from exprgrad.watching import gaps, internals, scaling
 from exprgrad.watching.backward import Pass
 from exprgrad.watching.call import Call
+from exprgrad.watching.flags import needs_flags_passed
 from exprgrad.watching.histogram import Histogram
 from exprgrad.watching.layers import Choice, Layer, layers_of, matching, unknown_layer
 from exprgrad.watching.log import Latest, Log
@@ -20,6 +22,7 @@ from exprgrad.watching.merge import merged_over_ranks
 from exprgrad.watching.recorder import Recorder
 from exprgrad.watching.records import QUANTITIES, Settings
 from exprgrad.watching.report import Report
+from exprgrad.watching.search import NanSearch
 from exprgrad.watching.summary import Site
 
 # An open watch lives as long as its model, which holds it, and no longer.
@@ -68,14 +71,15 @@ def watch(
         chosen = matching(by_name, layers)
         for layer in by_name.values():
             layer.chosen = layer in chosen
-    settings = Settings(frozenset(quantities), keep_tensors, detail or keep_tensors, every, force_grad)
+    passes_flags = force_grad and needs_flags_passed(model)
+    settings = Settings(frozenset(quantities), keep_tensors, detail or keep_tensors, every, force_grad, passes_flags)
     return Watch(by_name, settings, history)
 
 
 @internals.never_compiled(callees=True)
 def tap(tensor: Tensor, name: str) -> Tensor:
     """Record a tensor that is no layer's output, under `name`. Go on with the result: `h = tap(h, "h")`."""
-    if torch.compiler.is_compiling() or not _open:
+    if torch.compiler.is_compiling() or not _open or is_recording.get():
         return tensor
     if not isinstance(tensor, Tensor) or not isinstance(name, str) or not name:
         raise ExprgradError(
@@ -101,8 +105,9 @@ class Watch(Report):
         self._layers = layers
         self._latest: Latest | None = None
         self._recorder = Recorder(list(dict.fromkeys(layers.values())), settings, self._pass_ended)
-        self._absent: dict[str, str] = {}  # why a layer has no call in the latest pass
+        self._absent: dict[Layer, str] = {}  # why a layer has no call in the latest pass
         self._warned_of_compiler = False
+        self._search = None if "output" in settings.quantities else NanSearch(layers[""].module)
         super().__init__(Log(settings, deque(maxlen=history), self._recorder.parameters.names_within))
         _open[self] = None
         scaling.start()
@@ -131,10 +136,12 @@ class Watch(Report):
 
     def __getitem__(self, name: str) -> list[Call]:
         layer = self._layers.get(name) if isinstance(name, str) else None
+        if layer is None and isinstance(name, str) and (said := self._recorder.changes.added.get(name)):
+            raise ExprgradError(f"Nothing was recorded for {said}: {gaps.ADDED}.")
         if layer is None:
             raise unknown_layer(name, self._layers)
         if not layer.chosen:
-            raise ExprgradError(f"{name or 'The model itself'} is not watched. Add {name!r} to layers= in watch().")
+            raise ExprgradError(f"Add {name!r} to layers= in watch(): {layer.spoken} is not watched.")
         latest = self._latest_pass()
         calls = [
             Call(record, index, forward, latest.tensors, self._log.settings)
@@ -142,8 +149,8 @@ class Watch(Report):
             if record.layer is layer
         ]
         if not calls:
-            reason = self._absent.get(layer.name, gaps.not_called(layer))
-            raise ExprgradError(f"The latest backward pass has no call of {name or 'the model'}: {reason}.")
+            reason = self._absent.get(layer, gaps.not_called(layer))
+            raise ExprgradError(f"The latest backward pass has no call of {layer.spoken}: {reason}.")
         return calls
 
     def __iter__(self) -> Iterator[str]:
@@ -160,6 +167,11 @@ class Watch(Report):
 
     def __reduce__(self) -> Any:
         raise ExprgradError("A watch cannot be copied or pickled. Save its history or its tensors instead.")
+
+    @property
+    def notes(self) -> list[str]:
+        """Sentences on what is missing from the latest pass or was skipped, and why. Empty if nothing is."""
+        return list(dict.fromkeys([*self._log.notes, *self._recorder.notes]))
 
     @property
     def param_grads(self) -> dict[str, Tensor]:
@@ -214,11 +226,14 @@ class Watch(Report):
         # Following the flow costs time, so with keep="stats" it is done again only when the calls change.
         is_known = log.linked is not None and log.linked[0].calls == summary.calls
         recorder.follows_flow = log.settings.keep_tensors or not is_known
-        if before is None or before.calls is not summary.calls or recorder.called_alone:
+        if self._search is not None:
+            recorder.outputs.wants_values = self._search.wants_outputs_after(summary, log)
+        if recorder.changes.look() or before is None or before.calls is not summary.calls or recorder.called_alone:
             self._absent = gaps.absent_layers(recorder, {call[0] for call in summary.calls})
             recorder.called_alone.clear()
         log.notes = gaps.notes(latest, self._absent, recorder)
-        if hidden := [name or "the model" for name, why in self._absent.items() if why is gaps.COMPILED]:
+        log.cut_off = gaps.cut_off(latest, self._absent, recorder)
+        if hidden := [layer.spoken for layer, why in self._absent.items() if why is gaps.COMPILED]:
             self._warn_of_compiler(f"No call of {listed(hidden)} was recorded: {gaps.COMPILED}.")
 
     def _warn_of_compiler(self, message: str) -> None:

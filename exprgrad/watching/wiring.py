@@ -156,6 +156,8 @@ def _deliver(
     received: Gradients,
 ) -> None:
     gradient = sent[operand]
+    if (part is not None or torch.is_grad_enabled()) and internals.in_batched_backward():
+        return
     if torch.is_grad_enabled():
         # With create_graph=True the derivative is itself a use of the input, as cos(x) is for sin(x).
         node = internals.running_node()
@@ -190,12 +192,13 @@ class _LateOverwrite:
 
     @internals.never_compiled(callees=True)
     def collect(self, operand: int, sent: Gradients, received: Gradients) -> None:
-        if self.happened and (gradient := sent[operand]) is not None:
+        if self.happened and (gradient := sent[operand]) is not None and not internals.in_batched_backward():
             self.known.append(gradient.detach())
 
     @internals.never_compiled(callees=True)
     def finish(self, total: Tensor | None) -> None:
         known, self.known = self.known, []
+        total = None if internals.in_batched_backward() else total
         rest = reduce(torch.sub, known, total.detach()) if self.happened and total is not None else None
         for probe, part in self.shares:
             self.deliver(probe, None if rest is None else part(rest))
@@ -225,7 +228,9 @@ class _SumOrder:
         total = totals[self.result]
         if total is None or not watched or not unwatched or self.backward != internals.backward_id():
             return None
-        if torch.is_grad_enabled() or any(part.layout != torch.strided for part in (total, *watched)):
+        if torch.is_grad_enabled() or internals.in_batched_backward():
+            return None
+        if any(part.layout != torch.strided for part in (total, *watched)):
             return None
         # The totals differ if the tensor has a use that we did not see. Then autograd's own must stand.
         exact = torch.where(total == reduce(torch.add, watched), reduce(torch.add, unwatched), total)

@@ -74,6 +74,14 @@ def test_a_compiled_step_with_graph_breaks_and_its_own_backward():
     close(w.param_grads["inner.a.0.weight"], expected)
 
 
+def test_compiled_code_gets_a_plain_tensor_even_if_the_model_sets_its_flag():
+    body, x = mlp(), torch.randn(3, 4)
+    model = Net(lambda m, t: m.body(t.requires_grad_()), body=torch.compile(body, backend="aot_eager"))
+    with pytest.warns(UserWarning, match="torch.compile"), eg.watch(model) as w:
+        loss_of(model(x.clone())).backward()
+    close(w[""][0].input_grad, torch.autograd.grad(loss_of(body(x.requires_grad_())), x)[0])
+
+
 def test_a_frozen_compiled_model_is_warned_of_on_closing():
     model = mlp().requires_grad_(False)
     compiled = torch.compile(model, backend="eager")

@@ -15,7 +15,9 @@ from tests.watching.oracle import Oracle, close, mlp, restate_mlp
 
 ROOT = Path(__file__).parents[2]
 pytestmark = pytest.mark.skipif(not dist.is_available(), reason="this torch has no torch.distributed")
-KINDS = ["ddp", "fsdp"] if torch.__version__ >= "2.7" else ["ddp"]  # in 2.6, FSDP2 does not run on a CPU
+KINDS = (
+    ["ddp", "fsdp", "fsdp after watch"] if torch.__version__ >= "2.7" else ["ddp"]
+)  # in 2.6, FSDP2 does not run on a CPU
 
 
 def model_and_batch():
@@ -23,11 +25,11 @@ def model_and_batch():
     return mlp(3, width=6), torch.randn(8, 6)
 
 
-def wrapped(kind):
+def wrapped(kind, model=None):
     from torch.distributed.device_mesh import init_device_mesh
     from torch.distributed.fsdp import fully_shard
 
-    model = model_and_batch()[0]
+    model = model or model_and_batch()[0]
     if kind == "ddp":
         return torch.nn.parallel.DistributedDataParallel(model)
     mesh = init_device_mesh("cpu", (2,))
@@ -49,9 +51,10 @@ def work(rank, folder):
     x, results = model_and_batch()[1].chunk(2)[rank], {}
     for kind in KINDS:
         for keep in ("tensors", "stats"):
-            model = wrapped(kind)
+            late = kind == "fsdp after watch"
+            model = model_and_batch()[0] if late else wrapped(kind)
             with eg.watch(model, keep=keep, record=["output", "output_grad", "input_grad", "param_grad"]) as w:
-                watched = two_steps(model, x)
+                watched = two_steps(wrapped(kind, model) if late else model, x)
             merged = w.merged()
             results[kind, keep] = {
                 "unchanged": all(map(torch.equal, watched, two_steps(wrapped(kind), x))),

@@ -496,7 +496,7 @@ def test_per_sample_warns_only_where_samples_interact(recwarn):
     training, evaluating = watched(model, x, layers="0"), watched(model.eval(), x)
     evaluating["0"][0].per_sample()
     assert not recwarn
-    with pytest.warns(UserWarning, match="Samples interact in 1, where BatchNorm"):
+    with pytest.warns(UserWarning, match=r"Samples interact in layer 1 \(BatchNorm1d\), where"):
         training["0"][0].per_sample()
 
 

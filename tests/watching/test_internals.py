@@ -67,6 +67,26 @@ def test_a_layer_can_tell_that_it_is_checkpointed(reentrant):
     assert not internals.in_module_call() and not internals.in_checkpoint()
 
 
+def test_a_batched_pass_can_be_told():
+    x, seen = torch.ones(2, requires_grad=True), []
+    x.register_hook(lambda _: seen.append(internals.in_batched_backward()))
+    torch.autograd.grad(x * 2, x, torch.ones(2))
+    torch.autograd.grad(x * 2, x, torch.eye(2), is_grads_batched=True)
+    assert seen == [False, True]
+
+
+def test_a_change_can_go_uncounted_and_a_subclass_can_give_plain_results():
+    x = torch.ones(2)
+    with internals.keeping_version(x):
+        x.add_(1)
+    kind = type("Kind", (torch.Tensor,), {"__torch_function__": internals.plain_results})
+    assert internals.version_of(x) == 0 and type(x.as_subclass(kind) * 2) is torch.Tensor
+    assert list(internals.own_modules(nn.Sequential(nn.ReLU()))) == ["0"]
+    layer = nn.ReLU()
+    layer.register_forward_hook(print)
+    assert internals.forward_hooks(layer) == [print]
+
+
 def test_the_wide_norm_and_the_loss_scale():
     assert internals.wide_norm(torch.tensor([3e-30, 4e-30])).item() == pytest.approx(5e-30, rel=1e-6, abs=0)
     scaler = torch.amp.GradScaler("cpu", init_scale=8.0)

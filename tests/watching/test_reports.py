@@ -295,21 +295,25 @@ def findings(model, x=None, **options):
 def test_the_diagnosis_names_each_stretch_and_not_the_level_ground(keep):
     factors = [1, 1, 1, *[0.1] * 5, 1, 1, 1, *[10] * 4, 1, 1]
     assert findings(scalings(*factors), keep=keep, steps=2) == (
-        "Vanishing gradient: from 7 back to 2 it shrinks by a factor of 1.0e+05, from 2.00e+04 to 2.00e-01.",
-        "Exploding gradient: from 14 back to 10 it grows by a factor of 1.0e+04, from 2.00e+00 to 2.00e+04.",
+        "Vanishing gradient: from layer 7 (Net) back to layer 2 (Net) it shrinks "
+        "by a factor of 1.0e+05, from 2.00e+04 to 2.00e-01.",
+        "Exploding gradient: from layer 14 (Net) back to layer 10 (Net) it grows "
+        "by a factor of 1.0e+04, from 2.00e+00 to 2.00e+04.",
     )
 
 
 @given(st.lists(st.sampled_from([0.01, 0.3, 1, 1, 3, 100]), min_size=1, max_size=14))
 def test_a_stretch_is_named_only_where_the_gradient_truly_changes_a_thousandfold(factors):
     for finding in findings(scalings(*factors)):
-        last, first = map(int, re.search(r"from (\d+) back to (\d+)", finding).groups())
+        last, first = map(int, re.search(r"from layer (\d+) \(Net\) back to layer (\d+)", finding).groups())
         change = math.prod(factors[first + 1 : last + 1])
         assert change < 1.001e-3 if finding.startswith("Vanishing") else change > 999
 
 
 def test_a_long_gentle_slope_is_a_stretch_too():
-    assert findings(scalings(*[0.95] * 200), keep="stats")[0].startswith("Vanishing gradient: from 198 back to 1 ")
+    assert findings(scalings(*[0.95] * 200), keep="stats")[0].startswith(
+        "Vanishing gradient: from layer 198 (Net) back to layer 1 "
+    )
 
 
 def test_a_faint_residual_branch_vanishes_but_does_not_explode():
@@ -328,7 +332,7 @@ def test_a_scripted_layer_is_recorded_at_its_edge_and_said_to_be_closed():
     model, x, o = mlp(), torch.randn(3, 4), Oracle()
     w = watched(torch.jit.script(model), x)
     o.check(w, loss_of(o.call("", lambda t: restate_mlp(Oracle(), model, t), x)))
-    assert "0, 1, 2 and 3: TorchScript" in w.notes[0]
+    assert "and layer 3 (RecursiveScriptModule): TorchScript" in w.notes[0]
 
 
 def test_tensorboard_without_detail_writes_norms_and_says_so(tmp_path):
@@ -351,7 +355,7 @@ def test_dead_units_are_counted(keep, convolution):
     with torch.no_grad():
         first.bias[:5], first.bias[5:] = -100, 1
     found = findings(nn.Sequential(first, nn.ReLU(), last), torch.randn(8, 4, 4), keep=keep, steps=3)
-    assert len(found) == 1 and found[0].startswith("Dead units: 5 of 8 in 0 (before 1)")
+    assert len(found) == 1 and found[0].startswith("Dead units: 5 of 8 in layer 0 (")
 
 
 @pytest.mark.parametrize("keep", ["tensors", "stats"])
@@ -360,14 +364,16 @@ def test_the_first_nan_is_remembered_after_it_has_spread(keep):
     with eg.watch(model, keep=keep, history=2, record=["output", "output_grad"]) as w:
         for value in (1.0, 1.0, -1.0, math.nan, math.nan, math.nan):
             model(torch.tensor([value])).sum().backward()
-    assert w.diagnose().findings[0] == "At step 2, 1.0 made the first NaN, in the forward pass."
+    assert w.diagnose().findings[0] == "At step 2, layer 1.0 (Net) made the first NaN, in the forward pass."
 
 
 def test_a_nan_from_the_data_the_backward_pass_or_the_loss_is_told_apart():
     assert "came with the data" in findings(mlp(), torch.full((4,), math.nan))[0]
     model = nn.Sequential(*scalings(1), Net(lambda _, x: torch.where(x < 0, (-x).sqrt(), 0)), *scalings(1))
-    assert findings(model)[0] == "At step 0, the backward pass of 1 made the first NaN."
-    assert "the backward pass of 1, or of code after" in findings(model, record=["output", "output_grad"])[0]
+    assert findings(model)[0] == "At step 0, the backward pass of layer 1 (Net) made the first NaN."
+    assert (
+        "the backward pass of layer 1 (Net), or of code after" in findings(model, record=["output", "output_grad"])[0]
+    )
     assert 'add "output" to record=' in findings(mlp(), torch.full((4,), math.nan), keep="stats")[0]
     assert "the loss made it" in str(watched(mlp(), loss=lambda y: (y - 5).sqrt().sum()).diagnose())
 
