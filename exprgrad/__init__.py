@@ -13,14 +13,14 @@ __version__ = "0.1.0"
 # fmt: off
 __all__ = [  # noqa: RUF022
     "Abs", "Const", "Cos", "Divide", "Exp", "ExprgradError", "Input", "Ln", "Max", "Min", "Minus", "Multiply",
-    "Negate", "Node", "Plus", "Power", "Relu", "Sigmoid", "Sin", "Sqrt", "Tanh", "Trace", "Var", "abs", "acos",
-    "acosh", "asin", "asinh", "assign", "atan", "atanh", "cat", "clamp", "cos", "cosh", "cross_entropy", "define",
+    "Negate", "Node", "Plus", "Power", "Relu", "Sigmoid", "Sin", "Sqrt", "Tanh", "Trace", "Var", "acos", "acosh",
+    "asin", "asinh", "assign", "atan", "atanh", "cat", "clamp", "cos", "cosh", "cross_entropy", "define",
     "derivative", "divide", "erf", "exercise", "exp", "from_sympy", "grade", "hessian", "hvp", "jacobian", "linear",
-    "ln", "load", "log10", "log2", "log_softmax", "logsumexp", "matmul", "max", "mean", "min", "minus", "mse_loss",
-    "multiply", "negate", "norm", "outer", "permute", "plus", "power", "relu", "reshape", "sigmoid", "sign", "sin",
-    "sinh", "softmax", "softplus", "sqrt", "stack", "sum", "tan", "tanh", "tap", "to_sympy", "trace", "transpose",
-    "watch", "where",
+    "ln", "load", "log10", "log2", "log_softmax", "logsumexp", "matmul", "mean", "minus", "mse_loss", "multiply",
+    "negate", "norm", "outer", "permute", "plus", "power", "relu", "reshape", "sigmoid", "sign", "sin", "sinh",
+    "softmax", "softplus", "sqrt", "stack", "tan", "tanh", "tap", "to_sympy", "trace", "transpose", "watch", "where",
 ]
+_ALSO_PUBLIC = ["abs", "max", "min", "sum"]  # kept out of `import *`, where they would hide Python's own
 
 if _TYPE_CHECKING:
     # isort: off
@@ -28,10 +28,10 @@ if _TYPE_CHECKING:
     from exprgrad.api.defining import define
     from exprgrad.api.deriving import derivative, from_sympy, to_sympy
     from exprgrad.api.functions import (
-        abs, acos, acosh, asin, asinh, atan, atanh, cat, clamp, cos, cosh, cross_entropy, divide, erf, exp, linear,
-        ln, log2, log10, log_softmax, logsumexp, matmul, max, mean, min, minus, mse_loss, multiply, negate, norm,
-        outer, permute, plus, power, relu, reshape, sigmoid, sign, sin, sinh, softmax, softplus, sqrt, stack, sum,
-        tan, tanh, transpose, where,
+        abs as abs, acos, acosh, asin, asinh, atan, atanh, cat, clamp, cos, cosh, cross_entropy, divide, erf, exp,
+        linear, ln, log2, log10, log_softmax, logsumexp, matmul, max as max, mean, min as min, minus, mse_loss,
+        multiply, negate, norm, outer, permute, plus, power, relu, reshape, sigmoid, sign, sin, sinh, softmax,
+        softplus, sqrt, stack, sum as sum, tan, tanh, transpose, where,
     )
     from exprgrad.api.matrices import hessian, hvp, jacobian
     from exprgrad.api.trace import Trace, load
@@ -63,7 +63,7 @@ _HOMES = {
 
 def __getattr__(name: str) -> object:
     home = next((module for module, names in _HOMES.items() if name in names.split()), None)
-    if home or name in __all__:
+    if home or name in __all__ + _ALSO_PUBLIC:
         found = globals()[name] = getattr(_import_module(f"exprgrad.{home or 'api.functions'}"), name)
         return found
     if name[:1].isalpha() and name not in ("api", "cli", "core", "views"):
@@ -74,4 +74,4 @@ def __getattr__(name: str) -> object:
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
+    return [*__all__, *_ALSO_PUBLIC, "__version__"]

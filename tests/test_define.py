@@ -78,3 +78,11 @@ def test_mistakes_are_explained(arguments, message):
     with pytest.raises(eg.ExprgradError, match=message):
         eg.define(*arguments)
     assert "f" not in RULES
+
+
+def test_defining_a_name_again_leaves_earlier_work_alone():
+    y = eg.define("bend", lambda x: x**2, "2x")(eg.Var("x", 3))
+    t = eg.trace("bend(bend(x))", {"x": 3})
+    eg.define("bend", lambda x: x**3, "3x^2")
+    assert y().item() == 9 and eg.derivative(t)().item() == t.grad["x"] == 108
+    assert eg.trace("bend(x)", {"x": 3}).value == 27

@@ -1,5 +1,6 @@
 """The docs' examples run, show what they claim, and cover every public name."""
 
+import builtins
 import doctest
 import importlib
 import inspect
@@ -56,7 +57,7 @@ def test_examples_and_links(page, tmp_path, monkeypatch, capsys):
 
 
 def test_the_reference_has_every_public_name():
-    names = [*eg.__all__, *(name for name in dir(eg.Trace) if not name.startswith("_"))]
+    names = [*eg.__all__, *eg._ALSO_PUBLIC, *(name for name in dir(eg.Trace) if not name.startswith("_"))]
     for function in (eg.trace, eg.define, eg.watch, *(getattr(eg.Trace, name, None) for name in names)):
         names += inspect.signature(function).parameters if inspect.isfunction(function) else []
     assert [name for name in names if name != "self" and not re.search(rf"`[^`\n]*\b{name}\b[^`\n]*`", REFERENCE)] == []
@@ -72,4 +73,6 @@ def test_the_reference_has_every_flag(capsys):
 
 
 def test_every_public_name_exists():
-    assert all(getattr(eg, name) for name in eg.__all__)
+    scope = {}
+    exec("from exprgrad import *", scope)
+    assert set(eg.__all__) <= set(scope) and not set(scope) & set(vars(builtins))

@@ -25,7 +25,7 @@ def test_every_package_has_a_level():
     assert {path.parent.name for path in PACKAGE.glob("*/__init__.py")} == set(LEVEL)
 
 
-@pytest.mark.parametrize("layer", LEVEL)
+@pytest.mark.parametrize("layer", sorted(LEVEL))
 def test_imports_point_downward(layer):
     used = {name.split(".")[1] for name in imports(layer) if name.startswith("exprgrad.")} - {layer, "__version__"}
     assert [name for name in used if LEVEL.get(name, len(LEVELS)) >= LEVEL[layer]] == []

@@ -253,3 +253,20 @@ def test_tensors_and_several_outputs():
 def test_mistakes_are_explained(mistake, message):
     with pytest.raises(ExprgradError, match=message):
         mistake()
+
+
+def test_torchs_functions_on_nodes_mean_what_they_mean_on_tensors():
+    x = Var("x", -3)
+    assert torch.rsub(x, 10)().item() == eg.trace(lambda x: torch.rsub(x, other=10), -3).value == 13
+    assert eg.trace(lambda x: torch.rsub(x, other=10), -3).formula == "y = 10 - x"
+    assert torch.tensor(5.0).where(x > 0, x)().item() == -3
+    with pytest.raises(ExprgradError, match="no node for this call of max"):
+        torch.max(Var("W", [[1, 2]]), 1)
+
+
+def test_a_var_stands_for_its_name():
+    y, x1, x2 = baydin_nodes()
+    t = eg.trace(y)
+    assert t.grad[x1] == t[x1].adjoint == t.tangents(x1)["y"] == 5.5 and t.tangents({x2: 2})["x2"] == 2
+    with pytest.raises(TypeError, match="cannot be changed"):
+        t.grad["x1"] = 0

@@ -186,6 +186,7 @@ def test_latex_compiles_alone_and_inside_a_document(tmp_path):
         (lambda t: t.table().to("docx"), "'markdown'"),
         (lambda t: t.table().save("t.docx"), ".tex"),
         (lambda t: t.table().save("no/such/t.md"), "no folder"),
+        (lambda t: t.save("t.pdf"), r"table\(\) or graph"),
         (lambda t: t["v9"], "no step named"),
         (lambda t: t.grad["z"], "x1 and x2"),
     ],

@@ -15,7 +15,7 @@ from exprgrad.core.errors import UnknownName, listed
 from exprgrad.core.notation import Notation
 from exprgrad.core.spelling import Speller
 from exprgrad.core.statements import heading
-from exprgrad.core.terms import Number, equation
+from exprgrad.core.terms import Number
 from exprgrad.core.trace import Step
 from exprgrad.views.grid import Cell, Column, Grid, Panel, Record, Row
 from exprgrad.views.plots import Plot
@@ -102,9 +102,7 @@ class Check(Table):
         return Speller(min(self._digits, 4))(Number(value))
 
     def _row_of(self, step: Step) -> str:
-        return self._notation.sentence(
-            [equation(self._notation.symbols[step.position], self._notation.operation(step))]
-        )
+        return self._notation.sentence([self._notation.row(step)])
 
     def _name(self, probe: Probe) -> str:
         return self._notation.speller(entry_symbol(self._notation, probe.input.label or "", probe.name))

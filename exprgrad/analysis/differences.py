@@ -18,6 +18,9 @@ from exprgrad.core.trace import Step
 _DIRECTIONS = 8  # for an input with too many entries to take one by one
 _RUNG = 4.0  # the ratio of one step size to the next
 _FLOAT32 = float(np.finfo(np.float32).eps)
+_STEADY = 1e-6  # a slope that changes less than this from one step size to the next needs no search
+_SETTLED = 0.02  # and one that changes more than this at every step size shows nothing
+_MARGIN = 4  # how many times its estimated error a difference may be off
 
 
 class Probe(NamedTuple):
@@ -140,23 +143,26 @@ class Differences:
         if abs(first.slope - gradient) <= allowed + first.error:
             return first
 
+        # Go down a ladder of step sizes, and trust the one whose slope is steadiest.
         rungs = [rung(usual)]
-        if not rungs[0].error < 1e-6 * abs(first.slope):
+        if not rungs[0].error < _STEADY * abs(first.slope):
             starts = [usual, usual * probe.size] if 0 < probe.size < 1e-3 else [usual]
             rungs = [rung(start / _RUNG**down) for start in starts for down in range(-2, 9)]
         rungs = [each for each in rungs if math.isfinite(each.error)]
         if not rungs:
             return first._replace(verdict="not finite")
+        # A gradient of exactly 0 is confirmed by slopes that shrink with h.
         flattest = min(rungs, key=lambda each: abs(each.slope) + each.error)
         if gradient == 0 and abs(flattest.slope) + flattest.error <= 0.01 * abs(first.slope):
             return flattest._replace(verdict="agrees")
         best = min(rungs, key=lambda each: each.error / abs(each.slope) if each.slope else math.inf)
-        if not best.error <= 0.02 * abs(best.slope):  # it may still be plain that the slope is 0
+        if not best.error <= _SETTLED * abs(best.slope):  # it may still be plain that the slope is 0
             best = rung(usual)
-            if not abs(best.slope) <= 4 * best.error <= 100 * min(self._noise, self._flat_noise) / usual:
+            if not abs(best.slope) <= _MARGIN * best.error <= 100 * min(self._noise, self._flat_noise) / usual:
+                # Across a jump, the slope grows as 1/h.
                 is_jump = abs(central(usual / _RUNG**4) / (first.slope or math.nan) / _RUNG**4 - 1) < 0.01
                 return first._replace(error=best.error, verdict="kink" if is_jump else "unsettled")
-        if abs(best.slope - gradient) <= allowed + 4 * best.error:
+        if abs(best.slope - gradient) <= allowed + _MARGIN * best.error:
             return best._replace(verdict="agrees")
 
         def sides(h: float) -> tuple[float, float]:

@@ -50,14 +50,14 @@ class _Again:
         import torch
         from torch.autograd.graph import GradientEdge
 
-        from exprgrad.capture.backward import Tap
+        from exprgrad.capture.backward import Outlet
         from exprgrad.capture.tensors import snapshot
 
         backward, steps = self._run.recorder.backward, self._run.trace.steps
         at = self._run.ran_at[use.consumer_position]
         start = GradientEdge(*backward.edges[at])
-        taps = backward.taps.get(at) or [Tap(start.node, [(use.slot, use.slot)])]
-        links = [(tap.node, number) for tap in taps for number, slot in tap.slots if slot == use.slot]
+        outlets = backward.outlets.get(at) or [Outlet(start.node, [(use.slot, use.slot)])]
+        links = [(outlet.node, number) for outlet in outlets for number, slot in outlet.slots if slot == use.slot]
         sent: list[Any] = []
         with ExitStack() as hooks:
             for node, number in links:

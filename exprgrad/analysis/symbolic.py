@@ -1,28 +1,24 @@
-"""To sympy and back."""
+"""A trace as a sympy expression."""
 
 import math
 import operator
-from collections.abc import Callable, Mapping
-from functools import cache, reduce
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 from exprgrad.analysis.counting import count_text
-from exprgrad.core.errors import ExprgradError, import_extra, listed
-from exprgrad.core.names import canonical
+from exprgrad.core.errors import ExprgradError, import_extra
 from exprgrad.core.notes import needed_steps
 from exprgrad.core.recording import Literal
-from exprgrad.core.rules import INPUT, RULES
+from exprgrad.core.rules import INPUT
 from exprgrad.core.terms import Apply, Number, Symbol, Term
 from exprgrad.core.trace import Step, TraceData
-from exprgrad.nodes.leaves import Var, as_node
-from exprgrad.nodes.node import Node
-from exprgrad.nodes.operations import applied
 
 LARGEST_WRITTEN_OUT = 100_000
 _MOST_PRECISE_STEPS = 2000
 _SAME_NAME = "exp sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh erf sign".split()  # noqa: SIM905
-_FUNCTIONS = {name: name for name in _SAME_NAME} | {"ln": "log", "abs": "Abs", "max": "Max", "min": "Min"}
-_RELATIONS = {
+FUNCTIONS = {name: name for name in _SAME_NAME} | {"ln": "log", "abs": "Abs", "max": "Max", "min": "Min"}
+RELATIONS = {
     "greater": "Gt",
     "greater_equal": "Ge",
     "less": "Lt",
@@ -30,16 +26,15 @@ _RELATIONS = {
     "equal": "Eq",
     "not_equal": "Ne",
 }
-_RECIPROCALS = {"cot": "tan", "sec": "cos", "csc": "sin", "coth": "tanh", "sech": "cosh", "csch": "sinh"}
 
 
-def _sympy() -> Any:
+def import_sympy() -> Any:
     return import_extra("sympy", "sympy", "Converting to or from sympy")
 
 
 @cache
 def _operations() -> dict[str, Callable[..., Any]]:
-    sympy = _sympy()
+    sympy = import_sympy()
 
     def where(test: Any, a: Any, b: Any) -> Any:
         is_indicator = isinstance(test, sympy.Piecewise) and [piece.expr for piece in test.args] == [1, 0]
@@ -49,8 +44,8 @@ def _operations() -> dict[str, Callable[..., Any]]:
         return lambda a, b: sympy.Piecewise((1, relation(a, b)), (0, True))
 
     return {
-        **{name: getattr(sympy, theirs) for name, theirs in _FUNCTIONS.items()},
-        **{name: indicator(getattr(sympy, theirs)) for name, theirs in _RELATIONS.items()},
+        **{name: getattr(sympy, theirs) for name, theirs in FUNCTIONS.items()},
+        **{name: indicator(getattr(sympy, theirs)) for name, theirs in RELATIONS.items()},
         **{"plus": operator.add, "minus": operator.sub, "multiply": operator.mul, "divide": operator.truediv},
         **{"power": operator.pow, "negate": operator.neg, "copy": operator.pos, "constant": operator.pos},
         "sqrt": sympy.sqrt,
@@ -67,7 +62,7 @@ def _operations() -> dict[str, Callable[..., Any]]:
 
 def _outputs(trace: TraceData, inputs: Callable[[Step], Any], digits: int = 15) -> list[Any]:
     """The steps, applied by sympy to what stands for the inputs."""
-    sympy, operations = _sympy(), _operations()
+    sympy, operations = import_sympy(), _operations()
 
     def number(term: Term) -> Any:
         if isinstance(term, Apply):
@@ -104,7 +99,7 @@ def expressions_of(trace: TraceData, real: bool) -> list[Any]:
         )
     assumptions = {"real": True} if real else {}
     try:
-        return _outputs(trace, lambda step: _sympy().Symbol(step.label, **assumptions))
+        return _outputs(trace, lambda step: import_sympy().Symbol(step.label, **assumptions))
     except RecursionError:
         raise ExprgradError("The expression is nested too deeply for sympy. Convert a part of it.") from None
     except (TypeError, ValueError) as error:
@@ -117,92 +112,14 @@ def precise_slope(trace: TraceData, by: Step) -> Any:
         return None
 
     def objective(h: Any) -> Any:
-        values = _outputs(trace, lambda step: _sympy().Float(step.value, 100) + h * int(step is by), digits=100)
-        return sum(_sympy().Float(out.seed, 100) * value for out, value in zip(trace.outputs, values, strict=True))
+        values = _outputs(trace, lambda step: import_sympy().Float(step.value, 100) + h * int(step is by), digits=100)
+        return sum(
+            import_sympy().Float(out.seed, 100) * value for out, value in zip(trace.outputs, values, strict=True)
+        )
 
     try:
-        h = _sympy().Float("1e-30", 100) * (abs(by.value) or 1)
+        h = import_sympy().Float("1e-30", 100) * (abs(by.value) or 1)
         slope = ((objective(h) - objective(-h)) / (2 * h)).evalf(50)
     except (ExprgradError, TypeError, ValueError):
         return None
     return slope if slope.is_real and slope.is_finite else None
-
-
-def node_of(expression: Any, at: Mapping[Any, Any]) -> Node:
-    sympy = _sympy()
-    values = {canonical(str(name)): value for name, value in at.items()}
-    names = sorted({symbol.name for symbol in expression.free_symbols})
-    if missing := [name for name in names if canonical(name) not in values]:
-        raise ExprgradError(f"No value is given for {listed(missing)}. Pass it by name: at={{{missing[0]!r}: ...}}.")
-    given = {name: values[canonical(name)] for name in names}
-    leaves = {
-        name: value
-        if isinstance(value, Node)
-        else Var(name, float(value) if isinstance(value, sympy.Number | sympy.NumberSymbol) else value)
-        for name, value in given.items()
-    }
-    ours = {getattr(sympy, theirs): name for name, theirs in (_FUNCTIONS | _RELATIONS).items()}
-
-    def build(op: str, *operands: Any) -> Node:
-        return applied(RULES[op], operands, {})
-
-    def folded(op: str, parts: Any) -> Any:
-        return reduce(lambda left, right: build(op, left, right), map(convert, parts))
-
-    def add(total: Any, term: Any) -> Node:
-        return (
-            build("minus", total, convert(-term))
-            if term.could_extract_minus_sign()
-            else build("plus", total, convert(term))
-        )
-
-    @cache  # a part that occurs twice becomes one node with two uses
-    def convert(part: Any) -> Any:
-        if part.is_Symbol:
-            return leaves[part.name]
-        if getattr(part, "is_number", False) and part.is_extended_real:
-            return float(part)
-        if part.is_Add:
-            first, *others = sorted(part.as_ordered_terms(), key=lambda term: term.could_extract_minus_sign())
-            return reduce(add, others, convert(first))
-        if part.is_Mul and part.as_coeff_Mul()[0] == -1:
-            return build("negate", convert(-part))
-        if part.is_Mul or part.is_Pow:
-            top, bottom = sympy.fraction(part, exact=True)
-            if bottom != 1 and part not in (top, bottom):
-                return build("divide", convert(top), convert(bottom))
-        if part.is_Mul:
-            return folded("multiply", part.as_ordered_factors())
-        if part.is_Pow:
-            return build("sqrt", convert(part.base)) if part.exp == sympy.S.Half else folded("power", part.args)
-        if isinstance(part, sympy.Piecewise):
-            otherwise: Any = math.nan
-            for value, test in reversed(part.args):
-                otherwise = (
-                    convert(value) if test is sympy.true else build("where", convert(test), convert(value), otherwise)
-                )
-            return otherwise
-        if isinstance(part, sympy.And | sympy.Or | sympy.Max | sympy.Min):
-            return folded("min" if isinstance(part, sympy.And | sympy.Min) else "max", part.args)
-        if isinstance(part, sympy.Heaviside):
-            return build(
-                "where",
-                build("equal", convert(part.args[0]), 0),
-                convert(part.args[1]),
-                build("greater", convert(part.args[0]), 0),
-            )
-        if isinstance(part, sympy.ITE):
-            return convert(part.to_nnf())
-        if part.func.__name__ in _RECIPROCALS:
-            return build("divide", 1, build(_RECIPROCALS[part.func.__name__], convert(part.args[0])))
-        if part.func in ours and len(part.args) == RULES[ours[part.func]].arity:
-            return build(ours[part.func], *map(convert, part.args))
-        raise ExprgradError(
-            f"There is no node for sympy's {part.func.__name__}. Rewrite it in elementary functions of real numbers: "
-            "doit(), rewrite() and symbols with real=True may help."
-        )
-
-    try:
-        return as_node(convert(expression))
-    except RecursionError:
-        raise ExprgradError("The sympy expression is nested too deeply. Convert a part of it.") from None

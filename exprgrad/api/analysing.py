@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from exprgrad.api.base import TraceBase
 from exprgrad.core.errors import ExprgradError, check_count, listed
 from exprgrad.core.numbers import MOST_DIGITS
-from exprgrad.core.trace import Step
+from exprgrad.core.trace import Step, name_of
 
 if TYPE_CHECKING:  # each is imported when it is used, so that printing a table does not wait for them
     from exprgrad.analysis.check import Check
@@ -19,11 +19,6 @@ Input = Any  # a name, or a Var
 Inputs = Input | Sequence[Input]
 
 
-def _name(wrt: Input) -> Any:
-    """A `Var` stands for its name."""
-    return getattr(wrt, "name", wrt)
-
-
 class Analysing(TraceBase):
     def paths(self, wrt: Input = None, *, most: int = 100, digits: int = 3) -> "Paths":
         """The paths from an input, or any step, to the output. All are counted, and the `most` strongest listed."""
@@ -32,7 +27,7 @@ class Analysing(TraceBase):
 
         check_count("most", most, 1, MOST_PATHS)
         check_count("digits", digits, 0, MOST_DIGITS)
-        source = self._only_input() if wrt is None else self._data.find(_name(wrt))
+        source = self._only_input() if wrt is None else self._data.find(wrt)
         with pulling(self._notation, lambda: self._replay) as pull:
             return Paths(self._notation, source, most, pull, digits)
 
@@ -54,7 +49,7 @@ class Analysing(TraceBase):
         """The size of the derivative written out as one formula, against its size as a trace."""
         from exprgrad.analysis.swell import Swell
 
-        return Swell(self._notation, self._only_input() if wrt is None else self._data.find_input(_name(wrt)))
+        return Swell(self._notation, self._only_input() if wrt is None else self._data.find_input(wrt))
 
     def cost(self) -> "Cost":
         """The operations of both passes, which values the sweep must keep, and when each is freed."""
@@ -65,7 +60,7 @@ class Analysing(TraceBase):
     def _inputs(self, wrt: Inputs) -> list[Step]:
         if wrt is None:
             return list(self._data.inputs)
-        names = map(_name, wrt if isinstance(wrt, list | tuple) and wrt else [wrt])
+        names = map(name_of, wrt if isinstance(wrt, list | tuple) and wrt else [wrt])
         steps = map(self._data.find_input, names)
         return list({step.position: step for step in steps}.values())
 

@@ -4,7 +4,7 @@ import reprlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from exprgrad.analysis import symbolic
+from exprgrad.analysis import from_symbolic, symbolic
 from exprgrad.analysis.derivative import derivative_nodes
 from exprgrad.api.trace import Trace
 from exprgrad.api.tracing import trace
@@ -34,22 +34,22 @@ def require_one_number(data: TraceData, what: str, way_out: str) -> None:
         raise ExprgradError(f"{what} needs an output of one number, but {found}. {way_out}")
 
 
-def derivative(y: Any, x: Any = None, *, at: Any = None) -> Any:
-    """∂y/∂x as a node that shares the nodes of `y`. A list of `x` gives a list, from one sweep.
+def derivative(f: Any, wrt: Any = None, *, at: Any = None) -> Any:
+    """The derivative of `f` as a node that shares the nodes of `f`. A list as `wrt` gives a list, from one sweep.
 
-    y    a node; or with `at`, a formula or a function; or a trace
-    x    a leaf, an inner node, or a name; it may be left out if there is one input
+    f    a node; or with `at`, a formula or a function; or a trace
+    wrt  a leaf, an inner node, or a name; it may be left out if there is one input
     """
-    if isinstance(y, Node):
-        if isinstance(at, Mapping) and not at.keys() <= _placeholders(y).keys():
+    if isinstance(f, Node):
+        if isinstance(at, Mapping) and not at.keys() <= _placeholders(f).keys():
             raise ExprgradError(
                 "A derivative shares the leaves of the expression, with their values. "
                 "For another point, trace it there: trace(derivative(y, x), at=...)."
             )
-        at = _placeholders(y) if y._is_scalar and (at is None or _is_plain(y)) else at
-    t = traced(y, at, order="execution")
-    data, existing = t._data, _nodes_of_steps(y, at, t._data) if isinstance(y, Node) else {}
-    if not isinstance(y, Trace):  # whose seed says what to differentiate
+        at = _placeholders(f) if f._is_scalar and (at is None or _is_plain(f)) else at
+    t = traced(f, at, order="execution")
+    data, existing = t._data, _nodes_of_steps(f, at, t._data) if isinstance(f, Node) else {}
+    if not isinstance(f, Trace):  # whose seed says what to differentiate
         require_one_number(data, "A derivative", "Take its sum or one entry, or use exprgrad.jacobian.")
 
     def position(part: Any) -> int | None:
@@ -57,7 +57,7 @@ def derivative(y: Any, x: Any = None, *, at: Any = None) -> Any:
             return t._only_input().position
         if not isinstance(part, Node):
             return data.find(part).position
-        if not isinstance(y, Node):
+        if not isinstance(f, Node):
             return data.find_input(part.name).position
         found = next((at for at, node in existing.items() if _is_same(node, part)), None)
         if found is None and not isinstance(part, Const | Input):
@@ -66,11 +66,11 @@ def derivative(y: Any, x: Any = None, *, at: Any = None) -> Any:
             raise ExprgradError(f"The expression has another leaf named {part.name}. Pass that one, or its name.")
         return found
 
-    parts = list(x) if isinstance(x, list | tuple) else [x]
+    parts = list(wrt) if isinstance(wrt, list | tuple) else [wrt]
     positions = list(map(position, parts))
     found = iter(derivative_nodes(data, [at for at in positions if at is not None], existing))
     results = [_zero_for(part) if at is None else next(found) for part, at in zip(parts, positions, strict=True)]
-    return results if isinstance(x, list | tuple) else results[0]
+    return results if isinstance(wrt, list | tuple) else results[0]
 
 
 def _is_plain(y: Node) -> bool:
@@ -122,4 +122,4 @@ def from_sympy(expression: Any, at: Mapping[Any, Any] | None = None) -> Any:
         raise ExprgradError(f"from_sympy takes one scalar sympy expression, not {reprlib.repr(expression)}.{hint}")
     if not isinstance(at, Mapping | None):
         raise ExprgradError('from_sympy takes its values by name, as in at={"x1": 2, "x2": 5}.')
-    return symbolic.node_of(expression, at or {})
+    return from_symbolic.node_of(expression, at or {})

@@ -1,6 +1,6 @@
 """The trace that users hold."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property, partial
 from typing import Any
 
@@ -14,6 +14,7 @@ from exprgrad.core.files import FilePath, decode, read_bytes, write_file
 from exprgrad.core.statements import formula_text, heading
 from exprgrad.core.terms import Value
 from exprgrad.core.trace import Step
+from exprgrad.views import check_trace_name
 from exprgrad.views.folding import folded
 from exprgrad.views.graph import Graph
 from exprgrad.views.table import Table
@@ -39,7 +40,10 @@ class Trace(Presenting, Teaching, Analysing):
     @cached_property
     def grad(self) -> dict[str, Value]:
         """Each input's adjoint, by its name."""
-        return _Gradient(self)
+        return _ByName(
+            {step.label or "": step.adjoint for step in self._data.inputs},
+            lambda name: self._data.find_input(name).adjoint,
+        )
 
     @property
     def steps(self) -> tuple[Step, ...]:
@@ -77,7 +81,8 @@ class Trace(Presenting, Teaching, Analysing):
         """Forward mode: the derivative of each step and each output, for one input or along a direction."""
         dots = self._tangents(wrt).values
         outputs = {output.name: dots[output.position] for output in self._data.outputs}
-        return {step.name: dots[step.position] for step in self.steps} | outputs
+        named = {step.name: dots[step.position] for step in self.steps} | outputs
+        return _ByName(named, lambda name: dots[self[name].position])
 
     def table(self, mode: str = "reverse", *, wrt: Wrt = None, style: str = "full", digits: int = 3) -> Table:
         """The "reverse", "forward" or "primal" table. style="paper" has just the columns of Baydin et al."""
@@ -125,6 +130,7 @@ class Trace(Presenting, Teaching, Analysing):
 
     def save(self, path: FilePath) -> None:
         """Write the trace as JSON, for `load`."""
+        check_trace_name(path)
         write_file(path, storage.dumps(self._data))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -137,15 +143,18 @@ class Trace(Presenting, Teaching, Analysing):
         return self.table()._repr_html_()
 
 
-class _Gradient(dict[str, Value]):
-    """A dict that also answers to other spellings of a name, and says what it holds when it cannot."""
+class _ByName(dict[str, Value]):
+    """A dict that also answers to a step's other names, and says what it holds when it cannot."""
 
-    def __init__(self, trace: Trace) -> None:
-        super().__init__({step.label or "": step.adjoint for step in trace._data.inputs})
-        self._find = trace._data.find_input
+    def __init__(self, values: dict[str, Value], find: Callable[[str], Value]) -> None:
+        super().__init__(values)
+        self._find = find
 
     def __missing__(self, name: str) -> Value:
-        return self._find(name).adjoint
+        return self._find(name)
+
+    def __setitem__(self, name: str, value: Value) -> None:
+        raise TypeError("A trace cannot be changed. Make a copy with dict(...) first.")
 
     def __reduce__(self) -> tuple[Any, ...]:
         return dict, (dict(self),)

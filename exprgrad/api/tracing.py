@@ -7,7 +7,7 @@ from typing import Any
 from torch import nn
 
 from exprgrad.api.trace import Trace
-from exprgrad.capture.functions import Program, function_program, module_program
+from exprgrad.capture.functions import Runnable, runnable_function, runnable_module
 from exprgrad.capture.recorder import Recorder, recording_conditions
 from exprgrad.capture.replay import Replay
 from exprgrad.core.assemble import Options, assemble
@@ -43,7 +43,7 @@ def trace(
         return _measured(front_end(f, at), seed, options)
 
 
-def _measured(source: Recorder | Program, seed: Any, options: Options) -> Trace:
+def _measured(source: Recorder | Runnable, seed: Any, options: Options) -> Trace:
     """A function of its own, so that PyTorch's graph is freed before the garbage collector is back."""
     if isinstance(source, Recorder):
         return Trace(assemble(source.finish(seed), options))
@@ -53,7 +53,7 @@ def _measured(source: Recorder | Program, seed: Any, options: Options) -> Trace:
     return Trace(data, Replay(data, source, options))
 
 
-def front_end(f: Any, at: Any) -> Recorder | Program:
+def front_end(f: Any, at: Any) -> Recorder | Runnable:
     """A recorder that has seen the forward pass, or where code must be observed, the program to run."""
     if isinstance(f, str):
         if not isinstance(at, Mapping | None):
@@ -62,11 +62,11 @@ def front_end(f: Any, at: Any) -> Recorder | Program:
     parts = f.values() if isinstance(f, Mapping) else f if isinstance(f, list | tuple) else [f]
     if parts and all(isinstance(part, Node) for part in parts):
         expression = Expression(f, at)
-        return expression.record() if expression.is_plain else expression.program()
+        return expression.record() if expression.is_plain else expression.runnable()
     if isinstance(f, nn.Module):
-        return module_program(f, at)
+        return runnable_module(f, at)
     if callable(f) and not isinstance(f, type):
-        return function_program(f, at)
+        return runnable_function(f, at)
     hint = " A tensor is a finished result: pass the function that computes it." if hasattr(f, "grad_fn") else ""
     raise ExprgradError(
         f"Only a formula, nodes, a function or an nn.Module can be traced, not {reprlib.repr(f)}.{hint}"

@@ -24,7 +24,7 @@ NO_EDGE: Edge = (None, 0)
 Gradients = Sequence[Tensor | None]
 
 
-class Tap(NamedTuple):
+class Outlet(NamedTuple):
     """A node of a step with links to the step's operands."""
 
     node: Node
@@ -48,7 +48,7 @@ class Backward:
         self.edges: list[Edge] = []  # of each step's result
         self.positions: dict[Edge, int] = {}
         self.leaves: dict[int, Tensor] = {}  # where the pass ends: inputs, and steps made of constants
-        self.taps: dict[int, list[Tap]] = {}  # for every step but the leaves and the common case
+        self.outlets: dict[int, list[Outlet]] = {}  # for every step but the leaves and the common case
         self.runs_user_code = False  # such code may overwrite a gradient that we have read
         self._owners: dict[Node, int] = {}
         self._entangled: set[int] = set()  # steps that share a node, like the results of one svd
@@ -67,11 +67,11 @@ class Backward:
         self._foreign |= seen
         return False
 
-    def find_taps(self, position: int, start: Node, edges: tuple[Edge, ...]) -> list[int]:
+    def find_outlets(self, position: int, start: Node, edges: tuple[Edge, ...]) -> list[int]:
         """Walk back from a result to its operands' `edges`. Returns the other steps met, which get the next slots."""
-        taps = self.taps.setdefault(position, [])
+        outlets = self.outlets.setdefault(position, [])
         if len(edges) == 2 and edges[0] == edges[1] and start.next_functions == edges:  # as in x * x
-            taps.append(Tap(start, [(0, 0), (1, 1)]))
+            outlets.append(Outlet(start, [(0, 0), (1, 1)]))
             return []
         slots, count = {edge: slot for slot, edge in enumerate(edges) if edge is not NO_EDGE}, len(edges)
         others: list[int] = []
@@ -89,7 +89,7 @@ class Backward:
                     seen.add(link[0])
                     stack.append(link[0])
             if links:
-                taps.append(Tap(node, links))
+                outlets.append(Outlet(node, links))
                 if (owner := self._owners.setdefault(node, position)) != position:
                     self._entangled |= {owner, position} - {-1}
         return others
@@ -101,12 +101,12 @@ class Backward:
     def measure(self, objective: Tensor) -> None:
         """Run the backward pass from one number, and fill in every adjoint and contribution."""
         received: dict[int, Tensor] = {}
-        self.runs_user_code |= any(callable(self.operations[position].rule.torch) for position in self.taps)
+        self.runs_user_code |= any(callable(self.operations[position].rule.torch) for position in self.outlets)
         for position, (operation, (node, number)) in enumerate(zip(self.operations, self.edges, strict=True)):
-            if position in self.taps:
+            if position in self.outlets:
                 node.register_prehook(partial(self._read_adjoint, position, number, received))
-                for tap in self.taps[position]:
-                    tap.node.register_hook(partial(self._read_contributions, position, tap.slots))
+                for outlet in self.outlets[position]:
+                    outlet.node.register_hook(partial(self._read_contributions, position, outlet.slots))
             elif node is not None and position not in self.leaves:
                 node.register_hook(partial(_read_scalars, operation))
 
@@ -118,7 +118,7 @@ class Backward:
         for position in sorted(self._entangled & received.keys()):
             self._alone = position
             ends: set[Edge] = {
-                tap.node.next_functions[number] for tap in self.taps[position] for number, _ in tap.slots
+                outlet.node.next_functions[number] for outlet in self.outlets[position] for number, _ in outlet.slots
             }
             self._pass(GradientEdge(*self.edges[position]), [GradientEdge(*end) for end in ends], received[position])
 
@@ -150,5 +150,5 @@ class Backward:
         if self._alone is None:
             return None
         # A pass of one step stops at its operands.
-        tapped = {number for number, _ in slots}
-        return tuple(None if number in tapped else gradient for number, gradient in enumerate(sent))
+        leaving = {number for number, _ in slots}
+        return tuple(None if number in leaving else gradient for number, gradient in enumerate(sent))

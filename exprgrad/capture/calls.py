@@ -76,19 +76,39 @@ def plain_arithmetic(function: Function) -> tuple[Rule, bool] | None:
     return None
 
 
-def rule_of(function: Function) -> Rule | None:
-    return _RULES_BY_NAME.get(name_of(function))
-
-
 def comparison_of(function: Function) -> Rule | None:
-    rule = rule_of(function)
+    rule = _RULES_BY_NAME.get(name_of(function))
     return rule if rule and rule.form.kind == "comparison" else None
+
+
+def _as_written(function: Function, args: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[Any, Any]:
+    """The arguments by position and in the order of mathematics, where PyTorch takes them otherwise."""
+    args, keywords = list(args), dict(keywords)
+    if name_of(function) in _REFLECTED:
+        args = [*args, *(keywords.pop(key) for key in ("input", "other") if key in keywords)][::-1]
+    if function is Tensor.where and len(args) > 1:
+        args[:2] = args[1], args[0]  # x.where(condition, y) is where(condition, x, y)
+    if "tensors" in keywords:
+        args.insert(0, keywords.pop("tensors"))
+    return args, keywords
+
+
+def _bound(name: str, args: Sequence[Any], keywords: Mapping[str, Any]) -> Reading:
+    rule = _RULES_BY_NAME[name]
+    operands, settings = rule.bind(args, keywords)
+    if name in ("max", "min") and isinstance(operands[1], int):
+        raise TypeError("the largest entry along an axis is another operation")
+    return rule, operands, settings
+
+
+def read_unevaluated(function: Function, args: Sequence[Any], keywords: Mapping[str, Any]) -> Reading:
+    """A call on nodes, which has no result to look at. LookupError or TypeError if no rule covers it."""
+    return _bound(name_of(function), *_as_written(function, args, keywords))
 
 
 def read(function: Function, args: Sequence[Any], keywords: Mapping[str, Any], result: Tensor) -> Reading:
     name = name_of(function)
-    if name in _REFLECTED and len(args) == 2 and not keywords:
-        args = args[::-1]
+    args, keywords = _as_written(function, args, keywords)
     try:
         rule, operands, settings = _known(function, name, args, keywords, result)
         if all(isinstance(operand, Tensor | int | float) or _is_numpy_number(operand) for operand in operands):
@@ -121,18 +141,9 @@ def _known(function: Function, name: str, args: Sequence[Any], keywords: Mapping
         return RULES["divide"], (1, args[0]), {}
     if name == "clamp_min" and len(args) == 2:
         name = "clamp"
-    if function is Tensor.where:
-        args = (args[1], args[0], *args[2:])  # x.where(condition, y) is where(condition, x, y)
-    if name in ("cat", "concat", "concatenate", "stack") and "tensors" in keywords:
-        args, keywords = [keywords["tensors"]], {key: value for key, value in keywords.items() if key != "tensors"}
-    rule = _RULES_BY_NAME[name]
-    operands, settings = rule.bind(args, keywords)
-    if name in ("max", "min") and not isinstance(operands[1], Tensor):
-        raise TypeError("the largest entry along an axis is another operation")
-    if rule.name == "transpose" and {dim % max(result.ndim, 1) for dim in settings.values()} == {
-        result.ndim - 2,
-        result.ndim - 1,
-    }:
+    rule, operands, settings = _bound(name, args, keywords)
+    last_two = {result.ndim - 2, result.ndim - 1}
+    if rule.name == "transpose" and {dim % max(result.ndim, 1) for dim in settings.values()} == last_two:
         settings = {}
     return rule, operands, settings
 

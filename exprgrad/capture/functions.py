@@ -26,7 +26,7 @@ from exprgrad.core.values import as_array, fitted
 Body = Callable[[dict[str, Any], Observer], Any]  # runs the user's code on values given by name
 
 
-class Program:
+class Runnable:
     """A function with the values to call it with. It can be recorded again, at other values too."""
 
     def __init__(self, body: Body, given: Mapping[str, Any]) -> None:
@@ -132,17 +132,17 @@ def _flat(results: Sequence[Any]) -> Iterator[Any]:
             yield result
 
 
-def function_program(function: Callable[..., Any], at: Any) -> Program:
+def runnable_function(function: Callable[..., Any], at: Any) -> Runnable:
     arguments = Arguments(function, at)
 
     def body(values: dict[str, Any], _: Observer) -> Any:
         args, keywords = arguments.of(values)
         return function(*args, **keywords)
 
-    return Program(body, arguments.given)
+    return Runnable(body, arguments.given)
 
 
-def module_program(module: nn.Module, at: Any) -> Program:
+def runnable_module(module: nn.Module, at: Any) -> Runnable:
     """The module's parameters are inputs too. It runs on copies of them, and of its buffers."""
     parameters: dict[str, Tensor] = dict(module.named_parameters())
     if any(map(nn.parameter.is_lazy, parameters.values())):
@@ -171,7 +171,7 @@ def module_program(module: nn.Module, at: Any) -> Program:
         for name, value in given.items():
             if _is_differentiable(value) and not isinstance(value, Tensor):
                 given[name] = as_tensor(value, name).to(like[0])
-    return Program(body, given | parameters)
+    return Runnable(body, given | parameters)
 
 
 @contextmanager

@@ -90,12 +90,12 @@ class Recorder:
         """Record an operation that ran. `edges` are its operands', as they were before it."""
         position, node, backward = len(self.operations), result.grad_fn, self.backward
         assert node is not None
-        if not result.ndim and rule.arity and node.next_functions == edges:  # the common case, which needs no taps
+        if not result.ndim and rule.arity and node.next_functions == edges:  # the common case, which needs no outlets
             edge: Edge = node, 0
             operation = Operation(rule, operands, settings, result.item(), (), None, self.scope)
         else:
             edge = node, result.output_nr
-            if others := backward.find_taps(position, node, edges):
+            if others := backward.find_outlets(position, node, edges):
                 rule, operands = unknown_rule(rule.name), [*operands, *others]
                 edges += tuple(backward.edges[other] for other in others)
             operation = Operation(rule, operands, settings, snapshot(result), tuple(result.shape), None, self.scope)
@@ -141,7 +141,7 @@ class Recorder:
         if result is tensors[0]:
             result = result.clone()  # PyTorch had nothing to do and gave the operand back
         position = self.add(rule, operands, tuple(edges), settings, result)
-        if position not in self.backward.taps and rule.arity <= 2 and not callable(rule.torch):
+        if position not in self.backward.outlets and rule.arity <= 2 and not callable(rule.torch):
             self._one_node[rule] = function_of(rule)
         return result
 

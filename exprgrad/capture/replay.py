@@ -9,7 +9,7 @@ import torch
 from torch.autograd.graph import GradientEdge
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from exprgrad.capture.functions import Program
+from exprgrad.capture.functions import Runnable
 from exprgrad.capture.recorder import Recorder, recording_conditions
 from exprgrad.capture.tensors import snapshot
 from exprgrad.core.assemble import Options, assemble
@@ -24,7 +24,7 @@ from exprgrad.core.trace import TraceData, frozen, shaped
 class Replay:
     """A traced function runs again itself. Any other trace, a loaded one too, runs from its steps."""
 
-    def __init__(self, trace: TraceData, program: Program | None = None, options: Options | None = None) -> None:
+    def __init__(self, trace: TraceData, program: Runnable | None = None, options: Options | None = None) -> None:
         self.trace, self.program = trace, program
         self.options = options or Options(order="execution")
 

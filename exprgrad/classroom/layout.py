@@ -101,8 +101,7 @@ class Layout:
         return substitute(local, self._slots(cell.use))
 
     def _slots(self, use: Use) -> list[Term]:
-        notation, at = self.notation, use.consumer_position
-        return [*notation.operand_symbols(self.trace.steps[at]), notation.adjoints[at], notation.symbols[at]]
+        return self.notation.pullback_slots(self.trace.steps[use.consumer_position])
 
     def _name(self, step: Step, adjoint: bool = False) -> Term:
         """v₃, after the user's own name for it."""

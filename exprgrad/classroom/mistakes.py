@@ -53,7 +53,7 @@ def in_partials(questions: Questions, use: Use) -> Iterator[Misrule]:
         return
     step, say = questions.trace.steps[use.consumer_position], notation.sentence
     result, used = notation.symbols[step.position], notation.symbols[use.position]
-    formula = Filled(right, (*notation.operand_symbols(step), notation.adjoints[step.position], result))
+    formula = Filled(right, notation.pullback_slots(step))
     rule = say(["∂", result, "/∂", used, " = ", formula])
 
     yield Misrule("sign", -right, say(["A minus sign was lost or added on the way back from ", result, f": {rule}."]))

@@ -1,11 +1,10 @@
 """The commands that examine a formula: its derivatives, its paths, its accuracy and its cost."""
 
 import argparse
-import re
 from typing import Any
 
 from exprgrad.cli import inputs, printing
-from exprgrad.cli.reports import Report, add_report
+from exprgrad.cli.destinations import Destinations, add_destinations
 from exprgrad.core.errors import ExprgradError
 
 COMMANDS = {
@@ -47,10 +46,10 @@ def describe_derivative(parser: argparse.ArgumentParser) -> None:
 
 
 def run_derivative(arguments: argparse.Namespace) -> None:
-    report = Report(arguments, {".py": "python"}, "a program")
+    destinations = Destinations(arguments, {".py": "python"}, "a program")
     program = inputs.read_trace(arguments).program(_names(arguments.wrt))
     source = program.source
-    report.write(lambda _: source, graph=lambda: program.graph(digits=arguments.digits))
+    destinations.write(lambda _: source, graph=lambda: program.graph(digits=arguments.digits))
     if not arguments.output:
         printing.say(source.rstrip("\n"))
 
@@ -60,27 +59,19 @@ def _describe_matrix(parser: argparse.ArgumentParser, name: str, example: str) -
     _add_inputs(parser)
     parser.add_argument("--sweeps", action="store_true", help="print each sweep's table first")
     inputs.add_digits(parser)
-    add_report(parser)
+    add_destinations(parser)
 
 
 def _formula_and_point(arguments: argparse.Namespace) -> tuple[Any, Any]:
     """A matrix needs no seed, whatever the output is."""
-    text, at = inputs.read_formula(arguments)
-    if re.match(r'\s*\{\s*"', text):  # a saved trace
-        from exprgrad.api.trace import from_json
-
-        return from_json(text, f"'{arguments.file or arguments.formula}'"), at or None
-    from exprgrad.formula.parser import parse
-
-    parse(text, at)  # a typing mistake should not wait for torch
-    inputs.import_torch_quickly()
-    return text, at
+    source, at = inputs.read_source(arguments)
+    return source, at or None
 
 
-def _matrix_report(arguments: argparse.Namespace) -> Report:
+def _matrix_destinations(arguments: argparse.Namespace) -> Destinations:
     if arguments.sweeps and arguments.format in ("csv", "json"):
         raise ExprgradError(f"--sweeps prints several tables, and {arguments.format} holds one. Leave out either.")
-    return Report(arguments)
+    return Destinations(arguments)
 
 
 def describe_jacobian(parser: argparse.ArgumentParser) -> None:
@@ -89,12 +80,12 @@ def describe_jacobian(parser: argparse.ArgumentParser) -> None:
 
 
 def run_jacobian(arguments: argparse.Namespace) -> None:
-    report = _matrix_report(arguments)
+    destinations = _matrix_destinations(arguments)
     f, at = _formula_and_point(arguments)
     from exprgrad.api.matrices import jacobian
 
     matrix = jacobian(f, at, mode=arguments.mode, wrt=_names(arguments.wrt), digits=arguments.digits)
-    report.show(matrix, first=matrix.sweeps if arguments.sweeps else ())
+    destinations.show(matrix, first=matrix.sweeps if arguments.sweeps else ())
 
 
 def describe_hessian(parser: argparse.ArgumentParser) -> None:
@@ -103,7 +94,7 @@ def describe_hessian(parser: argparse.ArgumentParser) -> None:
 
 
 def run_hessian(arguments: argparse.Namespace) -> None:
-    report = _matrix_report(arguments)
+    destinations = _matrix_destinations(arguments)
     if arguments.times and not all("=" in word for word in arguments.times):
         raise ExprgradError("--times gives the vector by input, as in --times x1=1 --times x2=0.5.")
     v = arguments.times and inputs.read_values(arguments.times)
@@ -112,7 +103,7 @@ def run_hessian(arguments: argparse.Namespace) -> None:
 
     options: Any = {"wrt": _names(arguments.wrt), "digits": arguments.digits}
     matrix = hvp(f, at, v, **options) if v else hessian(f, at, **options)
-    report.show(matrix, first=matrix.sweeps if arguments.sweeps else ())
+    destinations.show(matrix, first=matrix.sweeps if arguments.sweeps else ())
 
 
 def describe_paths(parser: argparse.ArgumentParser) -> None:
@@ -121,48 +112,48 @@ def describe_paths(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--most", type=int, default=100, metavar="N", help="list the N strongest (default: 100)")
     parser.add_argument("--graph", action="append", default=[], metavar="FILE", help="draw the graph with them lit")
     inputs.add_digits(parser)
-    add_report(parser)
+    add_destinations(parser)
 
 
 def run_paths(arguments: argparse.Namespace) -> None:
-    report = Report(arguments)
+    destinations = Destinations(arguments)
     paths = inputs.read_trace(arguments).paths(arguments.wrt, most=arguments.most, digits=arguments.digits)
-    report.show(paths, graph=paths.graph)
+    destinations.show(paths, graph=paths.graph)
 
 
 def describe_check(parser: argparse.ArgumentParser) -> None:
     _describe(parser, "check", f"{_EXAMPLE} --plot errors.png\n\nThe exit status is 1 if a gradient is not confirmed.")
     parser.add_argument("--wrt", metavar="NAME", help="the input to plot")
-    add_report(parser, plot="the error against the step size")
+    add_destinations(parser, plot="the error against the step size")
 
 
 def run_check(arguments: argparse.Namespace) -> int:
-    report = Report(arguments)
+    destinations = Destinations(arguments)
     if arguments.wrt and not arguments.plot:
         raise ExprgradError("Every input is checked. --wrt chooses the one to plot, so it needs --plot.")
     check = inputs.read_trace(arguments).check()
-    report.show(check, plot=lambda: check.plot(arguments.wrt))
+    destinations.show(check, plot=lambda: check.plot(arguments.wrt))
     return 0 if check.ok else 1
 
 
 def describe_swell(parser: argparse.ArgumentParser) -> None:
     _describe(parser, "swell", f"{_LOGISTIC} --plot swell.png")
     parser.add_argument("--wrt", metavar="NAME", help="the input to differentiate by")
-    add_report(parser, plot="the counts")
+    add_destinations(parser, plot="the counts")
 
 
 def run_swell(arguments: argparse.Namespace) -> None:
-    report = Report(arguments)
+    destinations = Destinations(arguments)
     swell = inputs.read_trace(arguments).swell(arguments.wrt)
-    report.show(swell, plot=swell.plot)
+    destinations.show(swell, plot=swell.plot)
 
 
 def describe_cost(parser: argparse.ArgumentParser) -> None:
     _describe(parser, "cost", f"{_LOGISTIC} --plot memory.png")
-    add_report(parser, plot="the numbers held at each moment")
+    add_destinations(parser, plot="the numbers held at each moment")
 
 
 def run_cost(arguments: argparse.Namespace) -> None:
-    report = Report(arguments)
+    destinations = Destinations(arguments)
     cost = inputs.read_trace(arguments).cost()
-    report.show(cost, plot=cost.plot)
+    destinations.show(cost, plot=cost.plot)

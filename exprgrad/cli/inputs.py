@@ -59,9 +59,9 @@ def read_mode(arguments: argparse.Namespace) -> dict[str, Any]:
     return {"mode": mode, "wrt": words[0] if words else None}
 
 
-def check_outputs(arguments: argparse.Namespace, paths: Sequence[str]) -> None:
+def check_outputs(arguments: argparse.Namespace, paths: Sequence[str], *also_read: str) -> None:
     """Refuse, before any work, a file that cannot be written or that would overwrite another."""
-    seen = {os.path.realpath(as_path(source)) for source in (arguments.file or arguments.formula,) if source}
+    seen = {os.path.realpath(as_path(source)) for source in (arguments.file or arguments.formula, *also_read) if source}
     for path in paths:
         check_writable(path)
         if (place := os.path.realpath(as_path(path))) in seen:
@@ -109,25 +109,37 @@ def import_torch_quickly() -> None:
         gc.enable()
 
 
-def read_trace(arguments: argparse.Namespace) -> "Trace":
+def read_source(arguments: argparse.Namespace) -> "tuple[str | Trace, dict[str, Any]]":
+    """A saved trace, or a formula that is known to parse, with the values."""
     text, at = read_formula(arguments)
-    options = {
-        name: value for name in ("seed", "share", "order", "names", "adjoints") if (value := vars(arguments).get(name))
-    }
-    if re.match(r'\s*\{\s*"', text) or (arguments.file or arguments.formula).lower().endswith(".json"):
+    name = arguments.file or arguments.formula
+    if re.match(r'\s*\{\s*"', text) or name.lower().endswith(".json"):
         from exprgrad.api.trace import from_json
 
-        if at or options:
+        if at or _trace_options(arguments):
             raise ExprgradError("A saved trace has its values, seed and notation already. Leave them out.")
-        return from_json(text, f"'{arguments.file or arguments.formula}'")
+        return from_json(text, f"'{name}'"), at
 
     from exprgrad.formula.parser import parse
-    from exprgrad.formula.values import read_value
 
     parse(text, at)  # a typing mistake should not wait for torch
+    import_torch_quickly()
+    return text, at
+
+
+def _trace_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    given = vars(arguments)
+    return {name: given[name] for name in ("seed", "share", "order", "names", "adjoints") if given.get(name)}
+
+
+def read_trace(arguments: argparse.Namespace) -> "Trace":
+    source, at = read_source(arguments)
+    if not isinstance(source, str):
+        return source
+    from exprgrad.api.tracing import trace
+    from exprgrad.formula.values import read_value
+
+    options = _trace_options(arguments)
     if "seed" in options:
         options["seed"] = read_value(options["seed"], "The seed")
-    import_torch_quickly()
-    from exprgrad.api.tracing import trace
-
-    return trace(text, at, **options)
+    return trace(source, at, **options)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from exprgrad.cli import inputs, printing
 from exprgrad.core.errors import ExprgradError
-from exprgrad.core.files import check_writable, format_of, write_file
+from exprgrad.core.files import format_of, write_file
 
 if TYPE_CHECKING:
     from exprgrad.classroom.worksheet import Worksheet
@@ -82,14 +82,6 @@ def _worksheet(arguments: argparse.Namespace) -> "Worksheet":
     return trace.worksheet(student=arguments.student, **_sheet(arguments))
 
 
-def _check_outputs(outputs: list[str], read: list[str | None]) -> None:
-    for path in outputs:
-        check_writable(path)
-    places = [os.path.realpath(path) for path in (*outputs, *filter(None, read))]
-    if len(set(places)) < len(places):
-        raise ExprgradError("One file is named twice, so that one use of it would overwrite the other. Rename one.")
-
-
 def describe_worksheet(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s (FORMULA [NAME=VALUE ...] | --exercise SEED) [options]"
     parser.description = "Print or save a sheet to fill in by hand, and its key."
@@ -103,7 +95,7 @@ def describe_worksheet(parser: argparse.ArgumentParser) -> None:
 
 def run_worksheet(arguments: argparse.Namespace) -> None:
     formats = {path: format_of(path, _SHEETS, "a worksheet") for path in (*arguments.output, *arguments.key)}
-    _check_outputs([*arguments.output, *arguments.key], [arguments.file or arguments.formula])
+    inputs.check_outputs(arguments, [*arguments.output, *arguments.key])
     sheet = _worksheet(arguments)
     files = {path: (sheet.key() if path in arguments.key else sheet)._file(format) for path, format in formats.items()}
     for path, content in files.items():
@@ -126,7 +118,7 @@ def describe_mark(parser: argparse.ArgumentParser) -> None:
 def run_mark(arguments: argparse.Namespace) -> None:
     for path in arguments.output:
         format_of(path, _FEEDBACK, "feedback")
-    _check_outputs(arguments.output, [arguments.file or arguments.formula, arguments.answers])
+    inputs.check_outputs(arguments, arguments.output, arguments.answers)
     marks = _worksheet(arguments).mark(arguments.answers)
     for path in arguments.output:
         marks.save(path)

@@ -5,8 +5,8 @@ from functools import partial
 
 from exprgrad import __version__
 from exprgrad.cli import inputs
-from exprgrad.cli.reports import Report, add_report
-from exprgrad.views import GRAPH_ENDINGS
+from exprgrad.cli.destinations import Destinations, add_destinations
+from exprgrad.views import GRAPH_ENDINGS, check_trace_name
 
 
 def describe_trace(parser: argparse.ArgumentParser) -> None:
@@ -26,7 +26,7 @@ def describe_trace(parser: argparse.ArgumentParser) -> None:
         "--style", choices=["full", "paper"], default="full", help="paper: just the columns of Baydin et al."
     )
     inputs.add_digits(table)
-    add_report(parser)
+    add_destinations(parser)
 
     graph = parser.add_argument_group("the graph")
     graph.add_argument(
@@ -47,10 +47,12 @@ def describe_trace(parser: argparse.ArgumentParser) -> None:
 
 def run_trace(arguments: argparse.Namespace) -> None:
     mode = inputs.read_mode(arguments)
-    report = Report(arguments)
+    destinations = Destinations(arguments)
+    if arguments.save:
+        check_trace_name(arguments.save)
 
     trace = inputs.read_trace(arguments)
     look = {name: getattr(arguments, name) for name in ("digits", "direction", "around", "radius", "fold")}
     table = trace.table(**mode, style=arguments.style, digits=arguments.digits)
     graph = partial(trace.graph, **{"mode": "structure"} if arguments.structure else mode, **look)
-    report.show(table, graph, also=partial(trace.save, arguments.save) if arguments.save else None)
+    destinations.show(table, graph, also=partial(trace.save, arguments.save) if arguments.save else None)

@@ -12,7 +12,7 @@ from functools import lru_cache, reduce
 import numpy as np
 
 from exprgrad.core.recording import Literal
-from exprgrad.core.rules import RULES, Edge, Rule, Site, evaluate
+from exprgrad.core.rules import RULES, Case, Rule, Site, evaluate
 from exprgrad.core.rules.tensor import ENTRYWISE, unbroadcast
 from exprgrad.core.terms import SEED, Apply, Number, Slot, Term, apply, as_term, rewrite
 from exprgrad.core.trace import Step, TraceData, shaped
@@ -29,20 +29,20 @@ def _literals(step: Step) -> tuple[tuple[int, float], ...]:
     return tuple((at, x.value) for at, x in operands if type(x) is Literal and type(x.value) is float and not x.written)
 
 
-def holds(edge: Edge, site: Site) -> np.ndarray:
-    """For each entry, whether the operands are on this edge."""
-    return np.asarray(evaluate(edge.when, site.values or ())) != 0
+def holds(case: Case, site: Site) -> np.ndarray:
+    """For each entry, whether the operands are in this case."""
+    return np.asarray(evaluate(case.when, site.values or ())) != 0
 
 
 def partials(rule: Rule, site: Site) -> Sequence[Term]:
     """∂result/∂operand for each operand of an elementwise rule, with PyTorch's choices at its kinks."""
     assert rule.partials is not None
     terms = list(rule.partials(site) if callable(rule.partials) else rule.partials)
-    for edge in reversed([edge for edge in rule.kinks if edge.partials]):
-        on_edge = np.array([True, False]) if site.values is None else holds(edge, site)
-        for slot, special in enumerate(edge.partials):
-            if special is not None and on_edge.any():
-                terms[slot] = as_term(special) if on_edge.all() else apply("where", edge.when, special, terms[slot])
+    for case in reversed([case for case in rule.kinks if case.partials]):
+        applies = np.array([True, False]) if site.values is None else holds(case, site)
+        for slot, special in enumerate(case.partials):
+            if special is not None and applies.any():
+                terms[slot] = as_term(special) if applies.all() else apply("where", case.when, special, terms[slot])
     return terms
 
 
@@ -115,7 +115,7 @@ class Formulas:
 
 @lru_cache(maxsize=4096)
 def _scalar_formulas(rule: Rule, moving: tuple[bool, ...], literals: tuple[tuple[int, float], ...]) -> Formulas:
-    smooth = replace(rule, kinks=()) if any(edge.partials for edge in rule.kinks) else rule
+    smooth = replace(rule, kinks=()) if any(case.partials for case in rule.kinks) else rule
     formulas = Formulas(rule, site := Site([()] * len(moving), (), literals=dict(literals)), moving)
     formulas.pullbacks, formulas.pushforward = pullbacks(smooth, site), pushforward(smooth, site, moving)
     return formulas
@@ -125,13 +125,13 @@ def formulas_of(trace: TraceData, step: Step) -> Formulas:
     """The formulas of a step. Scalar steps away from kinks share theirs, which keeps long traces quick."""
     rule = step.rule
     moving = tuple([type(operand) is int for operand in step.operands])
-    if rule.elementwise and type(step.value) is float and not _on_special_edge(trace, step):
+    if rule.elementwise and type(step.value) is float and not _is_special_case(trace, step):
         return _scalar_formulas(rule, moving, _literals(step) if callable(rule.partials) else ())
     return Formulas(rule, site_of(trace, step), moving)
 
 
-def _on_special_edge(trace: TraceData, step: Step) -> bool:
+def _is_special_case(trace: TraceData, step: Step) -> bool:
     if not step.rule.kinks:
         return False
     values = [*(trace.operand(operand).value for operand in step.operands), None, step.value]
-    return any(edge.partials and evaluate(edge.when, values) for edge in step.rule.kinks)
+    return any(case.partials and evaluate(case.when, values) for case in step.rule.kinks)

@@ -11,7 +11,7 @@ from exprgrad.core.names import symbol_of
 from exprgrad.core.recording import Literal, Operand
 from exprgrad.core.rules import INPUT
 from exprgrad.core.spelling import Speller
-from exprgrad.core.terms import Filled, Number, Symbol, Term, partial, phrase
+from exprgrad.core.terms import Filled, Number, Symbol, Term, equation, partial, phrase
 from exprgrad.core.trace import Step, TraceData
 
 _NUMBERED = re.compile(r"([a-z]+)(-?[0-9]+)")
@@ -99,6 +99,10 @@ class Notation:
         values = self.values
         return [values[x] if isinstance(x, int) else Number(x.value) for x in step.operands]
 
+    def pullback_slots(self, step: Step) -> list[Term]:
+        """The symbols that fill a step's pullbacks."""
+        return [*self.operand_symbols(step), self.adjoints[step.position], self.symbols[step.position]]
+
     def tangent_slots(self, step: Step, numbers: Sequence[Term] | None = None) -> list[Term]:
         """What fills a step's pushforward: symbols, or with the `numbers` of all tangents given, numbers."""
         operands = self.operand_values(step) if numbers else self.operand_symbols(step)
@@ -111,6 +115,9 @@ class Notation:
         if step.rule is INPUT:
             return self.named(step.label or "")
         return Filled(self.formulas[step.position].operation, operands or self.operand_symbols(step))
+
+    def row(self, step: Step) -> Term:
+        return equation(self.symbols[step.position], self.operation(step))
 
     def sentence(self, parts: Iterable[str | Operand | Term]) -> str:
         """Plain text from words, terms, and steps given by their positions."""

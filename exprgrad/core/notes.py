@@ -9,12 +9,12 @@ import numpy as np
 from exprgrad.core.derivatives import holds, site_of
 from exprgrad.core.errors import listed
 from exprgrad.core.notation import Notation
-from exprgrad.core.rules import INPUT, RULES, Edge
+from exprgrad.core.rules import INPUT, RULES, Case
 from exprgrad.core.rules.arrays import scatter
 from exprgrad.core.tangents import Tangents
-from exprgrad.core.terms import Number, Term, Value, equation, partial
+from exprgrad.core.terms import Number, Term, Value, partial
 from exprgrad.core.trace import Step, TraceData, Use, shaped
-from exprgrad.core.values import is_finite
+from exprgrad.core.values import is_altered, is_finite
 
 _FAULTS: dict[str, Callable[[Any], Any]] = {"NaN": np.isnan, "infinite": np.isinf}
 _MASKING_CURE = (
@@ -33,12 +33,17 @@ def reverse_notes(notation: Notation) -> list[str]:
 
 
 def forward_notes(notation: Notation, tangents: Tangents) -> list[str]:
-    found = (*_kinks(notation), *_bad_tangents(notation, tangents))
+    found = (
+        *_kinks(notation),
+        *_bad_tangents(notation, tangents),
+        *_altered_adjoints(notation),
+        *_repeated_writes(notation),
+    )
     return [*_bad_values(notation), *found, *notation.trace.remarks]
 
 
 def _row(notation: Notation, step: Step) -> str:
-    return notation.sentence([equation(notation.symbols[step.position], notation.operation(step))])
+    return notation.sentence([notation.row(step)])
 
 
 def _is(kind: str, value: Value) -> str:
@@ -72,9 +77,9 @@ def _cause(notation: Notation, step: Step, kind: str) -> str:
     if any(np.any(np.isnan(value)) for value in operands):
         return "an operand is already NaN"
     faulty = _FAULTS[kind](shaped(step.value, step.shape))
-    for edge in step.rule.domain:
-        if np.any(holds(edge, site) & faulty):
-            return edge.says
+    for case in step.rule.domain:
+        if np.any(holds(case, site) & faulty):
+            return case.says
     if not all(map(is_finite, operands)):
         return f"{numbers} has no value" if scalar and kind == "NaN" else "an operand is infinite"
     if kind == "infinite" and step.rule.compute:
@@ -82,18 +87,18 @@ def _cause(notation: Notation, step: Step, kind: str) -> str:
     return f"{step.op} made it from finite operands"
 
 
-def _edge_of(trace: TraceData, step: Step, edges: list[Edge]) -> Edge | None:
+def _case_of(trace: TraceData, step: Step, cases: list[Case]) -> Case | None:
     site = site_of(trace, step)
-    return next((edge for edge in edges if holds(edge, site).any()), None)
+    return next((case for case in cases if holds(case, site).any()), None)
 
 
 def _kinks(notation: Notation) -> Iterator[str]:
     trace = notation.trace
     found: dict[str, list[Step]] = defaultdict(list)
     for step in trace.steps:
-        edges: list[Edge] = [edge for edge in step.rule.kinks if edge.says]
-        if edges and (edge := _edge_of(trace, step, edges)):
-            found[edge.says].append(step)
+        cases: list[Case] = [case for case in step.rule.kinks if case.says]
+        if cases and (case := _case_of(trace, step, cases)):
+            found[case.says].append(step)
     for says, (step, *others) in found.items():
         where = " in some entries" if isinstance(step.value, np.ndarray) else ""
         more = listed((notation.sentence([other.position]) for other in others), most=4)
@@ -172,10 +177,8 @@ def _adds_up(step: Step) -> bool:
     last = step.uses[-1]
     if type(step.adjoint) is float and (last.before or 0.0) + last.contribution == step.adjoint:
         return True
-    with np.errstate(all="ignore"):
-        total = last.contribution if last.before is None else last.before + last.contribution
-        scale = sum(np.abs(use.contribution) for use in step.uses)
-        return not np.any(np.abs(total - step.adjoint) > 0.05 * scale)  # wide enough for half precision
+    seed = [] if step.uses[0].before is None else [step.uses[0].before]
+    return not is_altered(step.adjoint, *seed, *(use.contribution for use in step.uses))
 
 
 def _unused(notation: Notation) -> Iterator[str]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from exprgrad.core.recording import Operation, Output
 from exprgrad.core.terms import Value
-from exprgrad.core.trace import Use
+from exprgrad.core.trace import Use, frozen
 
 _new = tuple.__new__  # Use(...) in half the time
 
@@ -36,6 +36,8 @@ def sweep(operations: Sequence[Operation], names: Sequence[str], outputs: Sequen
                     total = contribution  # the first write assigns
                 else:
                     total = before + contribution  # later ones add
+                    if type(total) is not float:
+                        total = frozen(total)
                     last_addition[used] = len(uses)
                 adjoints[used] = total
                 uses.append(_new(Use, (names[consumer], slot, contribution, total, before, consumer, used)))

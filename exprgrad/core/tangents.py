@@ -11,7 +11,7 @@ from exprgrad.core.recording import Literal
 from exprgrad.core.rules import INPUT, evaluate
 from exprgrad.core.rules.rule import NotComputable
 from exprgrad.core.terms import Term, Value
-from exprgrad.core.trace import Step, TraceData, frozen, shaped
+from exprgrad.core.trace import Step, TraceData, frozen, name_of, shaped
 from exprgrad.core.values import fitted, is_finite
 
 Direction = Mapping[int, Value]  # the tangents of the inputs that move, by position
@@ -22,13 +22,19 @@ class Tangents(NamedTuple):
     values: Sequence[Value]  # one for each step
     idle: Sequence[int] = ()  # steps where 0 × ∞ was taken as 0, since that operand does not move at all
 
+    @property
+    def followed(self) -> int | None:
+        """The position of the input by which these are partial derivatives, if there is one."""
+        moving = [(at, dot) for at, dot in self.direction.items() if np.any(dot)]
+        return moving[0][0] if len(moving) == 1 and np.array_equal(moving[0][1], 1) else None
+
 
 def direction_of(trace: TraceData, wrt: str | Mapping[str, Any] | None) -> Direction:
     """`wrt` names one input, or gives a tangent for each input that moves."""
     names = [step.label for step in trace.inputs]
     if wrt is None and len(names) == 1:
         wrt = names[0]
-    if isinstance(wrt, str):
+    if isinstance(wrt := name_of(wrt), str):
         if isinstance(trace.find_input(wrt).value, np.ndarray):
             raise ExprgradError(f"{wrt} is a tensor, so forward mode needs its direction: wrt={{{wrt!r}: array}}.")
         wrt = {wrt: 1.0}

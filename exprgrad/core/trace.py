@@ -96,7 +96,7 @@ class TraceData:
 
     def find(self, name: object) -> Step:
         """The step with this name, or with this name of the user's, in any spelling."""
-        if isinstance(name, str):
+        if isinstance(name := name_of(name), str):
             if name in self._positions:
                 return self.steps[self._positions[name]]
             if canonical(name) in self._respelled:
@@ -111,7 +111,12 @@ class TraceData:
         except UnknownName:
             pass
         inputs = listed(step.label for step in self.inputs) or "none"
-        raise UnknownName(f"{name!r} is not an input of the trace. Its inputs are: {inputs}.")
+        raise UnknownName(f"{name_of(name)!r} is not an input of the trace. Its inputs are: {inputs}.")
+
+
+def name_of(thing: Any) -> Any:
+    """Wherever a name is asked for, a `Var` or a step may stand for its own."""
+    return getattr(thing, "name", thing)
 
 
 def shaped(value: Value, shape: Shape) -> Any:

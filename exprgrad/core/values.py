@@ -16,6 +16,12 @@ def is_finite(value: Value) -> bool:
     return math.isfinite(value) if type(value) is float else bool(np.isfinite(value).all())
 
 
+def is_altered(total: Value, *terms: Value) -> bool:
+    """Whether a measured total is further from the sum of its terms than rounding, even in half precision, explains."""
+    with np.errstate(all="ignore"):
+        return bool(np.any(np.abs(total - sum(terms)) > 0.05 * sum(map(np.abs, terms))))
+
+
 def as_array(given: Any, what: str) -> np.ndarray:
     """A float64 copy of a number, nested lists, an array or a tensor. `what` begins the error's sentence."""
     try:

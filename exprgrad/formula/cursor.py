@@ -7,7 +7,7 @@ from exprgrad.core.errors import ExprgradError
 from exprgrad.core.recording import Operand
 from exprgrad.core.rules import RULES
 from exprgrad.core.terms import NO_SETTINGS, Settings
-from exprgrad.formula.program import Program
+from exprgrad.formula.program import ParsedFormula
 from exprgrad.formula.tokens import DEEPEST_NESTING, Token, tokenize, too_deep
 from exprgrad.formula.words import Vocabulary
 
@@ -20,7 +20,7 @@ _DEEPEST_LIST = 8
 
 
 class Cursor:
-    def __init__(self, program: Program, words: Vocabulary) -> None:
+    def __init__(self, program: ParsedFormula, words: Vocabulary) -> None:
         self.program, self.source, self.words = program, program.source, words
         self._ahead = tokenize(self.source)[::-1]  # a stack, so that a word can be split in place
         self.next = self._ahead[-1]

@@ -6,7 +6,7 @@ from exprgrad.core.errors import ExprgradError
 from exprgrad.core.recording import Operand
 from exprgrad.core.rules import INPUT
 from exprgrad.formula.expressions import Expressions
-from exprgrad.formula.program import Program
+from exprgrad.formula.program import ParsedFormula
 from exprgrad.formula.source import Source
 from exprgrad.formula.tokens import Token
 from exprgrad.formula.words import Vocabulary, canonical
@@ -15,9 +15,9 @@ _UPDATES = {"+=": "plus", "-=": "minus", "*=": "multiply", "/=": "divide"}
 _SEPARATORS = (";", "newline")
 
 
-def parse(text: str, given: Iterable[str] = ()) -> Program:
+def parse(text: str, given: Iterable[str] = ()) -> ParsedFormula:
     """`given` are the names that have values. They decide, for one, whether xy is a product."""
-    program = Program(Source(text))
+    program = ParsedFormula(Source(text))
     _Statements(program, Vocabulary(program, given)).read()
     return program
 

@@ -27,7 +27,7 @@ class Instruction:
 
 
 @dataclass
-class Program:
+class ParsedFormula:
     source: Source
     instructions: list[Instruction] = field(default_factory=list)
     inputs: dict[str, int] = field(default_factory=dict)  # in the order that the table will have

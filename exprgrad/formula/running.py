@@ -10,13 +10,13 @@ from exprgrad.core.errors import ExprgradError
 from exprgrad.core.recording import Literal, Operand
 from exprgrad.core.rules import INPUT, RULES, Rule
 from exprgrad.core.trace import shaped
-from exprgrad.formula.program import Instruction, Program
+from exprgrad.formula.program import Instruction, ParsedFormula
 from exprgrad.formula.values import read_value
 
 _POWER, _TRANSPOSE = RULES["power"], RULES["transpose"]
 
 
-def record_formula(program: Program, at: Mapping[str, Any]) -> Recorder:
+def record_formula(program: ParsedFormula, at: Mapping[str, Any]) -> Recorder:
     recorder = Recorder()
     given = {name: shaped(literal.value, literal.shape) for name, literal in program.defaults.items()}
     given |= {
@@ -62,7 +62,11 @@ def _is_row(instruction: Instruction, rule: Rule, rows: set[int]) -> bool:
 
 
 def _meaning_for_tensors(
-    program: Program, instruction: Instruction, operands: list[Operand], shapes: list[tuple[int, ...]], rows: set[int]
+    program: ParsedFormula,
+    instruction: Instruction,
+    operands: list[Operand],
+    shapes: list[tuple[int, ...]],
+    rows: set[int],
 ) -> Rule:
     """Mathematics and PyTorch read some signs differently between tensors. Follow where they agree."""
     rule, sign = instruction.rule, instruction.sign

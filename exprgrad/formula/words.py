@@ -10,7 +10,7 @@ from exprgrad.core.errors import ExprgradError, listed, suggestion
 from exprgrad.core.recording import Literal, Operand
 from exprgrad.core.rules import INPUT, RULES, Rule
 from exprgrad.core.terms import PI, Symbol
-from exprgrad.formula.program import Program
+from exprgrad.formula.program import ParsedFormula
 from exprgrad.formula.tokens import Token
 
 E = Literal(math.e, written=Symbol("e"))
@@ -40,7 +40,7 @@ def functions() -> dict[str, Rule]:
 class Vocabulary:
     """The names that a formula may use, as its statements go by."""
 
-    def __init__(self, program: Program, given: Iterable[str]) -> None:
+    def __init__(self, program: ParsedFormula, given: Iterable[str]) -> None:
         self.program, self.source = program, program.source
         self.spellings: dict[str, str] = {}  # of each variable, by its canonical name
         self.values: dict[str, Operand] = {}

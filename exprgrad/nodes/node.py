@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 
+from exprgrad.capture.calls import name_of, read_unevaluated
 from exprgrad.core.errors import ExprgradError
 from exprgrad.core.values import as_array
 from exprgrad.nodes import pickling
@@ -130,7 +131,9 @@ class Node(GraphModule):
         return f"{self.name}({', '.join(shown + ['…'] * (len(shown) < len(operands)))})"
 
     def __getstate__(self) -> dict[str, Any]:
-        return pickling.state_of(self, super().__getstate__())
+        attributes = super().__getstate__()
+        attributes.pop("_defined", None)  # a function cannot be saved, so a copy finds its operation by name
+        return pickling.state_of(self, attributes)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(pickling.attributes_from(state))
@@ -182,10 +185,10 @@ class Node(GraphModule):
     @classmethod
     def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Node:
         """torch.sin(node) is sin(node)."""
-        from exprgrad.capture.calls import name_of, rule_of
+        from exprgrad.nodes.operations import applied  # its classes derive from Node
 
-        if (rule := rule_of(function)) is None:
-            raise ExprgradError(
-                f"There is no node for {name_of(function)}. Trace a function that uses it, or define it."
-            )
-        return _build(rule.name, *args, **kwargs or {})
+        try:
+            return applied(*read_unevaluated(function, args, kwargs or {}))
+        except (LookupError, TypeError):
+            message = f"There is no node for this call of {name_of(function)}. Trace a function that makes it."
+            raise ExprgradError(message) from None

@@ -24,6 +24,7 @@ class Applied(Node):
     """Any operation of the rules table. The most common have a class of their own, below."""
 
     _op: str
+    _defined: Rule | None = None  # a user's operation, as it was when this node was built
     _settings: Settings = {}  # noqa: RUF012  (never changed: a node with settings gets its own)
 
     def __init__(self, *operands: Any) -> None:
@@ -38,7 +39,7 @@ class Applied(Node):
 
     @property
     def _rule(self) -> Rule:
-        if (rule := RULES.get(self._op)) is None:
+        if (rule := self._defined or RULES.get(self._op)) is None:
             raise ExprgradError(f"The operation {self._op} is not defined here. Define it with exprgrad.define.")
         return rule
 
@@ -97,6 +98,8 @@ def applied(rule: Rule, operands: Any, settings: Settings) -> Node:
         return _CLASSES[rule.name](*operands)
     node = Applied.__new__(Applied)
     vars(node).update(_op=rule.name, _settings=dict(settings))
+    if callable(rule.torch):
+        vars(node)["_defined"] = rule
     Applied.__init__(node, *operands)
     node._is_scalar &= rule.elementwise
     return node

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from exprgrad.capture.functions import Program
+from exprgrad.capture.functions import Runnable
 from exprgrad.capture.recorder import Recorder
 from exprgrad.capture.tensors import as_tensor, as_tensors, snapshot
 from exprgrad.core.assemble import unused_names
@@ -87,7 +87,7 @@ class Expression:
         recorder.recording.packing = self.packing
         return recorder
 
-    def program(self) -> Program:
+    def runnable(self) -> Runnable:
         """The expression as a function of its leaves, and of the parameters that subclasses hold."""
         as_columns = all(node._is_scalar for node in self.nodes)
         given = {
@@ -114,7 +114,7 @@ class Expression:
                 return dict(results)
             return results[0][1] if self.packing == "single" else [result for _, result in results]
 
-        return Program(body, given)
+        return Runnable(body, given)
 
 
 def leaf_names(nodes: Sequence[Node]) -> dict[Node, str]:

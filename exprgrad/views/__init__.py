@@ -1,5 +1,9 @@
 """Tables and graphs. A view reads plain data and never imports torch."""
 
+from exprgrad.core.errors import ExprgradError
+from exprgrad.core.files import FilePath, as_path
+from exprgrad.views.formats import ENDINGS
+
 GRAPH_ENDINGS = {
     ".svg": "svg",
     ".png": "png",
@@ -10,3 +14,9 @@ GRAPH_ENDINGS = {
     ".tikz": "tikz",
 }
 PLOT_ENDINGS = {".png": "png", ".svg": "svg", ".pdf": "pdf"}
+
+
+def check_trace_name(path: FilePath) -> None:
+    """Whoever saves a trace as t.pdf wants one of its views."""
+    if as_path(path).suffix.lower() in {*ENDINGS, *GRAPH_ENDINGS} - {".json"}:
+        raise ExprgradError(f"A trace is saved as .json. For '{path}', save its table() or graph() (-o or --graph).")

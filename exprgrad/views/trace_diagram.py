@@ -89,13 +89,9 @@ class TraceDiagram:
             legend.append((phrase(notation.adjoint(v), "  adjoint", *meaning), theme.ADJOINT))  # type: ignore[arg-type]
             legend.append(("←  contribution (thicker = larger)", theme.ADJOINT))
         if self.tangents:
-            moving = [(at, dot) for at, dot in self.tangents.direction.items() if np.any(dot)]
             meaning = [" along the given direction"]
-            if len(moving) == 1 and np.size(moving[0][1]) == 1 and moving[0][1] == 1:
-                meaning = [
-                    " ",
-                    partial(v, notation.grouped(notation.named(self.trace.steps[moving[0][0]].label or ""))),
-                ]
+            if (followed := self.tangents.followed) is not None:
+                meaning = [" ", partial(v, notation.grouped(notation.named(self.trace.steps[followed].label or "")))]
             legend.append((phrase(notation.tangent(v), "  tangent", *meaning), theme.TANGENT))  # type: ignore[arg-type]
         return legend
 
@@ -184,10 +180,9 @@ class TraceDiagram:
 
     def _rule(self, step: Step, slot: int) -> Term:
         """A tensor's link shows how its contribution is made, since the cards have the numbers."""
-        notation, at = self.notation, step.position
-        seed, result, operands = notation.adjoints[at], notation.symbols[at], notation.operand_symbols(step)
-        if pattern := notation.formulas[at].pullbacks[slot]:
-            rule = Filled(pattern, (*operands, seed, result))
+        notation, slots = self.notation, self.notation.pullback_slots(step)
+        if pattern := notation.formulas[step.position].pullbacks[slot]:
+            rule = Filled(pattern, slots)
             if len(notation.speller(rule)) <= _LONGEST_RULE:
                 return rule
-        return beside(seed, partial(result, operands[slot]))
+        return beside(slots[-2], partial(slots[-1], slots[slot]))

@@ -48,7 +48,7 @@ class TraceRecords:
             if rule is None:
                 formula = beside(seed_symbol, partial(result, notation.symbols[use.position]))
             else:
-                formula = Filled(rule, (*notation.operand_symbols(steps[at]), seed_symbol, result))
+                formula = Filled(rule, notation.pullback_slots(steps[at]))
             fields = {"consumer": use.consumer, "slot": use.slot, "contribution": use.contribution}
             yield self._record("adjoint", steps[use.position], formula, use.total, **fields)
         for step in self.trace.inputs:

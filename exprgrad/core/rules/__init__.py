@@ -4,6 +4,6 @@
 """
 
 from exprgrad.core.rules import scalar, tensor  # noqa: F401  (importing them fills the table)
-from exprgrad.core.rules.rule import INPUT, RULES, Edge, Rule, Site, evaluate, unknown_rule
+from exprgrad.core.rules.rule import INPUT, RULES, Case, Rule, Site, evaluate, unknown_rule
 
-__all__ = ["INPUT", "RULES", "Edge", "Rule", "Site", "evaluate", "unknown_rule"]
+__all__ = ["INPUT", "RULES", "Case", "Rule", "Site", "evaluate", "unknown_rule"]

@@ -37,7 +37,7 @@ class Site(NamedTuple):
     values: Sequence[Any] | None = None  # of the operands; None asks for a formula that holds everywhere
 
 
-class Edge(NamedTuple):
+class Case(NamedTuple):
     """Where an operation is not smooth or not defined, and what to tell the reader about it."""
 
     when: Term
@@ -66,8 +66,8 @@ class Rule:
     pushforward: Callable[[Site, Sequence[Term | None]], Term | None] | None = None
 
     signature: Callable[..., Bound] | None = None  # for what takes more than its operands
-    kinks: tuple[Edge, ...] = ()
-    domain: tuple[Edge, ...] = ()  # why a finite operand may give NaN or infinity
+    kinks: tuple[Case, ...] = ()
+    domain: tuple[Case, ...] = ()  # why a finite operand may give NaN or infinity
 
     def __repr__(self) -> str:
         return f"<rule {self.name}>"

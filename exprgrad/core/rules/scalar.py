@@ -19,7 +19,7 @@ from typing import Any
 
 import numpy as np
 
-from exprgrad.core.rules.rule import RULES, Bound, Edge, Rule, Site
+from exprgrad.core.rules.rule import RULES, Bound, Case, Rule, Site
 from exprgrad.core.terms import CALL, OUT, PI, PREFIX, SILENT, Form, Slot, Term, apply, as_term
 
 a, b, c, out = Slot(0), Slot(1), Slot(2), OUT
@@ -76,11 +76,11 @@ def comparison(name: str, holds: Callable[..., Any], sign: str, alias: str) -> N
 
 
 LOGARITHM = (
-    Edge(a < 0, "the logarithm of a negative number is undefined"),
-    Edge(equal(a, 0), "the logarithm of 0 is −∞"),
+    Case(a < 0, "the logarithm of a negative number is undefined"),
+    Case(equal(a, 0), "the logarithm of 0 is −∞"),
 )
-BEYOND_ONE = Edge(abs(a) > 1, "its operand must lie between −1 and 1")
-TIE = Edge(equal(a, b), "its operands are tied, so PyTorch gives each half of the gradient", (0.5, 0.5))
+BEYOND_ONE = Case(abs(a) > 1, "its operand must lie between −1 and 1")
+TIE = Case(equal(a, b), "its operands are tied, so PyTorch gives each half of the gradient", (0.5, 0.5))
 
 # fmt: off
 # Arithmetic
@@ -90,14 +90,14 @@ rule("minus",    np.subtract, 1, -1,    form=Form("sum", "−"), torch="sub", op
 rule("multiply", np.multiply, b, a,     form=Form("product", "×"), torch="mul")
 rule("divide",   np.divide,   1 / b, -a / b**2,
      form=Form("product", "/"), torch="div", aliases=("true_divide",), options={"rounding_mode": None},
-     domain=(Edge(equal(b, 0), "it divides by zero"),))
+     domain=(Case(equal(b, 0), "it divides by zero"),))
 rule("negate",   np.negative, -1,       form=Form("negative"), torch="neg", aliases=("negative",))
 rule("power",    np.power,    arity=2, partials=power_partials, form=Form("power"), torch="pow",
      # At a = 0 the formulas give 0 × ∞. PyTorch takes the limit, which is 0.
-     kinks=(Edge(equal(a, 0) * equal(b, 0), "0 to the power 0 is taken as 1, with slope 0", (0, 0)),
-            Edge(equal(a, 0) * (b > 0), "", (None, 0))),
-     domain=(Edge((a < 0) * equal(equal(out, out), 0), "a negative number has no real fractional power"),
-             Edge(equal(a, 0), "a negative power of 0 divides by zero")))
+     kinks=(Case(equal(a, 0) * equal(b, 0), "0 to the power 0 is taken as 1, with slope 0", (0, 0)),
+            Case(equal(a, 0) * (b > 0), "", (None, 0))),
+     domain=(Case((a < 0) * equal(equal(out, out), 0), "a negative number has no real fractional power"),
+             Case(equal(a, 0), "a negative power of 0 divides by zero")))
 
 # Exponentials, logarithms and roots
 rule("exp",      np.exp,      out)
@@ -105,7 +105,7 @@ rule("ln",       np.log,      1 / a,            domain=LOGARITHM, torch="log")
 rule("log2",     np.log2,     1 / (a * ln(2)),  domain=LOGARITHM)
 rule("log10",    np.log10,    1 / (a * ln(10)), domain=LOGARITHM)
 rule("sqrt",     np.sqrt,     1 / (2 * out),    form=Form("root"),
-     domain=(Edge(a < 0, "a negative number has no real square root"),))
+     domain=(Case(a < 0, "a negative number has no real square root"),))
 
 # Trigonometric and hyperbolic functions
 rule("sin",      np.sin,      cos(a))
@@ -119,9 +119,9 @@ rule("cosh",     np.cosh,     sinh(a))
 rule("tanh",     np.tanh,     1 - out**2)
 rule("asinh",    np.arcsinh,  1 / sqrt(a**2 + 1),  aliases=("arcsinh", "arsinh"))
 rule("acosh",    np.arccosh,  1 / sqrt(a**2 - 1),  aliases=("arccosh", "arcosh"),
-     domain=(Edge(a < 1, "its operand must be 1 or more"),))
+     domain=(Case(a < 1, "its operand must be 1 or more"),))
 rule("atanh",    np.arctanh,  1 / (1 - a**2),      aliases=("arctanh", "artanh"),
-     domain=(Edge(abs(a) >= 1, "its operand must lie strictly between −1 and 1"),))
+     domain=(Case(abs(a) >= 1, "its operand must lie strictly between −1 and 1"),))
 
 # Smooth activations
 rule("sigmoid",  lambda a: 1 / (1 + np.exp(-a)),         out * (1 - out),
@@ -131,22 +131,22 @@ rule("erf",      np.vectorize(math.erf, otypes=[float]), 2 / sqrt(PI) * exp(-(a*
 
 # Functions with kinks
 rule("relu",     lambda a: np.maximum(a, 0), a > 0, options={"inplace": False},
-     kinks=(Edge(equal(a, 0), "its operand is 0, where PyTorch takes the slope as 0"),))
+     kinks=(Case(equal(a, 0), "its operand is 0, where PyTorch takes the slope as 0"),))
 rule("abs",      np.abs,      sign(a),          form=Form("bars", "|"), aliases=("absolute", "fabs"),
-     kinks=(Edge(equal(a, 0), "its operand is 0, where PyTorch takes the slope as 0"),))
+     kinks=(Case(equal(a, 0), "its operand is 0, where PyTorch takes the slope as 0"),))
 rule("max",      np.maximum,  a > b, b > a,     torch="maximum", kinks=(TIE,))
 rule("min",      np.minimum,  a < b, b < a,     torch="minimum", kinks=(TIE,))
 rule("clamp",    lambda a, b, c: np.minimum(np.maximum(a, b), c), arity=3, partials=clamp_partials,
      signature=clamp_signature, aliases=("clip",),
-     kinks=(Edge(b > c, "its lower bound is above its upper bound, which wins", (0, 0, 1)),
-            Edge(equal(b, c) * (a < b), "its bounds are equal, and PyTorch credits neither", (0, 0, 0)),
-            Edge(equal(a, b) + equal(a, c), "its operand is on a bound, where PyTorch takes the slope as 1")))
+     kinks=(Case(b > c, "its lower bound is above its upper bound, which wins", (0, 0, 1)),
+            Case(equal(b, c) * (a < b), "its bounds are equal, and PyTorch credits neither", (0, 0, 0)),
+            Case(equal(a, b) + equal(a, c), "its operand is on a bound, where PyTorch takes the slope as 1")))
 rule("where",    lambda a, b, c: np.where(a != 0, b, c), 0, apply("not_equal", a, 0), equal(a, 0),
      signature=where_signature)
 
 # Functions with jumps
 rule("sign",     np.sign,     0,                aliases=("sgn",),
-     kinks=(Edge(equal(a, 0), "it jumps at 0, where PyTorch takes the slope as 0"),))
+     kinks=(Case(equal(a, 0), "it jumps at 0, where PyTorch takes the slope as 0"),))
 comparison("greater",       np.greater,       ">", "gt")
 comparison("greater_equal", np.greater_equal, "≥", "ge")
 comparison("less",          np.less,          "<", "lt")

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from exprgrad.core.rules import arrays, signatures
-from exprgrad.core.rules.rule import RULES, Edge, Rule, Site
+from exprgrad.core.rules.rule import RULES, Case, Rule, Site
 from exprgrad.core.terms import OUT, SEED, SILENT, Form, Number, Shape, Slot, Term, apply
 
 a, b, c, seed, out = Slot(0), Slot(1), Slot(2), SEED, OUT
@@ -263,7 +263,7 @@ rule("logsumexp", arrays.logsumexp, signatures.reduction, lambda site: (times(sp
 rule("norm", lambda a: np.sqrt(np.sum(np.square(a))), signatures.norm, lambda site: (seed * direction(site),),
      lambda site, dots: apply("sum", times(direction(site), total(dots))),
      form=Form("bars", "‖"), aliases=("linalg_norm", "linalg_vector_norm"),
-     kinks=(Edge(apply("equal", out, 0), "its operand is 0, where PyTorch takes the slope as 0"),))
+     kinks=(Case(apply("equal", out, 0), "its operand is 0, where PyTorch takes the slope as 0"),))
 
 rule("softmax", arrays.softmax, signatures.softmax, lambda site: (softmax_product(site, seed),),
      lambda site, dots: softmax_product(site, dots[0]))

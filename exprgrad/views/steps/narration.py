@@ -13,6 +13,7 @@ from exprgrad.core.spelling import Speller
 from exprgrad.core.tangents import Tangents
 from exprgrad.core.terms import Filled, Number, Symbol, Term, Value, as_term, beside, equation, partial, phrase
 from exprgrad.core.trace import Step, Use
+from exprgrad.core.values import is_altered
 
 Sentence = Sequence[str | Term]
 NEW_LINE = "\n"  # as a part of a sentence
@@ -99,11 +100,7 @@ class Narrator:
 
     def _followed(self, tangents: Tangents) -> Symbol | None:
         """The input by which the tangents are partial derivatives, if there is one."""
-        moving = [(at, dot) for at, dot in tangents.direction.items() if np.any(dot)]
-        is_unit = len(moving) == 1 and np.size(moving[0][1]) == 1 and moving[0][1] == 1
-        return self._own(self.trace.steps[moving[0][0]]) if is_unit else None
-
-    # Coming back
+        return None if tangents.followed is None else self._own(self.trace.steps[tangents.followed])
 
     def seed(self, number: int, before: Value | None, total: Value) -> Speech:
         notation = self.notation
@@ -162,7 +159,7 @@ class Narrator:
         consumer, rule = self.trace.steps[at], notation.formulas[at].pullbacks[use.slot]
         if rule is None:
             return [beside(notation.adjoints[at], partial(notation.symbols[at], notation.symbols[use.position]))], None
-        formula = Filled(rule, (*notation.operand_symbols(consumer), notation.adjoints[at], notation.symbols[at]))
+        formula = Filled(rule, notation.pullback_slots(consumer))
         if not self._is_scalar(consumer):
             return [formula], None
         numbers = (*notation.operand_values(consumer), Number(consumer.adjoint), notation.values[at])
@@ -198,7 +195,7 @@ class Narrator:
         return self.notation.named(step.label or step.name)
 
     def _row(self, step: Step) -> Term:
-        return equation(self.notation.symbols[step.position], self.notation.operation(step))
+        return self.notation.row(step)
 
     def _chain(self, sides: Sequence[Term]) -> Term:
         """An equation in which no side repeats another."""
@@ -237,12 +234,6 @@ def as_shown(value: float, digits: int) -> float:
         return value
     mantissa, exponent = decimal(abs(value), digits)
     return float(f"{'-' * (value < 0)}{mantissa}e{exponent or 0}")
-
-
-def is_altered(total: Value, *terms: Value) -> bool:
-    """Whether a measured total is further from the sum of its terms than rounding, even in half precision, explains."""
-    with np.errstate(all="ignore"):
-        return bool(np.any(np.abs(total - sum(terms)) > 0.05 * sum(map(np.abs, terms))))
 
 
 def _is_short(value: Value) -> bool:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from exprgrad.views.table import Table
 
 
-def add_report(parser: argparse.ArgumentParser, plot: str = "") -> None:
+def add_destinations(parser: argparse.ArgumentParser, plot: str = "") -> None:
     group = parser.add_argument_group("the result")
     group.add_argument("--format", choices=FORMATS, help="what to print (default: text)")
     group.add_argument("--ascii", action="store_true", help="print text in ASCII alone")
@@ -26,7 +26,7 @@ def add_report(parser: argparse.ArgumentParser, plot: str = "") -> None:
         group.add_argument("--plot", action="append", default=[], metavar="FILE", help=f"plot {plot}: .png .svg .pdf")
 
 
-class Report:
+class Destinations:
     """Made before any work is done, so that a bad file name is refused at once."""
 
     def __init__(
