@@ -2,6 +2,7 @@ import io
 import os
 import subprocess
 import sys
+from contextlib import suppress
 
 import pytest
 
@@ -83,6 +84,12 @@ def saved(tmp_path):
     return [sys.executable, "-m", "exprgrad", str(tmp_path / "t.json")]
 
 
+def test_drawing_is_quiet_and_leaves_stderr_open(saved, tmp_path):
+    draw = f"import exprgrad, sys; exprgrad.load({saved[-1]!r}).graph().save('g.png'); sys.exit('still here')"
+    run = subprocess.run([sys.executable, "-c", draw], capture_output=True, text=True, cwd=tmp_path)
+    assert run.stderr == "still here\n" and (tmp_path / "g.png").exists()
+
+
 @pytest.mark.parametrize("encoding", ["ascii", "cp1252"])
 def test_ascii_where_the_encoding_needs_it(saved, encoding):
     out = subprocess.check_output(saved, env={**os.environ, "PYTHONIOENCODING": encoding}).decode("ascii")
@@ -100,10 +107,9 @@ def test_a_terminal_gets_colour_within_its_width(saved):
     with subprocess.Popen(saved, stdout=theirs, env=environment):
         os.close(theirs)
         shown = b""
-        with pytest.raises(OSError):  # Linux ends a terminal's output this way; elsewhere the read is empty
+        with suppress(OSError):  # Linux ends a terminal's output this way; elsewhere the read is empty
             while chunk := os.read(ours, 4096):
                 shown += chunk
-            raise OSError
     os.close(ours)
     plain = Text.from_ansi(shown.decode().replace("\r", "")).plain
     assert b"\x1b[" in shown and "1.716" in plain and max(map(width_of, plain.splitlines())) <= 80

@@ -1,6 +1,9 @@
 """Running Graphviz: the copy bundled with pygraphviz if it loads, or else the system's `dot`."""
 
+import os
+from contextlib import ExitStack, suppress
 from functools import cache
+from types import ModuleType
 
 import graphviz
 
@@ -9,6 +12,18 @@ from exprgrad.views import theme
 
 _DOTS_PER_INCH = 144
 _LARGEST_PNG = (120, 36)  # in inches, along the graph's direction and across it; a larger picture is scaled down
+
+
+@cache
+def _load_fonts_quietly(pygraphviz: ModuleType) -> None:
+    """At its first layout, the bundled font library prints harmless complaints about a newer system's settings."""
+    with ExitStack() as undo:
+        with suppress(OSError), open(os.devnull, "wb") as nowhere:  # a program with windows may have no stderr
+            stderr = os.dup(2)
+            undo.callback(os.close, stderr)
+            undo.callback(os.dup2, stderr, 2)
+            os.dup2(nowhere.fileno(), 2)
+        pygraphviz.AGraph(string="digraph { a }").draw(format="plain", prog="dot")
 
 
 def run(source: str, format: str) -> bytes:
@@ -26,6 +41,7 @@ def run(source: str, format: str) -> bytes:
             ) from None
         except graphviz.CalledProcessError as error:
             raise ExprgradError(f"Graphviz's `dot` could not draw the graph: {error.stderr!r}") from None
+    _load_fonts_quietly(pygraphviz)
     return pygraphviz.AGraph(string=source).draw(format=format, prog="dot")
 
 
