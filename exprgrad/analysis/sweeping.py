@@ -25,9 +25,9 @@ def _gradient(number: Tensor, leaves: Sequence[Tensor], create_graph: bool = Fal
     if not number.requires_grad:
         return torch.zeros(sum(leaf.numel() for leaf in leaves), dtype=torch.float64)
     options: Any = {"retain_graph": True, "create_graph": create_graph, "materialize_grads": True}
-    return torch.cat(
-        [part.to_dense().reshape(-1).double().cpu() for part in torch.autograd.grad(number, leaves, **options)]
-    )
+    parts = torch.autograd.grad(number, leaves, **options)
+    gradient = torch.cat([part.to_dense().reshape(-1).double().cpu() for part in parts])
+    return gradient if create_graph else gradient.detach()  # torch 2.6 makes zeros that need a gradient
 
 
 def jacobian_rows(replay: Replay, inputs: Sequence[Step]) -> Iterator[np.ndarray]:

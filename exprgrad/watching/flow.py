@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from exprgrad.watching.internals import Node
+from exprgrad.watching.internals import Node, is_freed
 from exprgrad.watching.nested import tensors_in
 from exprgrad.watching.records import CallRecord
 from exprgrad.watching.wiring import differentiable_base, is_older
@@ -37,7 +37,7 @@ class Flow:
                 node.metadata[self._key] = record
 
     def _sources_of(self, nodes: Iterable[Node]) -> tuple[Source, ...]:
-        starts = _computed(nodes)
+        starts = [node for node in _computed(nodes) if not is_freed(node)]
         waiting = list(starts)
         while waiting:
             node = waiting.pop()

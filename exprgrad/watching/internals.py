@@ -66,6 +66,15 @@ def keeping_version(tensor: Tensor) -> Any:
     return torch.autograd.grad_mode._unsafe_preserve_version_counter(tensor)
 
 
+def is_freed(node: Node) -> bool:
+    """In older torch an autograd.Function's node dies with its results, and asking for its number then crashes."""
+    try:
+        node.name()
+    except RuntimeError:
+        return True
+    return False
+
+
 def node_number(node: Node) -> int:
     return node._sequence_nr()
 

@@ -37,7 +37,9 @@ def is_older(tensor: Tensor, first_node: int) -> bool:
 def uses_of_edges(starts: Iterable[Node], follow: Callable[[Node], bool]) -> dict[Edge, list[Use]]:
     """Who uses each edge, among the nodes that lead to `starts` and that `follow` accepts."""
     uses: dict[Edge, list[Use]] = defaultdict(list)
-    waiting = [node for node in dict.fromkeys(starts) if node is not None and follow(node)]
+    waiting = [
+        node for node in dict.fromkeys(starts) if node is not None and not internals.is_freed(node) and follow(node)
+    ]
     seen = {None, *waiting}
     while waiting:
         consumer = waiting.pop()

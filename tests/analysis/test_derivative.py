@@ -52,7 +52,7 @@ def test_every_rule_holds_away_from_the_traced_point_and_on_its_kinks(name):
     points = torch.tensor(list(itertools.product([-2.0, 0.0, 0.5, 2.0], repeat=arity)), dtype=torch.float64)
     columns = [column.clone().requires_grad_() for column in points.T]
     values = operation(*columns)
-    expected = torch.stack(torch.autograd.grad(values.sum(), columns, materialize_grads=True), 1)
+    expected = torch.stack(torch.autograd.grad(values.sum(), columns, materialize_grads=True), 1).detach()
     defined = values.isfinite()
     found = torch.cat([part(points) for part in eg.derivative(operation(*leaves), leaves)], 1)
     np.testing.assert_allclose(found[defined], expected[defined], atol=1e-12)
@@ -76,7 +76,7 @@ def test_tensor_derivatives_as_nodes_and_as_python(f):
             for leaf in node.modules():
                 if isinstance(leaf, eg.Var):
                     leaf.value.copy_(elsewhere[leaf.name])
-        np.testing.assert_allclose(node().detach(), gradient, atol=1e-12, strict=True)
+        torch.testing.assert_close(node(), gradient, rtol=1e-7, atol=1e-12)
 
 
 def test_ones_and_zeros_are_dropped_and_forward_nodes_are_shared():

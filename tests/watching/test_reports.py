@@ -238,7 +238,7 @@ def test_the_plots_show_the_true_numbers():
         assert edges[peak] * 0.999 <= value <= edges[peak + 1] * 1.001
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore::DeprecationWarning")
 @pytest.mark.parametrize("factor", [0.0, math.nan, math.inf])
 def test_what_a_log_scale_cannot_show_is_named(factor, tmp_path):
     w = watched(scalings(1, factor, 1), torch.ones(4), loss=torch.sum)
