@@ -56,11 +56,27 @@ def _read(path: FilePath, questions: Questions) -> Pairs:
         known = [answer for name, answer in pairs if questions.find(name)]
         return sum(not is_blank(answer) for answer in known), len(known)
 
-    tables = [list(_pairs(rows, questions)) for rows in readings(path)]
+    possible = [rows for rows in readings(path) if not _is_miscut(rows)]
+    tables = [list(_pairs(rows, questions)) for rows in possible]
+    if not any(answered(pairs)[0] for pairs in tables):
+        tables += [list(_pairs(list(map(_unpacked, rows)), questions)) for rows in possible]
     filled = [pairs for pairs in tables if answered(pairs)[0]]
     best = max(tables, key=answered, default=[])
     # Answers may stand on several sheets, or in lines with different delimiters.
     return best + [pair for pairs in filled if pairs is not best for pair in pairs if questions.find(pair[0])]
+
+
+def _is_miscut(rows: Rows) -> bool:
+    """Cut at commas, the line v1,;0,693 would give the answer ;0. Its real delimiter is left hanging on an entry."""
+    hanging = sum(any(isinstance(x, str) and ";" in (x[:1], x[-1:]) for x in row[1:]) for row in rows)
+    return hanging > len(rows) / 2
+
+
+def _unpacked(row: list[Any]) -> list[Any]:
+    """A spreadsheet that expects another delimiter puts each whole line in its first column: "v1," or "v1,0.69"."""
+    if not isinstance(row[0], str):
+        return row
+    return [*filter(None, map(str.strip, re.split("[,;]", row[0], maxsplit=1))), *row[1:]]
 
 
 def _pairs(rows: Rows, questions: Questions) -> Iterator[tuple[str, Any]]:

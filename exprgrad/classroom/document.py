@@ -2,8 +2,8 @@
 
 import re
 from base64 import b64encode
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from html import escape
 from importlib.resources import files
 
@@ -22,18 +22,38 @@ from exprgrad.views.grid import Grid
 BLANK = "▭"  # stands in a table for a box to write in, which each format draws in its own way
 ENDINGS = {".pdf": "pdf", ".tex": "latex", ".html": "html", ".md": "markdown", ".txt": "text"}
 
+_AS_TYPED = 'autocomplete="off" autocapitalize="off" spellcheck="false"'
 _LINE = "_" * 12
-_SURELY_FITS = 96  # characters across. Measuring a table takes Typst longer than setting it.
+_SURELY_FITS = 84  # characters across. Measuring a table takes Typst longer than setting it.
 _FIT = (
     r"\ifdim\wd2>\linewidth\sbox2{\resizebox{\linewidth}{!}{\usebox2}}\fi"
     r"\ifdim\ht2>0.5\textheight\sbox2{\resizebox{!}{0.5\textheight}{\usebox2}}\fi{\centering\usebox2\par}"
 )
 _TYPST = """
-#let blank = box(width: 9em, height: 1.75em, baseline: 0.6em, radius: 2pt, stroke: 0.5pt + rgb("#5B6778"))
-#let cell-id(id) = text(0.72em, rgb("#5B6778"), font: "DejaVu Sans Mono", box(width: 9em, inset: (left: 0.6em), id))
+#let blank(lines) = box(
+  width: 9em, height: 0.35em + lines * 1.4em, baseline: lines * 0.7em - 0.1em, radius: 2pt,
+  stroke: 0.5pt + rgb("#5B6778"),
+)
+#let cell-id(id) = text(0.72em, rgb("#5B6778"), font: "DejaVu Sans Mono", box(width: 10.5em, inset: (left: 0.6em), id))
 #set text(11pt)
 #set page(margin: (x: 18mm, y: 15mm))
 """
+
+
+def _html_box(id: str, lines: int) -> str:
+    name, width = escape(id), min(8 + 6 * (lines - 1), 20)
+    return f'</math><input name="{name}" aria-label="{name}" style="width: {width}em" {_AS_TYPED}>'
+
+
+def _latex_box(id: str, lines: int) -> str:
+    def strut(depth: float, height: float) -> str:
+        return rf"\rule[-{depth + 0.7 * (lines - 1):.1f}em]{{0pt}}{{{height + 1.4 * (lines - 1):.1f}em}}"
+
+    return rf"\fbox{{{strut(0.3, 1.1)}\hspace{{8em}}}}{strut(0.8, 2.1)}"
+
+
+def _typst_box(id: str, lines: int) -> str:
+    return f"#blank({lines});"
 
 
 @dataclass(frozen=True)
@@ -45,7 +65,7 @@ class Document:
     diagram: Diagram | None
     tables: Sequence[Grid]
     remarks: Sequence[str]  # below the tables
-    blanks: Sequence[str] = ()  # the cell id of each box, in order
+    blanks: Mapping[str, int] = field(default_factory=dict)  # each box in order: its cell's id, and its lines
 
     def to(self, format: str) -> str:
         return str(getattr(self, f"_{format}")())
@@ -114,15 +134,19 @@ class Document:
         parts += [f"<p>{text_of(paragraph)}</p>" for paragraph in self.paragraphs]
         if svg := self._svg():
             parts.append(f'<img alt="computational graph" src="data:image/svg+xml;base64,{b64encode(svg).decode()}">')
-        tables = "\n".join(map(html.write, self.tables))
-        for id in map(escape, self.blanks):
-            box = f'</math><input name="{id}" aria-label="{id}" autocomplete="off" spellcheck="false">'
-            tables = tables.replace(f"<mtext>{BLANK}</mtext></math>", box, 1)
-        parts += [tables, *(f"<p>{text_of(remark)}</p>" for remark in self.remarks)]
+        parts += self._with_boxes(map(html.write, self.tables), f"<mtext>{BLANK}</mtext></math>", _html_box)
+        parts += [f"<p>{text_of(remark)}</p>" for remark in self.remarks]
         if as_form:
             parts.append('<p><button type="button">Save my answers as CSV</button></p>')
             parts.append(f"<script>{(assets / 'sheet.js').read_text('utf-8')}</script>")
         return "\n".join([*parts, "</div>"])
+
+    def _with_boxes(self, tables: Iterable[str], mark: str, box: Callable[[str, int], str]) -> Iterator[str]:
+        """The tables' markup, with each blank's mark replaced by a box made from its id and its lines."""
+        blanks = iter(self.blanks.items())
+        for table in tables:
+            first, *rest = table.split(mark)
+            yield first + "".join((box(*blank) if (blank := next(blanks, None)) else mark) + part for part in rest)
 
     def _latex(self) -> str:
         name = [latex_math.escape(line) + r"\rule{6cm}{0.4pt}" * (not self.student) for line in self._name("")]
@@ -131,8 +155,7 @@ class Document:
         lines += [rf"\noindent {latex_math.escape(paragraph)}\par\medskip" for paragraph in self.paragraphs]
         if self.diagram and self._svg():
             lines += [r"\ifdefined\tikzpicture\setbox2=\hbox{%", tikz.write(self.diagram).strip() + "}", _FIT, r"\fi"]
-        box = r"\fbox{\rule[-0.3em]{0pt}{1.1em}\hspace{8em}}\rule[-0.8em]{0pt}{2.1em}"
-        lines += [latex.write(grid).replace(latex_math.LatexSpeller().words(BLANK), box) for grid in self.tables]
+        lines += self._with_boxes(map(latex.write, self.tables), latex_math.LatexSpeller().words(BLANK), _latex_box)
         lines += [rf"\par\noindent {latex_math.escape(remark)}\par" for remark in self.remarks]
         return "\n".join(lines)
 
@@ -162,8 +185,8 @@ class Document:
             width, height = (float(x) for x in re.findall(rb'(?:width|height)="([\d.]+)pt"', svg)[:2])
             scale = min(0.68, 490 / width, 330 / height)  # to type of about the text's size, within the page
             blocks.append(f"#align(center)[{pdf.picture(svg, f'width: {width * scale:.1f}pt')}]")
-        for grid in self.tables:
-            table = pdf.table(grid, self._restyle(grid)).replace(speller.words(BLANK), "#blank;")
+        tables = (pdf.table(grid, self._restyle(grid)) for grid in self.tables)
+        for grid, table in zip(self.tables, self._with_boxes(tables, speller.words(BLANK), _typst_box), strict=True):
             width = max(map(text.width_of, text.write(grid).splitlines())) + 18 * bool(self.blanks)
             table = table if width <= _SURELY_FITS else f"#narrowed[{table}]"
             blocks.append(f"#block(breakable: {str(grid.row_count > 16).lower()})[{table}]")

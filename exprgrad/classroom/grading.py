@@ -94,7 +94,7 @@ def grade_folder(
     files = files_in(answers, [*ignored, *own])
     if not files:
         raise ExprgradError(f"'{answers}' holds no answers. Give the folder with the students' CSV or xlsx files.")
-    submitted, strays = sort_by_student(files, answers, list(assignment.traces))
+    submitted, strays, doubtful = sort_by_student(files, answers, list(assignment.traces))
     if output:
         check_file_names(student.stem for student in assignment.traces)
         make_folder(output / "feedback")
@@ -107,6 +107,8 @@ def grade_folder(
         for student in tracked(list(assignment.traces), "Marking", progress):
             handed_in = submitted.get(student, [])
             marks, problem = _mark(assignment, student, handed_in)
+            if not handed_in and student in doubtful:
+                problem = f"{shown(doubtful[student])} may hold these answers. If so, rename it to {student.stem}."
             grades._add(student, "; ".join(map(shown, handed_in)), marks, problem)
             for ending, format in ENDINGS.items() if output else ():
                 path = Path(output or "", "feedback", student.stem + ending)

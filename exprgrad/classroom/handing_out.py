@@ -13,6 +13,7 @@ from exprgrad.core.errors import ExprgradError, listed
 from exprgrad.core.files import check_writable, write_file
 from exprgrad.core.statements import formula_text
 from exprgrad.core.trace import TraceData
+from exprgrad.views.formats import pdf
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ def hand_out(new: Assignment, folder: Path, endings: Mapping[str, str], progress
     file, students = folder / FILE_NAME, list(new.traces)
     new.worksheet(students[0])  # whatever is wrong with the options shows before anything is written
     check_file_names(student.stem for student in students)
-    notes = _twins(new)
+    notes = _twins(new) + (_unprintable(students) if "pdf" in endings.values() else [])
     if file.exists():
         new, students = _merged(assignment.load(file), new, file)
         if left := len(new.traces) - len(students):
@@ -59,6 +60,12 @@ def hand_out(new: Assignment, folder: Path, endings: Mapping[str, str], progress
 def _problem(trace: TraceData) -> str:
     names = [step.name for step in trace.steps]
     return repr((formula_text(trace), names, [step.value for step in trace.inputs], [x.seed for x in trace.outputs]))
+
+
+def _unprintable(students: list[Student]) -> list[str]:
+    ids = [x.id for x in students if not (x.heading.isascii() or pdf.can_show(x.heading))]
+    cure = "Install one that has, such as a Noto font, and assign again."
+    return [f"The PDFs of {listed(ids)} show boxes: no font has all of the name's letters. {cure}"] if ids else []
 
 
 def _twins(new: Assignment) -> list[str]:

@@ -1,5 +1,6 @@
 """What stands on a sheet and on its key. Only the key is ever given an answer, so a sheet cannot leak one."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -7,8 +8,10 @@ import numpy as np
 
 from exprgrad.classroom.cells import Cell, Questions
 from exprgrad.classroom.document import BLANK, Document
+from exprgrad.classroom.rough import is_tiny
 from exprgrad.core import notes
 from exprgrad.core.derivatives import holds, site_of
+from exprgrad.core.errors import listed
 from exprgrad.core.numbers import shape_text
 from exprgrad.core.rules import INPUT
 from exprgrad.core.statements import heading
@@ -32,6 +35,12 @@ def _is(term: Term) -> Term:
     return equation(None, term)
 
 
+def _lines_for(cell: Cell) -> int:
+    """How many lines it takes to write the answer by hand, at three numbers a line."""
+    rows, columns = (1, 1) if cell.role == "formula" else np.atleast_2d(np.squeeze(cell.truth)).shape
+    return rows * math.ceil(columns / 3)
+
+
 class Layout:
     def __init__(self, questions: Questions, is_key: bool, digits: int) -> None:
         self.questions, self.is_key, self.digits = questions, is_key, digits
@@ -43,11 +52,11 @@ class Layout:
             f"{title}: key" if self.is_key else title,
             student or (None if self.is_key else ""),
             heading(self.notation, with_point=False),
-            [] if self.is_key else [" ".join(self._instructions())],
+            [] if self.is_key else [" ".join(self._instructions()), *self._hints()],
             None if self.is_key else self._diagram(),
             tables,
-            notes.reverse_notes(self.notation) if self.is_key else list(self._hints()),
-            [] if self.is_key else [cell.id for cell in self.questions.asked],
+            [*notes.reverse_notes(self.notation), *self._too_small()] if self.is_key else [],
+            {} if self.is_key else {cell.id: _lines_for(cell) for cell in self.questions.asked},
         )
 
     def _diagram(self) -> Diagram:
@@ -60,6 +69,8 @@ class Layout:
         if self.trace.adjoints == "bar" and len(last.base) == 1:
             yield notation.sentence([notation.adjoints[-1], " stands for ", partial(notation.objective, last), "."])
         yield "Keep two decimals or more."
+        if self.options.formulas:
+            yield "Write each local derivative in terms of that step's operands or its result."
         if any(step.op in ("sin", "cos", "tan", "asin", "acos", "atan") for step in steps):
             yield "Angles are in radians."
         if any(step.op in ("relu", "max", "min", "clamp", "where") for step in steps) and not self.options.formulas:
@@ -70,14 +81,21 @@ class Layout:
             yield "Write a vector as [1, 2], and a matrix by rows as [[1, 2], [3, 4]]."
 
     def _hints(self) -> Iterator[str]:
-        if not self.options.hints:
-            return
+        if self.options.hints and (hints := " ".join(self._reminders())):
+            yield f"Hints: {hints}"
+
+    def _too_small(self) -> Iterator[str]:
+        cells = (cell for cell in self.questions.asked if cell.role != "formula")
+        if small := listed(cell.id for cell in cells if np.any(cell.truth) and is_tiny(cell.truth)):
+            yield f"Rounding to two decimals hides mistakes in {small}. Choose values that give larger numbers."
+
+    def _reminders(self) -> Iterator[str]:
         for step in reversed(self.trace.steps):
             if len(step.uses) > 1:
                 name, times = self.notation.symbols[step.position], "twice" if len(step.uses) == 2 else "several times"
-                yield self.notation.sentence(["Hint: ", name, f" is used {times}. Add all before you pass it on."])
+                yield self.notation.sentence([name, f" is used {times}: add all before you pass it on."])
         for op in dict.fromkeys(step.op for step in self.trace.steps if step.op in _REMINDERS):
-            yield "Hint: " + _REMINDERS[op].format(op)
+            yield _REMINDERS[op].format(op)
 
     def _grid(self, title: str, columns: list[Column], sections: list[list[Row]]) -> Grid:
         return Grid(None, [Panel(title, [*columns, _ID])], sections, (), self.digits).only(
@@ -168,7 +186,7 @@ class Layout:
                 box = self._answer(questions.contribution_id(part)) if part else (None, None)
                 source = phrase("from ", notation.symbols[part.consumer_position]) if part else None
                 yield Row([source, phrase(":  ", chain), rule and _is(rule), None, *box])
-            yield Row([name, _is(phrase("their sum")), None, self._addition(step), *answer])
+            yield Row([name, _is(phrase("their sum")), self._addition(step), None, *answer])
             return
         if not terms:
             yield Row([name, None, None, None, *answer])

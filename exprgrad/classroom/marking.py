@@ -8,7 +8,7 @@ import numpy as np
 from exprgrad.classroom import mistakes
 from exprgrad.classroom.answers import Answers
 from exprgrad.classroom.cells import Cell, Questions
-from exprgrad.classroom.rough import Rough, rounded
+from exprgrad.classroom.rough import Rough, is_tiny, rounded
 from exprgrad.classroom.spreadsheets import text_of
 from exprgrad.classroom.typed import ALL_DECIMALS, Written, read_formula, read_number
 from exprgrad.classroom.working import Suspect, Working
@@ -52,7 +52,21 @@ class Marker:
         for at, verdict in enumerate(verdicts):
             if suspect := _only([x for x in self.undecided.get(verdict.cell, ()) if x.kind in self.seen]):
                 verdicts[at] = verdict._replace(kind=suspect.kind, sentence=suspect.sentence)
-        return verdicts
+        return self._without_free_zeros(verdicts)
+
+    def _without_free_zeros(self, verdicts: list[Verdict]) -> list[Verdict]:
+        """Zeros follow from a zero with no work, so a sheet of them would lose just one cell."""
+
+        def is_false_zero(verdict: Verdict) -> bool:
+            answer, cell = self.read.get(verdict.cell), self.questions.by_id[verdict.cell]
+            return isinstance(answer, Written) and is_tiny(answer.value) and not is_tiny(cell.truth)
+
+        zeros = list(filter(is_false_zero, verdicts))
+        free = {verdict.cell for verdict in zeros if verdict.kind in ("right", "carried")}
+        if len(free) <= len(verdicts) / 4 or not any(verdict.kind == "unknown" for verdict in zeros):
+            return verdicts
+        sentence = "This is 0 only because an earlier cell wrongly is. That leaves nothing to work out."
+        return [x._replace(kind="trivial", sentence=sentence) if x.cell in free else x for x in verdicts]
 
     def _verdict(self, cell: Cell) -> Verdict | None:
         if cell.id in self.questions.given:

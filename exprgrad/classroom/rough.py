@@ -22,6 +22,11 @@ def rounded(number: Rough, decimals: int) -> Rough:
     return Rough(number.value, number.slack + moves * 0.5 * 10.0**-decimals)
 
 
+def is_tiny(value: Any) -> bool:
+    """Whether working to two decimals cannot tell it from 0."""
+    return bool(np.all(np.abs(value) < 0.02))
+
+
 def total(parts: Iterable[Rough]) -> Rough:
     values, slacks = zip(Rough(0.0), *parts, strict=True)
     return Rough(sum(values), sum(slacks))

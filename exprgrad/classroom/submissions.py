@@ -1,9 +1,12 @@
 """Finding whose answers each file in a folder holds."""
 
 import os
-from collections import defaultdict
+import re
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
+from itertools import combinations
 from pathlib import Path
+from typing import NamedTuple
 
 from exprgrad.classroom.roster import Student, slug
 from exprgrad.core.errors import ExprgradError, listed
@@ -11,6 +14,8 @@ from exprgrad.core.errors import ExprgradError, listed
 MOST_FILES = 20_000
 _TABLES = (".csv", ".tsv", ".xlsx", ".xlsm")
 _LITTER = ("thumbs.db", "desktop.ini", "__macosx")
+_NOBODYS = re.compile(r"\(\d\d?\)|(?<!\d)20\d\d(?:[-_. ]\d\d){2,5}(?!\d)")
+_COMMON_NUMBER = re.compile(r"\d\d?|20\d\d")  # as likely a week or a year as an id
 
 
 def files_in(folder: Path, ignored: Collection[Path]) -> list[Path]:
@@ -33,42 +38,77 @@ def files_in(folder: Path, ignored: Collection[Path]) -> list[Path]:
     return found
 
 
-def sort_by_student(
-    files: Sequence[Path], folder: Path, students: Sequence[Student]
-) -> tuple[dict[Student, list[Path]], dict[Path, str]]:
-    """Each student's files, and why each other file is nobody's."""
-    owners = defaultdict(set)
-    for student in students:
-        for name in filter(None, map(slug, (student.id, student.name))):
-            owners[name].add(student)
-    owners.update({student.stem: {student} for student in students})
+class Submissions(NamedTuple):
+    files: dict[Student, list[Path]]
+    strays: dict[Path, str]  # why each other file is nobody's
+    doubtful: dict[Student, Path]  # a stray that may be this student's
 
-    found, strays = defaultdict(list), {}
+
+class _Owners:
+    """Whom each spelling of an id or a name means."""
+
+    def __init__(self, students: Sequence[Student]) -> None:
+        self._as_listed = {text for student in students for text in student}
+        self._exact: dict[str, set[Student]] = defaultdict(set)
+        self._respelled: dict[str, set[Student]] = defaultdict(set)
+        for student in students:
+            id, name = slug(student.id), slug(student.name)
+            for spelling in filter(None, (id, name)):
+                self._exact[spelling].add(student)
+            # Course platforms put the surname first, and leave out the spaces.
+            words = name.split("-")
+            for spelling in filter(None, (id, *("-".join(words[at:] + words[:at]) for at in range(len(words))))):
+                self._respelled[spelling].add(student)
+                self._respelled[spelling.replace("-", "")].add(student)
+        self._exact.update({student.stem: {student} for student in students})
+
+    def is_exactly(self, text: str) -> bool:
+        return text in self._as_listed
+
+    def of(self, words: Sequence[str]) -> set[Student]:
+        return self._exact.get("-".join(words)) or self._respelled.get("-".join(words), set())
+
+    def spans(self, words: Sequence[str]) -> list[tuple[int, int]]:
+        """Where the words name somebody. "ann" inside "ann-marie" names nobody else."""
+        found = [(a, b) for a, b in combinations(range(len(words) + 1), 2) if self.of(words[a:b])]
+        return [(a, b) for a, b in found if not any(c <= a and b <= d and (c, d) != (a, b) for c, d in found)]
+
+
+def sort_by_student(files: Sequence[Path], folder: Path, students: Sequence[Student]) -> Submissions:
+    owners = _Owners(students)
+    paths = {file: _words_of(file.relative_to(folder), owners) for file in files}
+    sure: dict[Path, list[set[Student]]] = defaultdict(list)
+    unsure: dict[Path, dict[object, set[Student]]] = defaultdict(dict)  # by the rest of the path
+    for file, parts in paths.items():
+        for depth, words in enumerate(parts):
+            for start, end in owners.spans(words):
+                if _COMMON_NUMBER.fullmatch("-".join(words[start:end])) and len(words) > 1:
+                    rest = (*parts[:depth], words[:start], words[end:], *parts[depth + 1 :])
+                    unsure[file][rest] = owners.of(words[start:end])
+                else:
+                    sure[file].append(owners.of(words[start:end]))
+    # In hw_3.csv, 3 may be the week. It is an id if hw_4.csv lies beside it.
+    alike = Counter(rest for rest, _ in {(rest, min(who)) for found in unsure.values() for rest, who in found.items()})
+
+    result = Submissions(defaultdict(list), {}, {})
     for file in files:
-        path = file.relative_to(folder)
-        exact = owners.get(slug(path.stem), set()) if len(path.parts) == 1 else set()
-        named = exact or _named_in(slug(str(path.with_suffix(""))), owners)
+        groups = sure[file] or [who for rest, who in unsure[file].items() if alike[rest] > 1]
+        named = (set.intersection(*groups) or set.union(*groups)) if groups else set()
         if len(named) == 1:
-            found[next(iter(named))].append(file)
-        elif named:
-            strays[file] = f"Its name fits {listed(sorted(student.id for student in named))}. Rename it."
-        else:
-            strays[file] = "Its name holds no student's id or name. Rename it."
-    # A scan of the working may come with the table.
-    tables = {student: [x for x in own if x.suffix.lower() in _TABLES] or own for student, own in found.items()}
-    return tables, strays
+            result.files[min(named)].append(file)
+            continue
+        possible = named.union(*([] if named else unsure[file].values()))
+        result.doubtful.update(dict.fromkeys(possible, file))
+        ids = listed(sorted(student.id for student in possible))
+        reason = f"holds {ids}, which may be a week or a year" if ids else "holds no student's id or name"
+        result.strays[file] = f"Its name {f'fits {ids}' if named else reason}. Rename it to the student's id."
+    for own in result.files.values():  # a scan of the working may come with the table
+        own[:] = [x for x in own if x.suffix.lower() in _TABLES] or own
+    return result
 
 
-def _named_in(text: str, owners: dict[str, set[Student]]) -> set[Student]:
-    """Course platforms add to a file's name, or put it in a folder: student-07_1234_hw1.csv."""
-    words = text.split("-")
-    spans = [
-        (start, end)
-        for start in range(len(words))
-        for end in range(start + 1, len(words) + 1)
-        if "-".join(words[start:end]) in owners
-    ]
-    # "ann" inside "ann-marie" names nobody else.
-    whole = [(a, b) for a, b in spans if not any(c <= a and b <= d and (c, d) != (a, b) for c, d in spans)]
-    groups = [owners["-".join(words[start:end])] for start, end in whole]
-    return (set.intersection(*groups) or set.union(*groups)) if groups else set()
+def _words_of(path: Path, owners: _Owners) -> list[tuple[str, ...]]:
+    """The words of each part of a path. Dates and the (2) of a copy are left out, unless they are part of a name."""
+    parts = (*path.parts[:-1], path.stem)
+    kept = (part if owners.is_exactly(part) else _NOBODYS.sub(" ", part) for part in parts)
+    return [tuple(slug(part).split("-")) for part in kept]

@@ -47,6 +47,8 @@ def _text(answer: str) -> str:
     if len(answer) > LONGEST:
         raise ExprgradError(f"It is longer than {LONGEST} characters.")
     text = " ".join(answer.translate(_SIGNS).split()).lstrip("'~")
+    if text.startswith("#"):
+        raise ExprgradError("It is a spreadsheet's error. Type the number, or start a formula with an apostrophe.")
     return re.split(r"(?<![<>=!])=(?!=)|≈", text)[-1].strip().removesuffix("...").removesuffix("…")
 
 
@@ -81,6 +83,11 @@ def _listed(entries: Any) -> str:
     return f"{entries:.8g}" if isinstance(entries, float) else str(entries)
 
 
+def _with_decimal_points(text: str) -> str:
+    has_arguments = re.search(r"(?i)max|min|pow|clamp|clip|\[", text)  # which a comma may separate
+    return text if has_arguments else re.sub(r"(?<![^-+\d]),(?=\d)", ".", text)
+
+
 def _read_text(text: str, truth: Value) -> Written:
     text = re.sub(r"^([\d.,]+)-$", r"-\1", re.sub(r"^([-+]) ", r"\1", text))
     if re.fullmatch(r"\([\d.,]+\)", text):
@@ -92,12 +99,15 @@ def _read_text(text: str, truth: Value) -> Written:
         ambiguous = mark in ",." and not rest and text.count(mark) == 1
         if rest[:1] != mark and (not ambiguous or (mark == "," and np.all(np.abs(truth) >= 1000))):
             text = text.replace(mark, "")
-    if not isinstance(truth, np.ndarray) and not re.search(r"(?i)max|min|pow|clamp|clip|\[", text):
-        text = re.sub(r"(?<![^-+\d]),(?=\d)", ".", text)  # no comma here can separate arguments
+    if not isinstance(truth, np.ndarray):
+        text = _with_decimal_points(text)
     if _NUMBER.fullmatch(text):
         return Written(float(text), _decimals(text))
-    if re.search(r"\d \d|\d%", text):  # 1 1/2 is no product
-        raise ExprgradError("Write it as one decimal or one fraction, such as 1.5 or 3/2.")
+    if isinstance(truth, np.ndarray):
+        text = _with_rows_bracketed(text)
+    if re.search(r"\d \d|\d%|;", text):  # 1 1/2 is no product
+        example = "[1, 2], or a matrix as [[1, 2], [3, 4]]" if np.ndim(truth) else "one number, such as 1.5 or 3/2"
+        raise ExprgradError(f"Write it as {example}.")
     try:
         value = read_value(unicodedata.normalize("NFC", text), "")
     except ExprgradError as error:
@@ -106,13 +116,21 @@ def _read_text(text: str, truth: Value) -> Written:
     return Written(value, max(map(_decimals, written), default=ALL_DECIMALS), is_decimal=False)
 
 
+def _with_rows_bracketed(text: str) -> str:
+    """Plain numbers as MATLAB and numpy write them, [1 2; 3 4] or [[1 2] [3 4]], with their commas put in."""
+    rows = [row.split() for row in re.split(r";|\] ?\[", text.strip("[] "))]
+    if not (text.startswith("[") and all(row and all(map(_NUMBER.fullmatch, row)) for row in rows)):
+        return text
+    return _listed(rows)
+
+
 def _first_line(error: ExprgradError) -> str:
     return str(error).partition("\n")[0].strip()
 
 
 def read_formula(answer: object, names: Mapping[str, Term]) -> Term:
     """A formula in the given names, each of which stands for its term."""
-    text = re.sub(r"_\{?(-?\d+)\}?", r"\1", _text(str(answer)).translate(_SUBSCRIPTS))
+    text = re.sub(r"_\{?(-?\d+)\}?", r"\1", _with_decimal_points(_text(str(answer))).translate(_SUBSCRIPTS))
     # The parser would read v-1 as a difference, so each name is swapped for a plain one first.
     stand_ins = {f"ξ{number}": term for number, term in enumerate(names.values())}
     swaps = dict(zip(names, stand_ins, strict=True))

@@ -123,7 +123,8 @@ class Working:
             else:
                 times = "twice" if len(uses) == 2 else f"{len(uses)} times"
                 kind = "overwrite"
-                sentence = f"{name} is used {times}, so its contributions add up. That from {consumers} is missing."
+                missing = f"The one from {consumers} is" if len(lost) == 1 else f"Those from {consumers} are"
+                sentence = f"{name} is used {times}, so its contributions add up. {missing} missing."
             yield Suspect(kind, self._sum(cell, [parts[at] for at in kept]), sentence)
 
     def _wrong(self, use: Use, right: Rough) -> Iterator[Suspect]:

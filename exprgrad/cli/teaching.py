@@ -56,6 +56,8 @@ def _exercise(arguments: argparse.Namespace) -> dict[str, Any] | None:
         if not has_formula:
             raise ExprgradError('Give a formula and its values, as in "x*y + sin(x)" x=2 y=5, or --exercise SEED.')
         return None
+    if arguments.formula and "operations" in shape:
+        raise ExprgradError("--exercise takes no formula. If those are operations, join them by commas: plus,sin.")
     if has_formula or any(getattr(arguments, name) for name in _NOTATION):
         raise ExprgradError("--exercise makes the formula and its notation. Leave out either it or your own.")
     from exprgrad.classroom.exercises import recipe

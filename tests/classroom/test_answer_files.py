@@ -23,6 +23,9 @@ FILES = {
     "no header": PLAIN.partition("\n")[2].encode(),
     "another language": GERMAN.replace("cell;answer", "Zelle;Antwort").encode(),
     "unquoted decimal commas": PLAIN.replace(".", ",").encode(),
+    "opened where lists take semicolons": b"cell,answer;\n" + GERMAN.partition("\n")[2].replace(";", ",;").encode(),
+    "the same, typed into the first column": PLAIN.replace(".", ",").replace("\n", ";\n").encode(),
+    "the same, in quotes": "".join(f'"{line}"\n' for line in PLAIN.replace(".", ",").splitlines()).encode(),
     "columns swapped": ("Answer,Working,Cell\n" + "".join(f"{x},no,{cell}\n" for cell, x in ANSWERS.items())).encode(),
     "a stray quote": ('"Homework\n' + PLAIN).encode(),
     "a Markdown table": "".join(f"| {line.replace(',', ' | ')} |\n" for line in PLAIN.splitlines()).encode(),
@@ -49,6 +52,14 @@ def workbook(path, answers):
 def test_a_workbook(tmp_path):
     typed = ANSWERS | {"v1": "=LN(2)", "v3": "−0,959", "v-1_bar": "11/2"}
     assert found(baydin().worksheet(), workbook(tmp_path / "answers.xlsx", typed)) == VERDICT
+
+
+def test_a_workbook_with_each_line_in_its_first_column(tmp_path):
+    book = openpyxl.Workbook()
+    for row in [["cell,answer"], *([f"{cell},", answer] for cell, answer in ANSWERS.items())]:
+        book.active.append(row)
+    book.save(tmp_path / "answers.xlsx")
+    assert found(baydin().worksheet(), tmp_path / "answers.xlsx") == VERDICT
 
 
 def test_a_fraction_that_became_a_date(tmp_path):

@@ -98,6 +98,34 @@ def test_a_name_that_the_locale_cannot_hold(monkeypatch):
     assert os.listdir() == []
 
 
+@pytest.mark.parametrize(
+    ("files", "marked"),
+    [
+        (["lovelaceada_9911_8822_week-3.csv", "Turing, Alan.csv", "王小明.csv"], ["1", "2", "1005"]),
+        (["Ada Lovelace_556677_assignsubmission_file_/homework 3.csv", "AlanTuring (3).csv"], ["1", "2"]),
+        (["Week 3/1.csv", "Week 3/2 (1).csv"], ["1", "2"]),
+        (["1005_attempt_2026-12-01-10-02-03.csv"], ["1005"]),
+        (["week2_1.csv", "week2_3.csv"], ["1", "3"]),
+        (["week 2 - 1.csv", "week 2 - 3.csv"], ["1", "3"]),
+        (["answers (2).csv", "answers (3).csv", "homework 3.csv", "homework 3.xlsx", "winter 2026.csv"], []),
+    ],
+)
+def test_a_stray_number_is_no_id(files, marked):
+    roster = "id,first name,surname\n1,Ada,Lovelace\n2,Alan,Turing\n3,Grace,Hopper\n1005,小明,王\n2026,Student,A"
+    eg.assign(write("roster.csv", roster), "hw", trace=baydin(), format="text")
+    for file in files:
+        write(f"in/{file}", as_csv(PAPER))
+    grades = eg.grade("hw", "in", "out")
+    assert list(grades.marks) == marked and len(grades.problems) == len(files) - len(marked)
+    if not marked:
+        assert "homework 3.xlsx may hold these answers" in table("out/grades.csv")[2]["problem"]
+
+
+def test_a_name_that_no_font_has_is_reported():
+    (note,) = eg.assign(["Zoë", "Student \U00030ede"], "hw", trace=baydin()).notes
+    assert note.startswith("The PDFs of Student \U00030ede show boxes")
+
+
 def test_a_name_inside_another():
     eg.assign(["student a", "student a b", "s1", "s10"], "hw", trace=baydin(), format="text")
     for name in ("hw-student-a-b", "s10_late", "s1 and student a"):

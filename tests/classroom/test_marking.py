@@ -246,3 +246,37 @@ def test_every_sheet_accepts_its_own_key_and_notices_a_change(name, tmp_path):
         assert [cell for cell, _ in found(sheet, answers | {last: np.nan_to_num(answers[last], posinf=0) + 77})] == [
             last
         ]
+
+
+def test_a_sheet_of_zeros_earns_nothing():
+    sheet = baydin().worksheet()
+    lazy = PAPER | {cell: 0 for cell in PAPER if "bar" in cell}
+    assert [kind for _, kind in found(sheet, lazy)] == ["unknown", *["trivial"] * 6]
+    assert sheet.mark(dict.fromkeys(PAPER, 0.001)).points == 0
+
+
+def test_a_few_zeros_after_one_slip_still_cost_one_cell():
+    slip = {"v4_bar": 0, "v2_bar": 0, "v1_bar": 0, "v-1_bar": 0, "v0_bar": -0.284}
+    assert found(baydin().worksheet(), PAPER | slip) == [("v4_bar", "unknown")]
+
+
+def test_the_key_names_cells_too_small_to_mark():
+    assert "hides mistakes in v0_bar." in str(eg.trace("0.005x", {"x": 300}).worksheet().key())
+    assert "hides" not in str(baydin().worksheet().key())
+
+
+@pytest.mark.parametrize("typed", ["[3 4; 3 4]", "[[3 4] [3 4]]", "[[3, 4], [3, 4]]"])
+def test_matrices_as_other_programs_write_them(typed):
+    sheet = eg.trace("sum(W x)", {"W": [[1, 2], [0, 1]], "x": [3, 4]}).worksheet()
+    assert sheet.mark(sheet.key().answers | {"v-1_bar": typed}).score == 1
+
+
+@pytest.mark.parametrize(("typed", "cause"), [("#NAME?", "spreadsheet's error"), (";0", "one number")])
+def test_what_a_spreadsheet_left_is_no_number(typed, cause):
+    (mistake,) = baydin().worksheet().mark(PAPER | {"v1": typed}).mistakes
+    assert mistake.kind == "unreadable" and cause in mistake.message
+
+
+def test_a_decimal_comma_in_a_formula():
+    sheet = eg.trace("0.5x", {"x": 3}).worksheet(formulas=True)
+    assert sheet.mark({"v1": 1.5, "dv1/dv0": "0,5", "v1_bar": 1, "v0_bar": 0.5}).score == 1

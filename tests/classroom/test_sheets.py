@@ -96,6 +96,10 @@ def test_the_page_saves_answers_that_can_be_marked(tmp_path):
         page.goto((tmp_path / "student-01.html").as_uri())
         for cell, answer in (PAPER | {"v3": "−0,959", "v0_bar": 2}).items():
             page.get_by_label(cell, exact=True).fill(str(answer))
+        page.set_viewport_size({"width": 360, "height": 700})
+        page.reload()
+        boxes = [box.bounding_box() for box in page.locator("input").all()]
+        assert all(0 <= box["x"] <= 360 - box["width"] for box in boxes)
         with page.expect_download() as download:
             page.get_by_role("button").click()
         download.value.save_as(tmp_path / download.value.suggested_filename)

@@ -27,7 +27,7 @@
     fill: (x, _) => if columns.at(x).at(1) { shade },
     inset: (x, _) => (
       left: if columns.at(x).at(2) { 0.28em } else { 0.6em },
-      right: if columns.at(x).at(3) { 0.6em } else { 0em },
+      right: if columns.at(x).at(3) or (columns.at(x).at(0) == right and not columns.at(x + 1).at(2)) { 0.6em } else { 0em },
       y: 0.26em,
     ),
     ..cells,

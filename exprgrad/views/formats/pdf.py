@@ -152,6 +152,17 @@ def typeset(source: str, format: str, **options: Any) -> Any:
         raise ExprgradError(f"Typst could not set the page ({error}). Save it as .html instead.") from error
 
 
+def can_show(words: str) -> bool:
+    """Whether the fonts have all these letters. Typst draws an empty box for any other, except in an archival PDF."""
+    typst = import_extra("typst", "pdf", "Typesetting this PDF")
+    source = document(escape(words)).replace("date: none", "date: auto", 1)
+    try:
+        typst.compile(source.encode("utf-8", "replace"), font_paths=_fonts(typst), pdf_standards=["a-2b"])
+    except RuntimeError:
+        return False
+    return True
+
+
 def as_pdf(body: str, title: Cell = None) -> bytes:
     """The PDF of some markup. The same markup and fonts give the same bytes."""
     return typeset(document(body, title), "pdf", pdf_tags=False)
