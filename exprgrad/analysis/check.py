@@ -76,8 +76,15 @@ class Check(Table):
             chosen = [each for each in self._results if each.probe.input is step]
         if not chosen:
             raise UnknownName("There is no gradient to plot: the trace has no such input with entries.")
-        probe, estimate = max(chosen, key=lambda each: abs(each.probe.gradient))
+        largest = sorted(chosen, key=lambda each: -abs(each.probe.gradient))[:_MOST_ROWS_OF_AN_INPUT]
+        probe, estimate = next((each for each in largest if self._shows_truncation(each.probe)), largest[0])
         return error_plot(self._notation, self._differences, probe, estimate.verdict == "agrees")
+
+    def _shows_truncation(self, probe: Probe) -> bool:
+        """Along a line or a parabola a central difference is exact, which would teach the wrong lesson."""
+        h = 0.01 * max(probe.size, 1.0)
+        slope = (self._differences.value(probe, h) - self._differences.value(probe, -h)) / (2 * h)
+        return abs(slope - probe.gradient) > 1e-9 * abs(probe.gradient) > 0
 
     # Why
 
@@ -88,10 +95,11 @@ class Check(Table):
             for verdict, result in worst.items():
                 if verdict != "agrees" and (explained := explained + 1) <= _MOST_EXPLAINED:
                     yield from getattr(self, "_" + verdict.replace(" ", "_"))(result)
+        faint = [p.name for p, e in self._results if e.verdict == "agrees" and e.is_faint(p.gradient)]
         if self.ok:
-            yield "Central differences confirm every gradient."
+            yield f"Central differences {'contradict no' if faint else 'confirm every'} gradient."
             yield from (note for note in notes.reverse_notes(self._notation) if "at a kink" in note)
-        if faint := [p.name for p, e in self._results if e.verdict == "agrees" and e.error > 0.1 * abs(p.gradient) > 0]:
+        if faint:
             yield f"The gradient of {listed(faint, 4)} is as small as the round-off of a difference, so any would pass."
         if large := [same[0].probe.input.label for same in self._by_input if not isinstance(same[0].probe.along, int)]:
             yield f"Too large to take entry by entry, and so checked along random directions: {listed(large)}."

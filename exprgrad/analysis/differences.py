@@ -71,6 +71,10 @@ class Estimate(NamedTuple):
     verdict: str  # "agrees", "differs", "kink", "unsettled" or "not finite"
     sides: tuple[float, float] = (math.nan, math.nan)  # at a kink, the slopes to its left and to its right
 
+    def is_faint(self, gradient: float) -> bool:
+        """Whether the gradient is too small for this difference to test it."""
+        return self.error > 0.1 * abs(gradient) > 0
+
 
 class Differences:
     """Runs the computation again at nearby points: in float64 where it can, whatever it was traced in."""
@@ -141,6 +145,10 @@ class Differences:
         if not (math.isfinite(gradient) and math.isfinite(self.centre)):
             return first._replace(verdict="not finite")
         if abs(first.slope - gradient) <= allowed + first.error:
+            # Where round-off hides the gradient, as in x + 1e12, a longer step may show it.
+            if first.is_faint(gradient) and (h := self._noise / (_SETTLED / 2 * abs(gradient))) < size:
+                longer = Estimate(central(h), self._noise / h, h, "agrees")
+                return longer if abs(longer.slope - gradient) <= allowed + 2 * longer.error else first
             return first
 
         # Go down a ladder of step sizes, and trust the one whose slope is steadiest.

@@ -49,10 +49,10 @@ def error_plot(notation: Notation, differences: Differences, probe: Probe, agree
             axes.axhline(own_error or floor, color=theme.ADJOINT, linewidth=2, label=words)
         if agrees and _falls_and_rises(forward):
             for x, side, words in (
-                (0.06, "left", "round-off:\nh is too small"),
-                (0.98, "right", "truncation:\nh is too large"),
-            ):
-                axes.text(x, 0.25, words, transform=axes.transAxes, ha=side, color=theme.MUTED)
+                (0.26, "left", "← round-off:\nh is too small"),
+                (0.76, "right", "truncation: →\nh is too large"),
+            ):  # between the two arms of the V
+                axes.text(x, 0.97, words, transform=axes.transAxes, ha=side, va="top", color=theme.MUTED)
         axes.set_ylim(bottom=floor / 5)
         axes.grid()
         derivative = as_label(notation.speller(partial(notation.objective, name)))

@@ -54,7 +54,7 @@ def derivative(f: Any, wrt: Any = None, *, at: Any = None) -> Any:
 
     def position(part: Any) -> int | None:
         if part is None:
-            return t._only_input().position
+            return t._only_input().position if data.inputs else None
         if not isinstance(part, Node):
             return data.find(part).position
         if not isinstance(f, Node):

@@ -19,6 +19,8 @@ def statements(notation: Notation) -> list[tuple[Symbol, Term]]:
     trace = notation.trace
     mentions = Counter(operand for step in trace.steps for operand in step.operands)
     results = {output.position: notation.named(output.name) for output in reversed(trace.outputs)}
+    if trace.packing == "dict":  # a key such as ∂y/∂x is no name to compute with
+        results = {at: notation.symbols[at] if mentions[at] else name for at, name in results.items()}
     lines: list[tuple[Symbol, Term]] = []
     terms: list[Term] = []
     depths: list[int] = []

@@ -188,3 +188,16 @@ def test_a_plot_of_one_entry():
     assert "W[1, 2]" in check.plot("W[1,2]").figure.axes[0].get_title()
     with pytest.raises(eg.ExprgradError, match="not an input"):
         check.plot("z")
+
+
+def test_a_longer_step_shows_what_round_off_hides():
+    (comparison,) = eg.trace("x + 1e12", {"x": 1}).check().comparisons
+    assert comparison.verdict == "agrees" and comparison.difference == pytest.approx(1, rel=0.02)
+    hidden = eg.trace("x + 1e20", {"x": 1}).check()
+    assert "contradict no gradient" in hidden.notes[0] and "any would pass" in hidden.notes[1]
+
+
+def test_the_plot_prefers_an_input_with_truncation_error():
+    assert (
+        eg.trace("9t^2 + sin(x)", {"t": 1, "x": 1}).check().plot().figure.axes[0].get_title(loc="center").endswith("x")
+    )

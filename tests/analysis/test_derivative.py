@@ -211,3 +211,7 @@ def test_the_graph_has_both_passes():
 def test_refusals(call, says):
     with pytest.raises(eg.ExprgradError, match=says):
         call(eg.Var("x", 2))
+
+
+def test_the_second_derivative_of_a_line_is_zero():
+    assert eg.derivative(eg.derivative(3 * eg.Var("x", 2)))().item() == 0
