@@ -54,7 +54,8 @@ def with_torchlens(operations):
         def forward(self, inputs):
             return recurrence(inputs[0], inputs[1], operations, torch.relu)
 
-    log = torchlens.trace(Recurrence(), torch.tensor([0.5, -0.9], requires_grad=True), save_grads="all")
+    options = torchlens.options.CaptureOptions(save_grads="all", backward_ready=True)
+    log = torchlens.trace(Recurrence(), torch.tensor([0.5, -0.9], requires_grad=True), capture=options)
     log.log_backward(log[log.output_layers[0]].out.sum())
 
 

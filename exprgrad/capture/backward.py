@@ -8,6 +8,7 @@ uses. Nothing is inserted into the graph.
 
 from collections.abc import Sequence
 from functools import partial
+from types import MethodType
 from typing import Any, NamedTuple
 
 import torch
@@ -108,7 +109,7 @@ class Backward:
                 for outlet in self.outlets[position]:
                     outlet.node.register_hook(partial(self._read_contributions, position, outlet.slots))
             elif node is not None and position not in self.leaves:
-                node.register_hook(partial(_read_scalars, operation))
+                node.register_hook(MethodType(_read_scalars, operation))  # a quicker partial()
 
         for position, gradient in zip(self.leaves, self._pass(objective, list(self.leaves.values())), strict=True):
             if gradient is not None:

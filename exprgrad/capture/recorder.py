@@ -108,9 +108,10 @@ class Recorder:
 
     def apply(self, rule: Rule, operands: list[Operand], settings: Settings = NO_SETTINGS) -> int:
         """Run an operation on earlier steps and literals, and record it."""
-        results = self.tensors
-        tensors = [results[x] if type(x) is int else self._constant(x, operands) for x in operands]  # type: ignore[arg-type]
-        position = len(self.operations)
+        results, position = self.tensors, len(self.operations)
+        tensors = []
+        for x in operands:  # quicker than a comprehension, for so few
+            tensors.append(results[x] if type(x) is int else self._constant(x, operands))  # type: ignore[arg-type]
         function = self._one_node.get(rule)
         if function is None or tensors[0].ndim or tensors[-1].ndim:
             results[position] = self._apply_carefully(rule, operands, tensors, settings)

@@ -57,8 +57,9 @@ def link(recording: Recording, names: Sequence[str], options: Options, remarks: 
     steps = []
     for position, (op, name, own) in enumerate(zip(operations, names, uses_of, strict=True)):
         adjoint = frozen(np.zeros_like(op.value)) if op.adjoint is None else op.adjoint
-        fields = name, op.label, op.value, adjoint, tuple(own), op.shape, position, op.rule, tuple(op.operands)
-        steps.append(tuple.__new__(Step, (*fields, op.settings, op.scope)))  # Step(...) in half the time
+        mine, operands = tuple(own), tuple(op.operands)
+        fields = name, op.label, op.value, adjoint, mine, op.shape, position, op.rule, operands, op.settings, op.scope
+        steps.append(tuple.__new__(Step, fields))  # Step(...) in half the time
     outputs, packing, aliases = tuple(recording.outputs), recording.packing, recording.aliases
     return TraceData(tuple(steps), tuple(uses), outputs, packing, aliases, remarks, options.names, options.adjoints)
 

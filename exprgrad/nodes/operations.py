@@ -35,6 +35,7 @@ class Applied(Node):
     def __init_subclass__(cls) -> None:
         if cls.__module__ == __name__:
             cls._op = cls.__name__.lower()
+            cls._rule = RULES[cls._op]  # type: ignore[assignment, method-assign]  # quicker than the property
             _CLASSES[cls._op] = cls
 
     @property

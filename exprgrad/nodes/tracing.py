@@ -77,7 +77,10 @@ class Expression:
         made: dict[Node, Operand] = {leaf: inputs[name] for leaf, name in self.names.items()}
         for node in self.nodes:
             if isinstance(node, Applied):
-                made[node] = recorder.apply(node._rule, [*map(made.__getitem__, node._operands)], node._settings)
+                operands = []
+                for operand in node._operands:  # quicker than a comprehension, for so few
+                    operands.append(made[operand])
+                made[node] = recorder.apply(node._rule, operands, node._settings)
             elif isinstance(node, Number):
                 made[node] = (
                     Literal(node.value) if node._is_scalar else Literal(snapshot(node.value), tuple(node.value.shape))
