@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from functools import lru_cache
 
 from exprgrad.core.terms import Symbol
 
@@ -31,6 +32,7 @@ def symbol_of(name: str) -> Symbol:
     return Symbol(base, digits or letters or "")
 
 
+@lru_cache(maxsize=4096)
 def canonical(name: str) -> str:
     """One spelling for all that mean the same name: x₁, x_1, x_{1}, 𝑥1 and x1 give x1."""
     plain = _SUBSCRIPT_LETTERS.sub(r"_\g<0>", name.strip())

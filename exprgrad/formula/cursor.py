@@ -42,7 +42,7 @@ class Cursor:
         return value
 
     def peek(self, ahead: int) -> Token:
-        return self._ahead[max(len(self._ahead) - 1 - ahead, 0)]
+        return self._ahead[-1 - ahead if ahead < len(self._ahead) else 0]
 
     def take(self) -> Token:
         self.last = self.next

@@ -3,13 +3,14 @@
 from collections.abc import Iterable
 
 from exprgrad.core.errors import ExprgradError
+from exprgrad.core.names import canonical
 from exprgrad.core.recording import Operand
 from exprgrad.core.rules import INPUT
 from exprgrad.formula.expressions import Expressions
 from exprgrad.formula.program import ParsedFormula
 from exprgrad.formula.source import Source
 from exprgrad.formula.tokens import Token
-from exprgrad.formula.words import Vocabulary, canonical
+from exprgrad.formula.words import Vocabulary
 
 _UPDATES = {"+=": "plus", "-=": "minus", "*=": "multiply", "/=": "divide"}
 _SEPARATORS = (";", "newline")

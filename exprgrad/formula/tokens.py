@@ -153,19 +153,23 @@ def tokenize(source: Source) -> list[Token]:
             hint = _HINTS.get(text[at], " Write what it stands for with + - * / ^ and functions.")
             message = f"The character {text[at]!r} has no meaning in a formula.{hint}"
             raise source.error(message, places[at], places[at] + 1)
-        start, end, at = places[at], places[match.end() - 1] + 1, match.end()
-        if match["raised"] and not _is_plain_exponent(match[0], text[at : at + 2]):
+        begun, at, group = at, match.end(), match.lastgroup
+        if group == "space":
+            spaced = True
+            continue
+        start, end = places[begun], places[at - 1] + 1
+        if group == "raised" and not _is_plain_exponent(match[0], text[at : at + 2]):
             raise source.error(
                 "This superscript is unclear. Write it with ^ and brackets, as in e^(-x^2) or x^(2/3).", start, end
             )
-        spaced = spaced or match[0][0] == "\\"
+        spaced = spaced or text[begun] == "\\"
         for kind, content in _read(match):
             token = Token(kind, content, start, end, spaced, bool(match["library"]))
-            _match_bracket(source, token, opened)
+            if kind in CLOSERS or kind in _CLOSING:
+                _match_bracket(source, token, opened)
             if kind != "newline" or not opened:
                 tokens.append(token)
             spaced = kind == "newline"
-        spaced = spaced or bool(match["space"])
     if opened:
         raise source.error(
             f"This bracket is never closed. Add its {CLOSERS[opened[-1].kind].rstrip('⟩')}", *opened[-1][2:4]
@@ -185,7 +189,7 @@ def _match_bracket(source: Source, token: Token, opened: list[Token]) -> None:
         opened.append(token)
         if len(opened) > DEEPEST_NESTING:
             raise too_deep(source, token)
-    elif token.kind in _CLOSING:
+    else:
         if not opened:
             raise source.error(
                 "This bracket closes nothing. Remove it, or add the one that opens.", token.start, token.end

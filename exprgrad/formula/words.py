@@ -3,10 +3,9 @@
 import math
 import re
 from collections.abc import Iterable
-from functools import lru_cache
 
-from exprgrad.core import names
 from exprgrad.core.errors import ExprgradError, listed, suggestion
+from exprgrad.core.names import canonical
 from exprgrad.core.recording import Literal, Operand
 from exprgrad.core.rules import INPUT, RULES, Rule
 from exprgrad.core.terms import PI, Symbol
@@ -26,8 +25,6 @@ _ADVICE = {
     "pm|mp": "Trace each sign by itself.",
     "begin": "Write cases as where(x > 0, a, b), and a matrix as [[1, 2], [3, 4]].",
 }
-
-canonical = lru_cache(maxsize=4096)(names.canonical)
 
 
 def functions() -> dict[str, Rule]:
