@@ -115,9 +115,9 @@ def peak_of(name, operations):
             return next(int(line.split()[1]) for line in lines if line.startswith(field))
 
     contenders(8)[name]()
-    run = contenders(operations)[name]
+    runs = contenders(operations)  # all are kept: memory that one of them freed would hide another's growth
     before = status("VmRSS")
-    run()
+    runs[name]()
     print((status("VmHWM") - before) / operations)
 
 

@@ -12,6 +12,7 @@ from exprgrad.capture.recorder import Recorder, recording_conditions
 from exprgrad.capture.replay import Replay
 from exprgrad.core.assemble import Options, assemble
 from exprgrad.core.errors import ExprgradError
+from exprgrad.core.recording import Recording
 from exprgrad.formula.parser import parse
 from exprgrad.formula.running import record_formula
 from exprgrad.nodes.node import Node
@@ -40,17 +41,18 @@ def trace(
     """
     options = Options(order, share, names, adjoints)
     with recording_conditions():
-        return _measured(front_end(f, at), seed, options)
+        recording, runnable = _measured(front_end(f, at), seed)
+        data = assemble(recording, options)
+        del recording  # before the garbage collector is back, and would search it
+    return Trace(data, Replay(data, runnable, options) if runnable else None)
 
 
-def _measured(source: Recorder | Runnable, seed: Any, options: Options) -> Trace:
-    """A function of its own, so that PyTorch's graph is freed before the garbage collector is back."""
+def _measured(source: Recorder | Runnable, seed: Any) -> tuple[Recording, Runnable | None]:
+    """A function of its own, so that PyTorch's graph is freed before the trace is built."""
     if isinstance(source, Recorder):
-        return Trace(assemble(source.finish(seed), options))
+        return source.finish(seed), None
     with source.recorded() as recorder:
-        recording = recorder.finish(seed)
-    data = assemble(recording, options)
-    return Trace(data, Replay(data, source, options))
+        return recorder.finish(seed), source
 
 
 def front_end(f: Any, at: Any) -> Recorder | Runnable:

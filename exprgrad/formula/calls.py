@@ -3,11 +3,11 @@
 from abc import ABC, abstractmethod
 from typing import Any
 
+from exprgrad.core.names import canonical
 from exprgrad.core.recording import Literal, Operand
 from exprgrad.core.rules import RULES, Rule
 from exprgrad.formula.cursor import Cursor, Parsed, Reading
 from exprgrad.formula.tokens import CLOSERS, Token
-from exprgrad.formula.words import canonical
 
 _SETTING_WORDS = {"True": True, "False": False, "None": None, "mean": "mean", "sum": "sum", "none": "none"}
 
