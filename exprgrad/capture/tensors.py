@@ -20,7 +20,10 @@ def snapshot(tensor: Tensor, copy: bool = True) -> Value:
         return float(tensor.item())
     dtype = tensor.dtype if tensor.dtype in (torch.float32, torch.float64) else torch.float32
     dtype = dtype if tensor.is_floating_point() else torch.float64
-    array = tensor.detach().to("cpu", dtype, copy=copy).resolve_neg().numpy()
+    plain = tensor.detach().to("cpu", dtype).resolve_neg()
+    array = plain.numpy()
+    if copy and plain.data_ptr() == tensor.data_ptr():
+        array = array.copy("K")  # numpy asks for huge pages, so a large copy is quicker than PyTorch's
     array.flags.writeable = False
     return array
 
