@@ -16,7 +16,6 @@ _NOT_THE_USER = tuple(
     folder + os.sep for folder in (*torch.__path__, *np.__path__, os.path.dirname(os.path.dirname(__file__)))
 )
 _NOT_THE_USER += (copy.__file__,)
-_APPLY = torch.autograd.Function.apply.__code__
 _DISTRIBUTIONS = os.path.dirname(torch.distributions.__file__)  # its tests only validate arguments
 _MOST_REMARKS = 20
 
@@ -48,7 +47,8 @@ def _frames() -> Iterator[FrameType]:
 
 
 def inside_custom_function() -> bool:
-    return any(frame.f_code is _APPLY for frame in _frames())
+    """Only an autograd.Function's forward and inference mode switch forward gradients off."""
+    return not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
 
 
 def _place() -> str | None:

@@ -8,6 +8,8 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
+from exprgrad.capture.remarks import inside_custom_function
+
 Node = Any  # an autograd node; PyTorch has a class for each operation and no common base
 Edge = tuple[Node, int]  # a node and which of its results: where one tensor's gradient is summed
 
@@ -129,8 +131,8 @@ def _callers() -> Iterator[FrameType]:
 
 def enclosing_functions() -> list[Node]:
     """The autograd Functions whose forward is running: this is how reentrant checkpointing calls a layer."""
-    if torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled():
-        return []  # only a Function's forward and inference mode switch forward gradients off
+    if not inside_custom_function():
+        return []
     found = []
     for frame in _callers():
         code = frame.f_code
