@@ -70,6 +70,25 @@ def test_kinks_follow_pytorch_and_get_a_note(formula, x, slope):
     assert len(t.notes) == 1 and t.notes[0].startswith("v₁ = ") and "kink" in t.notes[0]
 
 
+@pytest.mark.parametrize(
+    "f", [lambda x: x.clamp(0, 1), lambda x: (1 * x).clamp_(min=0), lambda x: x.clamp(torch.zeros(3), x.sum())]
+)
+@pytest.mark.parametrize("first", [0.0, -1.0])
+def test_a_functions_clamp_is_true_to_whichever_slope_pytorch_takes_on_a_bound(f, first):
+    x = torch.tensor([first, 0.5, 2.0], dtype=torch.float64, requires_grad=True)
+    (expected,) = torch.autograd.grad(f(x).sum(), x)
+    t = eg.trace(lambda x: f(x).sum(), x)
+    close(t.grad["x"], expected)
+    close(t.tangents({"x": [1, 0, 0]})["y"], expected[0])
+    check_rules(t)
+    assert any("kink" in note for note in t.notes) == (first == 0)
+
+
+def test_our_own_clamp_is_one_step_of_slope_one_in_a_function():
+    t = eg.trace(lambda x: eg.clamp(x, 0, 1), {"x": 1})
+    assert ([step.op for step in t.steps], t.grad["x"], check_rules(t)) == (["input", "clamp"], 1, 1)
+
+
 @pytest.mark.parametrize("exponent", [-2, -1, 0, 0.5, 1, 2, 3])
 @pytest.mark.parametrize("x", [0, 1.5])
 def test_power_with_a_plain_exponent(x, exponent):

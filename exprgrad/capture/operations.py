@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from exprgrad.capture.clamping import clamp
 from exprgrad.core.errors import ExprgradError
 from exprgrad.core.numbers import shape_text
 from exprgrad.core.rules import RULES, Rule, evaluate
@@ -47,7 +48,7 @@ def _comparison(holds: Callable[[Tensor, Tensor], Tensor]) -> Callable[[Tensor, 
 # Only the operations that PyTorch lacks, or whose arguments it wants in another way.
 _ADAPTED: dict[str, Callable[..., Tensor]] = {
     "where": lambda test, a, b: torch.where(test if test.dtype == torch.bool else test != 0, a, b),
-    "clamp": lambda *operands: torch.clamp(*torch.broadcast_tensors(*operands)),  # its backward does not broadcast
+    "clamp": clamp,
     "mask": lambda a, b: torch.where(b != 0, a, 0.0),
     "transpose": lambda a, dim0=-2, dim1=-1: a.transpose(dim0, dim1) if a.ndim > 1 else a.view_as(a),
     "logsumexp": lambda a, dim=None, keepdim=False: a.logsumexp(tuple(range(a.ndim)) if dim is None else dim, keepdim),

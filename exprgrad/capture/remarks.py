@@ -69,11 +69,16 @@ class Remarks:
     def __init__(self) -> None:
         self._cuts: dict[tuple[str, str], int] = {}
         self._overwrites: dict[str, int] = {}
+        self._kinks: dict[str, int] = {}
         self._branches: dict[str, tuple[Remark, Counter[bool]]] = {}
 
     def cut(self, position: int, how: str) -> None:
         if place := _place():
             self._cuts.setdefault((place, how), position)
+
+    def kink(self, position: int) -> None:
+        if place := _place():
+            self._kinks.setdefault(place, position)
 
     def overwrite(self, position: int) -> None:
         if place := _place():
@@ -94,6 +99,8 @@ class Remarks:
         ]
         unseen = " is changed in place where autograd cannot see it. The gradient passes as if it were unchanged."
         found += [(f"At {place}, ", position, unseen) for place, position in self._overwrites.items()]
+        differs = " is at a kink, where this PyTorch takes another slope than the rules table. The numbers are its own."
+        found += [(f"At {place}, ", position, differs) for place, position in self._kinks.items()]
         for place, (condition, outcomes) in self._branches.items():
             if outcomes.total() == 1:
                 went = f" was {str(next(iter(outcomes))).lower()}"

@@ -12,13 +12,14 @@ from torch import Tensor
 from exprgrad.capture import calls
 from exprgrad.capture.backward import NO_EDGE, Edge
 from exprgrad.capture.calls import Function, tensors_in
+from exprgrad.capture.clamping import CLAMP, clamp, departs_from_rule
 from exprgrad.capture.recorder import Recorder
 from exprgrad.capture.reflection import word
 from exprgrad.capture.remarks import Remarks
 from exprgrad.capture.tensors import snapshot
 from exprgrad.core.recording import Literal, Operand, Remark
 from exprgrad.core.rules import RULES, Rule, unknown_rule
-from exprgrad.core.terms import NO_SETTINGS
+from exprgrad.core.terms import NO_SETTINGS, Value
 
 
 class Condition(NamedTuple):
@@ -112,8 +113,15 @@ class Tracker:
                 rule, things, settings = calls.read(func, args[::-1] if word.reflected else args, kwargs, tensor)
                 operands = [before.get(id(thing)) or (self.operand(thing), NO_EDGE) for thing in things]
                 settings = {**settings, "result": number} if len(made) > 1 else settings
-                self.recorder.add(rule, [x for x, _ in operands], tuple(edge for _, edge in operands), settings, tensor)
+                used = [operand for operand, _ in operands]
+                if rule is CLAMP and func is not clamp and departs_from_rule(list(map(self._value, used))):
+                    rule = unknown_rule(rule.name)
+                    self.remarks.kink(len(self.recorder.operations))
+                self.recorder.add(rule, used, tuple(edge for _, edge in operands), settings, tensor)
         return result
+
+    def _value(self, operand: Operand) -> Value:
+        return operand.value if isinstance(operand, Literal) else self.recorder.operations[operand].value
 
 
 def edge_of(tensor: Tensor) -> Edge:

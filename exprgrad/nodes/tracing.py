@@ -69,7 +69,7 @@ class Expression:
     def is_plain(self) -> bool:
         """Whether the rules table says all that the nodes do. If not, they must be run and observed."""
         has_hooks = any([node._forward_hooks or node._forward_pre_hooks for node in self.nodes])  # noqa: C419
-        return not has_hooks and {kind.forward for kind in set(map(type, self.nodes))} <= _PLAIN_FORWARDS
+        return not has_hooks and {kind.forward for kind in {type(node) for node in self.nodes}} <= _PLAIN_FORWARDS
 
     def record(self) -> Recorder:
         recorder = Recorder()

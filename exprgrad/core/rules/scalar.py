@@ -139,8 +139,8 @@ rule("min",      np.minimum,  a < b, b < a,     torch="minimum", kinks=(TIE,))
 rule("clamp",    lambda a, b, c: np.minimum(np.maximum(a, b), c), arity=3, partials=clamp_partials,
      signature=clamp_signature, aliases=("clip",),
      kinks=(Case(b > c, "its lower bound is above its upper bound, which wins", (0, 0, 1)),
-            Case(equal(b, c) * (a < b), "its bounds are equal, and PyTorch credits neither", (0, 0, 0)),
-            Case(equal(a, b) + equal(a, c), "its operand is on a bound, where PyTorch takes the slope as 1")))
+            Case(equal(b, c) * (a < b), "its bounds are equal, and neither is credited", (0, 0, 0)),
+            Case(equal(a, b) + equal(a, c), "its operand is on a bound, where the slope is taken as 1")))
 rule("where",    lambda a, b, c: np.where(a != 0, b, c), 0, apply("not_equal", a, 0), equal(a, 0),
      signature=where_signature)
 
