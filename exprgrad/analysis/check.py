@@ -22,6 +22,7 @@ from exprgrad.views.plots import Plot
 from exprgrad.views.table import Table
 
 _MOST_ROWS_OF_AN_INPUT = 6
+_MOST_TRIED_FOR_A_PLOT = 6
 _MOST_EXPLAINED = 12  # inputs; each explanation runs the function again
 
 
@@ -76,7 +77,7 @@ class Check(Table):
             chosen = [each for each in self._results if each.probe.input is step]
         if not chosen:
             raise UnknownName("There is no gradient to plot: the trace has no such input with entries.")
-        largest = sorted(chosen, key=lambda each: -abs(each.probe.gradient))[:_MOST_ROWS_OF_AN_INPUT]
+        largest = sorted(chosen, key=lambda each: -abs(each.probe.gradient))[:_MOST_TRIED_FOR_A_PLOT]
         probe, estimate = next((each for each in largest if self._shows_truncation(each.probe)), largest[0])
         return error_plot(self._notation, self._differences, probe, estimate.verdict == "agrees")
 

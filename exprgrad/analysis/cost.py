@@ -12,7 +12,7 @@ from exprgrad.analysis.lines import adjoint_lines
 from exprgrad.core.errors import listed
 from exprgrad.core.notation import Notation
 from exprgrad.core.statements import heading
-from exprgrad.core.terms import OUT, SEED, Apply, Slot, Term, equation, phrase
+from exprgrad.core.terms import OUT, SEED, Apply, Slot, Term, equation, phrase, separated
 from exprgrad.core.trace import Step
 from exprgrad.views import theme
 from exprgrad.views.grid import Column, Grid, Panel, Record, Row
@@ -119,7 +119,7 @@ class Cost(Table):
             at = step.position
             readers = [symbols[reader] for reader in self._readers.get(at, ())]
             shown = readers if len(readers) <= 4 else [*readers[:2], phrase("…"), readers[-1]]
-            kept = phrase(*[part for reader in shown for part in (", ", reader)][1:]) if readers else "not kept"
+            kept = phrase(*separated(", ", shown)) if readers else "not kept"
             work = [f"{self._forward[at]:,}", f"{self._backward[at]:,}"] if step.operands else [None, None]
             operation, size = equation(None, notation.operation(step)), f"{math.prod(step.shape):,}"
             return Row([symbols[at], operation, *work, size, kept, readers[-1] if readers else None])

@@ -10,7 +10,7 @@ from exprgrad.core.derivatives import formulas_of, pullbacks, site_of
 from exprgrad.core.errors import ExprgradError
 from exprgrad.core.recording import Literal
 from exprgrad.core.rules import evaluate
-from exprgrad.core.terms import Apply, Number, Slot, Term, Value, rewrite
+from exprgrad.core.terms import Apply, Slot, Term, Value, rewrite
 from exprgrad.core.trace import Step, TraceData, Use, shaped
 
 
@@ -34,10 +34,7 @@ def adjoint_lines(trace: TraceData, wanted: Collection[int], everywhere: bool = 
 
     With `everywhere`, the formulas hold at any point, kinks included. Otherwise they are the table's.
     """
-    active = set(wanted)
-    for use in reversed(trace.sweep):
-        if use.position in active:
-            active.add(use.consumer_position)
+    active = trace.downstream(wanted)
     written = {output.position for output in trace.outputs}
     known: dict[object, Sequence[Term | None]] = {}
     for use in trace.sweep:
@@ -81,7 +78,7 @@ def with_literals(pattern: Term, step: Step) -> Term:
         if isinstance(part, Slot) and 0 <= part.index < len(step.operands):
             operand = step.operands[part.index]
             if isinstance(operand, Literal) and not operand.shape:
-                return operand.written or Number(operand.value, exact=True)
+                return operand.term
         return part
 
     return simplify(rewrite(pattern, filled))

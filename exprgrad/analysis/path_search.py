@@ -34,10 +34,7 @@ class PathSearch:
 
     def __init__(self, trace: TraceData, source: int, gain: Callable[[Use | Output], float]) -> None:
         self._source = source
-        reached = {source}
-        for use in reversed(trace.sweep):
-            if use.position in reached:
-                reached.add(use.consumer_position)
+        reached = trace.downstream([source])
 
         # This is the reverse sweep again, with (+, 1) for the count and (max, +) for the strength.
         counts = dict.fromkeys(reached, 0)

@@ -16,8 +16,9 @@ from exprgrad.core.notation import Notation
 from exprgrad.core.recording import Output
 from exprgrad.core.rules import INPUT
 from exprgrad.core.statements import heading
-from exprgrad.core.terms import Number, Term, Value, equation, partial, phrase
+from exprgrad.core.terms import Number, Term, Value, equation, partial, phrase, separated
 from exprgrad.core.trace import Step, Use
+from exprgrad.core.values import magnitude
 from exprgrad.views.graph import Graph
 from exprgrad.views.grid import Column, Grid, Panel, Record, Row
 from exprgrad.views.table import Table
@@ -34,11 +35,6 @@ class Path(NamedTuple):
     product: Value  # of the partials and the output's seed: this path's share of the adjoint
 
 
-def _size(value: Value) -> float:
-    with np.errstate(all="ignore"):
-        return abs(value) if isinstance(value, float) else float(np.linalg.norm(value))
-
-
 class Paths(Table):
     """The strongest paths from one step to the output, strongest first."""
 
@@ -51,7 +47,7 @@ class Paths(Table):
         self._most, self._is_cut_for_length = most, room < most
         routes = islice(search.strongest_first(), max(min(most, room), 1))
         found = [(self._path(route, pull), route) for route in routes]
-        found.sort(key=lambda pair: -log_size(_size(pair[0].product)))
+        found.sort(key=lambda pair: -log_size(magnitude(pair[0].product)))
         self._paths, self._routes = [path for path, _ in found], [route for _, route in found]
 
         self.count = search.count
@@ -78,14 +74,14 @@ class Paths(Table):
 
     def _gain(self, link: Use | Output, pull: Pull) -> float:
         if isinstance(link, Output):
-            return _size(link.seed)
+            return magnitude(link.seed)
         consumer = self._trace.steps[link.consumer_position]
         if isinstance(consumer.value, float) and isinstance(link.contribution, float):
             slope = self._partials[link.consumer_position, link.slot] = float(pull(link, 1.0))
             return abs(slope)
         # A Jacobian has no one size. What it did to the whole adjoint is an estimate, used only for the order.
         self._has_tensors = True
-        return _size(link.contribution) / (_size(consumer.adjoint) or 1)
+        return magnitude(link.contribution) / (magnitude(consumer.adjoint) or 1)
 
     def _path(self, route: Route, pull: Pull) -> Path:
         slopes = [self._partials.get((use.consumer_position, use.slot)) for use in route.uses]
@@ -116,10 +112,10 @@ class Paths(Table):
         if self._has_tensors:
             order = "" if len(self) == self.count else " Which paths are strongest is then an estimate."
             notes.append(f"Between tensors a partial is a Jacobian, and a product is the seed times those.{order}")
-        scale = sum(_size(path.product) for path in self._paths)
+        scale = sum(magnitude(path.product) for path in self._paths)
         if not math.isfinite(scale):
             notes.append("A product is infinite or NaN, so the sum over the paths need not be the adjoint.")
-        elif len(self) == self.count and not _size(self.total - self.adjoint) <= 0.02 * scale:
+        elif len(self) == self.count and not magnitude(self.total - self.adjoint) <= 0.02 * scale:
             notes.append("The paths do not add up to PyTorch's adjoint: a hook changed it, or rounding did.")
         return notes
 
@@ -170,4 +166,4 @@ class Paths(Table):
 
 def _chain(terms: Sequence[Term], sign: str) -> Term:
     shown = terms if len(terms) <= _LONGEST_SHOWN else [*terms[:4], phrase("…"), *terms[-3:]]
-    return phrase(*[part for term in shown for part in (sign, term)][1:])
+    return phrase(*separated(sign, shown))

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from exprgrad.api.base import TraceBase
 from exprgrad.core.errors import ExprgradError, check_count, listed
 from exprgrad.core.numbers import MOST_DIGITS
-from exprgrad.core.trace import Step, name_of
+from exprgrad.core.trace import Step
 
 if TYPE_CHECKING:  # each is imported when it is used, so that printing a table does not wait for them
     from exprgrad.analysis.check import Check
@@ -60,8 +60,7 @@ class Analysing(TraceBase):
     def _inputs(self, wrt: Inputs) -> list[Step]:
         if wrt is None:
             return list(self._data.inputs)
-        names = map(name_of, wrt if isinstance(wrt, list | tuple) and wrt else [wrt])
-        steps = map(self._data.find_input, names)
+        steps = map(self._data.find_input, wrt if isinstance(wrt, list | tuple) and wrt else [wrt])
         return list({step.position: step for step in steps}.values())
 
     def _only_input(self) -> Step:

@@ -12,7 +12,7 @@ from exprgrad.capture.own import Partial, differentiable
 from exprgrad.core.errors import ExprgradError
 from exprgrad.core.recording import Literal
 from exprgrad.core.rules import INPUT, RULES, Rule
-from exprgrad.core.terms import OUT, Apply, Number, Slot, Term
+from exprgrad.core.terms import OUT, Apply, Slot, Term
 from exprgrad.core.trace import TraceData
 from exprgrad.formula.words import functions
 from exprgrad.nodes.operations import function
@@ -97,9 +97,7 @@ def _pattern(data: TraceData, slots: dict[str, Term]) -> Term | None:
         if step.rule is INPUT:
             terms.append(slots[step.label or ""])
         elif step.rule.elementwise and not step.shape and sizes[-1] <= _LARGEST_PARTIAL:
-            args = [
-                x.written or Number(x.value, exact=True) if isinstance(x, Literal) else terms[x] for x in step.operands
-            ]
+            args = [x.term if isinstance(x, Literal) else terms[x] for x in step.operands]
             terms.append(args[0] if step.op in ("constant", "copy") else Apply(step.op, tuple(args)))
         else:
             return None

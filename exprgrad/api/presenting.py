@@ -1,7 +1,7 @@
 """The methods of `Trace` that show the sweep one step at a time."""
 
 from exprgrad.api.base import TraceBase, Wrt
-from exprgrad.core.errors import ExprgradError, check_choice
+from exprgrad.core.errors import check_choice, check_flag
 from exprgrad.views.steps import PARTS, slides, stepper
 from exprgrad.views.steps.script import Script, check_size
 from exprgrad.views.steps.slides import Slides
@@ -19,8 +19,7 @@ class Presenting(TraceBase):
         direction: str | None = None,
     ) -> Stepper:
         """A page that steps through the "reverse" or the "forward" sweep. With `quiz`, it opens as a quiz."""
-        if not isinstance(quiz, bool):
-            raise ExprgradError(f"quiz must be True or False, not {quiz!r}.")
+        check_flag("quiz", quiz)
         check_size(self._data, stepper.MOST_STEPS, stepper.MOST_USES, "a step-through page")
         return Stepper(self._script(mode, wrt, digits, direction), quiz, direction)
 

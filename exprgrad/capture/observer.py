@@ -10,9 +10,10 @@ from torch.overrides import TorchFunctionMode
 from exprgrad.capture import calls
 from exprgrad.capture.backward import NO_EDGE
 from exprgrad.capture.calls import Function, plain_arithmetic, tensors_in
+from exprgrad.capture.frames import inside_custom_function
 from exprgrad.capture.recorder import LINKED_IN_ORDER, Recorder
 from exprgrad.capture.reflection import word
-from exprgrad.capture.remarks import CUTS, inside_custom_function
+from exprgrad.capture.remarks import CUTS
 from exprgrad.capture.state import OutsideTensors
 from exprgrad.capture.tensors import as_key
 from exprgrad.capture.tracker import Condition, Slice

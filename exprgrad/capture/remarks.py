@@ -2,14 +2,12 @@
 
 import copy
 import os
-import sys
 from collections import Counter
-from collections.abc import Iterator
-from types import FrameType
 
 import numpy as np
 import torch
 
+from exprgrad.capture.frames import callers, inside_custom_function
 from exprgrad.core.recording import Remark
 
 _NOT_THE_USER = tuple(
@@ -39,23 +37,11 @@ CUTS = {
 }
 
 
-def _frames() -> Iterator[FrameType]:
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None:
-        yield frame
-        frame = frame.f_back
-
-
-def inside_custom_function() -> bool:
-    """Only an autograd.Function's forward and inference mode switch forward gradients off."""
-    return not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
-
-
 def _place() -> str | None:
     """The user's line that is running. None inside an autograd.Function, whose backward keeps the gradient."""
     if inside_custom_function():
         return None
-    for frame in _frames():
+    for frame in callers():
         if not frame.f_code.co_filename.startswith(_NOT_THE_USER):
             name = os.path.basename(frame.f_code.co_filename)
             is_file = name.endswith(".py") and not name[:-3].isdigit()  # a notebook's cells have numbers for names
@@ -85,7 +71,7 @@ class Remarks:
             self._overwrites.setdefault(place, position)
 
     def branch(self, condition: Remark, outcome: bool) -> None:
-        validates = any(frame.f_code.co_filename.startswith(_DISTRIBUTIONS) for frame in _frames())
+        validates = any(frame.f_code.co_filename.startswith(_DISTRIBUTIONS) for frame in callers())
         if not validates and (place := _place()):
             key = place
             if self._branches.get(key, ((), None))[0][1:2] not in ((), condition[1:2]):

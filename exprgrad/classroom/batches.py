@@ -9,9 +9,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
-from exprgrad.classroom.document import ENDINGS, Document
+from exprgrad.classroom.document import Document
 from exprgrad.core.errors import ExprgradError, check_choice, import_extra
 from exprgrad.core.files import write_file
+from exprgrad.views import DOCUMENT_ENDINGS
 from exprgrad.views.formats import pdf
 
 T = TypeVar("T")
@@ -19,13 +20,13 @@ T = TypeVar("T")
 
 def endings_of(formats: str | Iterable[str]) -> dict[str, str]:
     """Each file ending with its format. A format goes by its name or by its ending."""
-    known = {name: ending for ending, format in ENDINGS.items() for name in (format, ending[1:])}
+    known = {name: ending for ending, format in DOCUMENT_ENDINGS.items() for name in (format, ending[1:])}
     names = list(formats) if isinstance(formats, Iterable) and not isinstance(formats, str) else [formats]
     for name in names or [""]:
         check_choice("format", name, known)
     if "pdf" in names:
         import_extra("typst", "pdf", "Writing PDF, unlike the format html,")
-    return {known[name]: ENDINGS[known[name]] for name in names}
+    return {known[name]: DOCUMENT_ENDINGS[known[name]] for name in names}
 
 
 def check_file_names(stems: Iterable[str]) -> None:

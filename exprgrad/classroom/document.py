@@ -20,7 +20,6 @@ from exprgrad.views.graph import Graph
 from exprgrad.views.grid import Grid
 
 BLANK = "▭"  # stands in a table for a box to write in, which each format draws in its own way
-ENDINGS = {".pdf": "pdf", ".tex": "latex", ".html": "html", ".md": "markdown", ".txt": "text"}
 
 _AS_TYPED = 'autocomplete="off" autocapitalize="off" spellcheck="false"'
 _LINE = "_" * 12

@@ -9,13 +9,13 @@ from typing import Any
 
 from exprgrad.classroom.assignment import Assignment
 from exprgrad.classroom.batches import check_file_names, make_folder, tracked, writing
-from exprgrad.classroom.document import ENDINGS
 from exprgrad.classroom.marks import Marks
 from exprgrad.classroom.roster import Student
 from exprgrad.classroom.submissions import files_in, sort_by_student
 from exprgrad.core.errors import ExprgradError, import_extra, listed
 from exprgrad.core.files import FilePath, format_of, write_file
 from exprgrad.core.names import printable
+from exprgrad.views import DOCUMENT_ENDINGS
 from exprgrad.views.formats import data
 
 _NO_FILE = "No answers were found."
@@ -110,7 +110,7 @@ def grade_folder(
             if not handed_in and student in doubtful:
                 problem = f"{shown(doubtful[student])} may hold these answers. If so, rename it to {student.stem}."
             grades._add(student, "; ".join(map(shown, handed_in)), marks, problem)
-            for ending, format in ENDINGS.items() if output else ():
+            for ending, format in DOCUMENT_ENDINGS.items() if output else ():
                 path = Path(output or "", "feedback", student.stem + ending)
                 if marks and (ending in endings or path.exists()):
                     write(path, marks._document, format)

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from exprgrad.classroom.cells import Questions
-from exprgrad.classroom.document import ENDINGS, Document
+from exprgrad.classroom.document import Document
 from exprgrad.classroom.marking import Verdict
 from exprgrad.core.errors import check_choice, listed
 from exprgrad.core.files import FilePath, format_of, write_file
 from exprgrad.core.statements import heading
 from exprgrad.core.terms import Number, Value
+from exprgrad.views import DOCUMENT_ENDINGS
 from exprgrad.views.grid import Column, Grid, Panel, Row
 
 _WORDS = {"right": "right", "carried": "right, from your numbers", "unknown": "wrong"}
@@ -50,7 +51,7 @@ class Marks:
 
     def save(self, path: FilePath) -> None:
         """Write the feedback as a .pdf, .tex, .html, .md or .txt file."""
-        write_file(path, self._document.file(format_of(path, ENDINGS, "feedback")))
+        write_file(path, self._document.file(format_of(path, DOCUMENT_ENDINGS, "feedback")))
 
     @property
     def _document(self) -> Document:

@@ -9,23 +9,22 @@ from exprgrad.classroom.cells import Cell, Options, Questions
 from exprgrad.classroom.layout import Layout
 from exprgrad.classroom.marking import Marker
 from exprgrad.classroom.marks import Marks
-from exprgrad.core.errors import ExprgradError, check_choice, check_count
+from exprgrad.core.errors import ExprgradError, check_choice, check_count, check_flag
 from exprgrad.core.files import FilePath, format_of, write_file
 from exprgrad.core.numbers import MOST_DIGITS
 from exprgrad.core.plain import PlainSpeller
 from exprgrad.core.terms import Symbol, substitute
+from exprgrad.views import SHEET_ENDINGS
 from exprgrad.views.formats import data
 
-ENDINGS = {**document.ENDINGS, ".csv": "csv"}
 TITLE = "Backpropagation by hand"
 _TEXT_FORMATS = ("text", "markdown", "latex", "html", "csv")
 
 
 def sheet_options(formulas: bool, contributions: bool, hints: bool, given: Iterable[str] = ()) -> Options:
-    for name, value in (("formulas", formulas), ("contributions", contributions), ("hints", hints)):
-        if not isinstance(value, bool):
-            advice = ' To leave cells filled in, use given=["v1"].' * (name == "hints")
-            raise ExprgradError(f"{name} must be True or False, not {value!r}.{advice}")
+    check_flag("formulas", formulas)
+    check_flag("contributions", contributions)
+    check_flag("hints", hints, ' To leave cells filled in, use given=["v1"].')
     if not isinstance(given, Iterable):
         raise ExprgradError(f'given must list cells, as in given=["v1", "v5_bar"], not {given!r}.')
     return Options(formulas, contributions, hints, (given,) if isinstance(given, str) else tuple(given))
@@ -53,7 +52,7 @@ class _Page:
 
     def save(self, path: FilePath) -> None:
         """Write a .pdf, .tex, .html, .md, .txt or .csv file."""
-        write_file(path, self._file(format_of(path, ENDINGS, "a key" if self._is_key else "a worksheet")))
+        write_file(path, self._file(format_of(path, SHEET_ENDINGS, "a key" if self._is_key else "a worksheet")))
 
     def _file(self, format: str) -> str | bytes:
         return self.to(format) if format == "csv" else self._document.file(format)

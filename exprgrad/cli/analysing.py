@@ -16,7 +16,6 @@ COMMANDS = {
     "swell": "count the written-out derivative against the trace",
     "cost": "show what the reverse sweep computes and keeps",
 }
-_EXAMPLE = '"ln(x1) + x1*x2 - sin(x2)" x1=2 x2=5'
 _LOGISTIC = '"a = 4x(1-x); b = 4a(1-a); c = 4b(1-b)" x=0.3'
 
 
@@ -34,11 +33,11 @@ def _add_inputs(parser: argparse.ArgumentParser) -> None:
 
 
 def _names(words: list[str] | None) -> list[str] | None:
-    return words and [name for word in words for name in word.replace(",", " ").split()]
+    return words and inputs.read_names(words)
 
 
 def describe_derivative(parser: argparse.ArgumentParser) -> None:
-    _describe(parser, "derivative", f"{_EXAMPLE} -o gradient.py --graph both.svg")
+    _describe(parser, "derivative", f"{inputs.EXAMPLE} -o gradient.py --graph both.svg")
     _add_inputs(parser)
     inputs.add_digits(parser)
     parser.add_argument("-o", "--output", action="append", default=[], metavar="FILE", help="write it instead: .py")
@@ -89,7 +88,7 @@ def run_jacobian(arguments: argparse.Namespace) -> None:
 
 
 def describe_hessian(parser: argparse.ArgumentParser) -> None:
-    _describe_matrix(parser, "hessian", f"{_EXAMPLE} --times x1=1 --times x2=0.5")
+    _describe_matrix(parser, "hessian", f"{inputs.EXAMPLE} --times x1=1 --times x2=0.5")
     parser.add_argument("--times", action="append", metavar="NAME=VALUE", help="print H v for this v; may be repeated")
 
 
@@ -107,7 +106,7 @@ def run_hessian(arguments: argparse.Namespace) -> None:
 
 
 def describe_paths(parser: argparse.ArgumentParser) -> None:
-    _describe(parser, "paths", f"{_EXAMPLE} --wrt x1 --graph paths.svg")
+    _describe(parser, "paths", f"{inputs.EXAMPLE} --wrt x1 --graph paths.svg")
     parser.add_argument("--wrt", metavar="NAME", help="the input, or any step, where the paths start")
     parser.add_argument("--most", type=int, default=100, metavar="N", help="list the N strongest (default: 100)")
     parser.add_argument("--graph", action="append", default=[], metavar="FILE", help="draw the graph with them lit")
@@ -122,7 +121,9 @@ def run_paths(arguments: argparse.Namespace) -> None:
 
 
 def describe_check(parser: argparse.ArgumentParser) -> None:
-    _describe(parser, "check", f"{_EXAMPLE} --plot errors.png\n\nThe exit status is 1 if a gradient is not confirmed.")
+    _describe(
+        parser, "check", f"{inputs.EXAMPLE} --plot errors.png\n\nThe exit status is 1 if a gradient is not confirmed."
+    )
     parser.add_argument("--wrt", metavar="NAME", help="the input to plot")
     add_destinations(parser, plot="the error against the step size")
 

@@ -14,6 +14,7 @@ from exprgrad.core.files import as_path, check_writable, decode, read_bytes
 if TYPE_CHECKING:
     from exprgrad.api.trace import Trace
 
+EXAMPLE = '"ln(x1) + x1*x2 - sin(x2)" x1=2 x2=5'
 _ASSIGNMENT = re.compile(r"(?:^|[\s,;]+)([^\s,;=()\[\]]+)\s*=")
 _FILE_NAME = re.compile(r"[^*^=+]*\.(txt|tex|md|json)", re.IGNORECASE)
 
@@ -84,6 +85,11 @@ def read_values(words: Sequence[str]) -> dict[str, Any]:
     return values
 
 
+def read_names(words: Sequence[str]) -> list[str]:
+    """From a flag that may be repeated, and may list several names each time."""
+    return [name for word in words for name in word.replace(",", " ").split()]
+
+
 def read_formula(arguments: argparse.Namespace) -> tuple[str, dict[str, Any]]:
     """The formula's text, or a saved trace's, and the values."""
     formula, words, path = arguments.formula, list(arguments.values), arguments.file
@@ -116,7 +122,7 @@ def read_source(arguments: argparse.Namespace) -> "tuple[str | Trace, dict[str, 
     if re.match(r'\s*\{\s*"', text) or name.lower().endswith(".json"):
         from exprgrad.api.trace import from_json
 
-        if at or _trace_options(arguments):
+        if at or trace_options(arguments):
             raise ExprgradError("A saved trace has its values, seed and notation already. Leave them out.")
         return from_json(text, f"'{name}'"), at
 
@@ -127,7 +133,7 @@ def read_source(arguments: argparse.Namespace) -> "tuple[str | Trace, dict[str, 
     return text, at
 
 
-def _trace_options(arguments: argparse.Namespace) -> dict[str, Any]:
+def trace_options(arguments: argparse.Namespace) -> dict[str, Any]:
     given = vars(arguments)
     return {name: given[name] for name in ("seed", "share", "order", "names", "adjoints") if given.get(name)}
 
@@ -139,7 +145,7 @@ def read_trace(arguments: argparse.Namespace) -> "Trace":
     from exprgrad.api.tracing import trace
     from exprgrad.formula.values import read_value
 
-    options = _trace_options(arguments)
+    options = trace_options(arguments)
     if "seed" in options:
         options["seed"] = read_value(options["seed"], "The seed")
     return trace(source, at, **options)

@@ -12,7 +12,6 @@ COMMANDS = {
     "stepper": "a web page that steps through the sweep, with a quiz",
     "slides": "the same steps as a PDF, or as numbered SVG or PNG frames",
 }
-_EXAMPLE = '"ln(x1) + x1*x2 - sin(x2)" x1=2 x2=5'
 
 
 def _describe(parser: argparse.ArgumentParser, endings: Collection[str]) -> Any:
@@ -31,13 +30,13 @@ def _describe(parser: argparse.ArgumentParser, endings: Collection[str]) -> Any:
 
 def describe_stepper(parser: argparse.ArgumentParser) -> None:
     parser.description = "Write one HTML file that steps through the sweep. It needs no network."
-    parser.epilog = f"example:\n  exprgrad stepper {_EXAMPLE} -o sweep.html"
+    parser.epilog = f"example:\n  exprgrad stepper {inputs.EXAMPLE} -o sweep.html"
     _describe(parser, PAGE_ENDINGS).add_argument("--quiz", action="store_true", help="open with the quiz on")
 
 
 def describe_slides(parser: argparse.ArgumentParser) -> None:
     parser.description = "Write one slide for each step of the sweep. frame.png gives frame-01.png, frame-02.png ..."
-    parser.epilog = f"example:\n  exprgrad slides {_EXAMPLE} -o sweep.pdf -o frame.png"
+    parser.epilog = f"example:\n  exprgrad slides {inputs.EXAMPLE} -o sweep.pdf -o frame.png"
     _describe(parser, SLIDE_ENDINGS).add_argument("--show", choices=PARTS, default="both", help="default: both")
 
 

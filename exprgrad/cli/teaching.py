@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from exprgrad.cli import inputs, printing
 from exprgrad.core.errors import ExprgradError
 from exprgrad.core.files import format_of, write_file
+from exprgrad.views import DOCUMENT_ENDINGS, SHEET_ENDINGS
 
 if TYPE_CHECKING:
     from exprgrad.classroom.worksheet import Worksheet
@@ -17,10 +18,6 @@ COMMANDS = {
     "assign": "a sheet and a key for each student on a roster",
     "grade": "mark a folder of answers to an assignment",
 }
-
-_FEEDBACK = {".pdf": "pdf", ".tex": "latex", ".html": "html", ".md": "markdown", ".txt": "text"}
-_SHEETS = {**_FEEDBACK, ".csv": "csv"}
-_NOTATION = ("seed", "share", "order", "names", "adjoints")
 
 
 def _add_sheet(parser: argparse.ArgumentParser) -> None:
@@ -34,7 +31,7 @@ def _add_sheet(parser: argparse.ArgumentParser) -> None:
 
 def _sheet(arguments: argparse.Namespace) -> dict[str, Any]:
     options = {name: getattr(arguments, name) for name in ("formulas", "contributions", "hints")}
-    given = [cell for cells in arguments.given for cell in cells.replace(",", " ").split()]
+    given = inputs.read_names(arguments.given)
     return options | {"given": given} | ({"title": arguments.title.strip()} if arguments.title else {})
 
 
@@ -58,7 +55,7 @@ def _exercise(arguments: argparse.Namespace) -> dict[str, Any] | None:
         return None
     if arguments.formula and "operations" in shape:
         raise ExprgradError("--exercise takes no formula. If those are operations, join them by commas: plus,sin.")
-    if has_formula or any(getattr(arguments, name) for name in _NOTATION):
+    if has_formula or inputs.trace_options(arguments):
         raise ExprgradError("--exercise makes the formula and its notation. Leave out either it or your own.")
     from exprgrad.classroom.exercises import recipe
 
@@ -88,7 +85,7 @@ def describe_worksheet(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s (FORMULA [NAME=VALUE ...] | --exercise SEED) [options]"
     parser.description = "Print or save a sheet to fill in by hand, and its key."
     parser.epilog = 'example:\n  exprgrad worksheet "q = x*y; f = q*sin(q)" x=2 y=1.5 -o sheet.pdf --key key.pdf'
-    endings = " ".join(_SHEETS)
+    endings = " ".join(SHEET_ENDINGS)
     parser.add_argument("-o", "--output", action="append", default=[], metavar="FILE", help=f"the sheet: {endings}")
     parser.add_argument("--key", action="append", default=[], metavar="FILE", help="the key, in the same formats")
     parser.add_argument("--student", default="", metavar="NAME", help="whose sheet it is")
@@ -96,7 +93,7 @@ def describe_worksheet(parser: argparse.ArgumentParser) -> None:
 
 
 def run_worksheet(arguments: argparse.Namespace) -> None:
-    formats = {path: format_of(path, _SHEETS, "a worksheet") for path in (*arguments.output, *arguments.key)}
+    formats = {path: format_of(path, SHEET_ENDINGS, "a worksheet") for path in (*arguments.output, *arguments.key)}
     inputs.check_outputs(arguments, [*arguments.output, *arguments.key])
     sheet = _worksheet(arguments)
     files = {path: (sheet.key() if path in arguments.key else sheet)._file(format) for path, format in formats.items()}
@@ -111,7 +108,7 @@ def describe_mark(parser: argparse.ArgumentParser) -> None:
     parser.description = "Mark one student's answers. Describe the sheet as you did to `exprgrad worksheet`."
     parser.epilog = 'example:\n  exprgrad mark "q = x*y; f = q*sin(q)" x=2 y=1.5 --answers answers.csv'
     parser.add_argument("--answers", required=True, metavar="FILE", help="CSV or xlsx, with columns cell and answer")
-    endings = " ".join(_FEEDBACK)
+    endings = " ".join(DOCUMENT_ENDINGS)
     parser.add_argument("-o", "--output", action="append", default=[], metavar="FILE", help=f"feedback: {endings}")
     parser.add_argument("--student", default="", metavar="NAME", help="whose sheet it is")
     _add_problem(parser)
@@ -119,7 +116,7 @@ def describe_mark(parser: argparse.ArgumentParser) -> None:
 
 def run_mark(arguments: argparse.Namespace) -> None:
     for path in arguments.output:
-        format_of(path, _FEEDBACK, "feedback")
+        format_of(path, DOCUMENT_ENDINGS, "feedback")
     inputs.check_outputs(arguments, arguments.output, arguments.answers)
     marks = _worksheet(arguments).mark(arguments.answers)
     for path in arguments.output:
@@ -130,7 +127,10 @@ def run_mark(arguments: argparse.Namespace) -> None:
 
 def _add_format(parser: argparse.ArgumentParser, default: str) -> None:
     parser.add_argument(
-        "--format", action="append", choices=list(_FEEDBACK.values()), help=f"may be repeated (default: {default})"
+        "--format",
+        action="append",
+        choices=list(DOCUMENT_ENDINGS.values()),
+        help=f"may be repeated (default: {default})",
     )
 
 

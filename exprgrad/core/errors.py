@@ -40,6 +40,12 @@ def check_choice(option: str, value: object, choices: Collection[str]) -> None:
         raise ExprgradError(f"{option} must be {allowed}, not {value!r}.")
 
 
+def check_flag(option: str, value: object, advice: str = "") -> None:
+    """Refuse a value of `option` that is not True or False."""
+    if not isinstance(value, bool):
+        raise ExprgradError(f"{option} must be True or False, not {value!r}.{advice}")
+
+
 def check_count(option: str, value: object, least: int = 0, most: int | None = None) -> None:
     """Refuse a value of `option` that is not a whole number in range."""
     if isinstance(value, int) and not isinstance(value, bool) and least <= value <= (most or value):

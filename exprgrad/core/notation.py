@@ -87,7 +87,7 @@ class Notation:
 
     def literal(self, literal: Literal) -> Term:
         if literal not in self._literals:
-            shown = self.named(literal.name) if literal.name else literal.written or Number(literal.value, exact=True)
+            shown = self.named(literal.name) if literal.name else literal.term
             self._literals[literal] = shown
         return self._literals[literal]
 

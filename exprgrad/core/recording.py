@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from exprgrad.core.rules import Rule
-from exprgrad.core.terms import Settings, Shape, Term, Value
+from exprgrad.core.terms import Number, Settings, Shape, Term, Value
 
 
 @dataclass(slots=True, eq=False)
@@ -16,6 +16,11 @@ class Literal:
     shape: Shape = ()
     written: Term | None = None  # as it was typed, such as π/2
     name: str = ""  # what stands for it if it is too large to show in place
+
+    @property
+    def term(self) -> Term:
+        """As it was typed, or else with all its digits."""
+        return self.written or Number(self.value, exact=True)
 
 
 Operand = int | Literal  # an int is the position of an earlier step

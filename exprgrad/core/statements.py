@@ -78,7 +78,7 @@ class _Unabridged(Notation):
         return Symbol(name)
 
     def literal(self, literal: Literal) -> Term:
-        return literal.written or Number(literal.value, exact=True)
+        return literal.term
 
 
 def formula_text(trace: TraceData) -> str:

@@ -5,7 +5,7 @@ A term is always shallow. The graph of a trace is a list of steps, never one lar
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from types import MappingProxyType
 from typing import Any
@@ -155,6 +155,11 @@ def apply(op: str, *args: Term | float, form: Form | None = None, **settings: An
 def phrase(*parts: Term | float | str) -> Term:
     """Terms and text, one after another."""
     return Apply("", tuple(map(as_term, parts)), form=Form("phrase"))
+
+
+def separated(sign: str, items: Iterable[Term | str]) -> list[Term | str]:
+    """The items with `sign` between them, as the parts of a phrase."""
+    return [part for item in items for part in (sign, item)][1:]
 
 
 def equation(*sides: Term | None) -> Term:

@@ -1,6 +1,6 @@
 """A trace as plain data. Every view reads this, and nothing changes it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -81,6 +81,14 @@ class TraceData:
         for use in self.sweep:
             made[use.consumer_position].append(use)
         return made
+
+    def downstream(self, starts: Iterable[int]) -> set[int]:
+        """These positions, and those of all steps that send gradient back to them."""
+        reached = set(starts)
+        for use in reversed(self.sweep):
+            if use.position in reached:
+                reached.add(use.consumer_position)
+        return reached
 
     def operand(self, operand: Operand) -> Step | Literal:
         return operand if isinstance(operand, Literal) else self.steps[operand]

@@ -16,6 +16,11 @@ def is_finite(value: Value) -> bool:
     return math.isfinite(value) if type(value) is float else bool(np.isfinite(value).all())
 
 
+def magnitude(value: Value) -> float:
+    with np.errstate(all="ignore"):
+        return abs(value) if isinstance(value, float) else float(np.linalg.norm(value))
+
+
 def is_altered(total: Value, *terms: Value) -> bool:
     """Whether a measured total is further from the sum of its terms than rounding, even in half precision, explains."""
     with np.errstate(all="ignore"):

@@ -8,7 +8,7 @@ import numpy as np
 
 from exprgrad.core.recording import Literal, Operand
 from exprgrad.core.rules import RULES, Rule, evaluate
-from exprgrad.core.terms import NO_SETTINGS, Apply, Number, Settings
+from exprgrad.core.terms import NO_SETTINGS, Apply, Settings
 from exprgrad.core.trace import frozen, shaped
 from exprgrad.formula.source import Source
 
@@ -63,7 +63,7 @@ class ParsedFormula:
         size = 1 + sum(self._sizes.get(operand, 0) for operand in operands)
         if size > _LARGEST_CONSTANT or not rule.elementwise or callable(rule.torch) or any(x.shape for x in operands):
             return None
-        written = Apply(rule.name, tuple(x.written or Number(x.value, exact=True) for x in operands))
+        written = Apply(rule.name, tuple(x.term for x in operands))
         if not math.isfinite(value := float(evaluate(written))):
             return None  # as a step, it gets a note that says why
         self._sizes[constant := Literal(value, (), written)] = size

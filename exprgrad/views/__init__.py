@@ -13,6 +13,8 @@ GRAPH_ENDINGS = {
     ".tex": "latex",
     ".tikz": "tikz",
 }
+DOCUMENT_ENDINGS = {".pdf": "pdf", ".tex": "latex", ".html": "html", ".md": "markdown", ".txt": "text"}
+SHEET_ENDINGS = {**DOCUMENT_ENDINGS, ".csv": "csv"}
 PLOT_ENDINGS = {".png": "png", ".svg": "svg", ".pdf": "pdf"}
 
 

@@ -12,8 +12,9 @@ from exprgrad.core.numbers import shape_text
 from exprgrad.core.rules import INPUT
 from exprgrad.core.statements import heading
 from exprgrad.core.tangents import Tangents
-from exprgrad.core.terms import Filled, Number, Symbol, Term, Value, Words, beside, equation, partial, phrase
+from exprgrad.core.terms import Filled, Number, Symbol, Term, Words, beside, equation, partial, phrase
 from exprgrad.core.trace import Step, TraceData
+from exprgrad.core.values import magnitude
 from exprgrad.views import theme
 from exprgrad.views.diagram import Card, Diagram, Entry, Link
 
@@ -53,11 +54,6 @@ def neighbourhood(trace: TraceData, centre: Step, radius: int, most: int = 40) -
                 distance[other] = distance[position] + 1
                 queue.append(other)
     return set(distance)
-
-
-def _size(value: Value) -> float:
-    with np.errstate(all="ignore"):
-        return float(np.linalg.norm(value)) if isinstance(value, np.ndarray) else abs(value)
 
 
 class TraceDiagram:
@@ -160,7 +156,7 @@ class TraceDiagram:
 
     def _links(self) -> Iterator[Link]:
         uses = [use for step in self.steps for use in self.trace.uses_by[step.position]]
-        sizes = {(use.consumer_position, use.slot): _size(use.contribution) for use in uses}
+        sizes = {(use.consumer_position, use.slot): magnitude(use.contribution) for use in uses}
         contributions = {(use.consumer_position, use.slot): use.contribution for use in uses}
         largest = max(filter(math.isfinite, sizes.values()), default=0) or 1
         for step in self.steps:

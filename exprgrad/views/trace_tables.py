@@ -12,7 +12,7 @@ from exprgrad.core.numbers import shape_text
 from exprgrad.core.rules import INPUT
 from exprgrad.core.statements import heading
 from exprgrad.core.tangents import Tangents
-from exprgrad.core.terms import Filled, Number, Slot, Term, Value, beside, equation, partial, phrase
+from exprgrad.core.terms import Filled, Number, Slot, Term, Value, beside, equation, partial, phrase, separated
 from exprgrad.core.trace import Step, Use
 from exprgrad.views.grid import Cell, Column, Grid, Panel, Row
 
@@ -199,4 +199,4 @@ class TraceTables:
         terms = [
             beside(partial(symbols[step.position], symbols[x]), dots[x]) for x in step.operands if isinstance(x, int)
         ]
-        return phrase(*[part for term in terms for part in (" + ", term)][1:])
+        return phrase(*separated(" + ", terms))

@@ -1,14 +1,13 @@
 """Every private PyTorch name that watching relies on. tests/watching/test_internals.py checks each one."""
 
 import sys
-from collections.abc import Callable, Iterator
-from types import FrameType
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 
-from exprgrad.capture.remarks import inside_custom_function
+from exprgrad.capture.frames import callers, inside_custom_function
 
 Node = Any  # an autograd node; PyTorch has a class for each operation and no common base
 Edge = tuple[Node, int]  # a node and which of its results: where one tensor's gradient is summed
@@ -122,19 +121,12 @@ def loss_scale(scaler: Any) -> Tensor:
     return scaler._scale
 
 
-def _callers() -> Iterator[FrameType]:
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None:
-        yield frame
-        frame = frame.f_back
-
-
 def enclosing_functions() -> list[Node]:
     """The autograd Functions whose forward is running: this is how reentrant checkpointing calls a layer."""
     if not inside_custom_function():
         return []
     found = []
-    for frame in _callers():
+    for frame in callers():
         code = frame.f_code
         if code.co_name == "forward" and code.co_varnames[:1] == ("ctx",):
             context = frame.f_locals.get("ctx")
@@ -146,12 +138,12 @@ def enclosing_functions() -> list[Node]:
 def in_checkpoint() -> bool:
     return any(
         frame.f_code.co_name == "checkpoint" and frame.f_globals["__name__"] == "torch.utils.checkpoint"
-        for frame in _callers()
+        for frame in callers()
     )
 
 
 def in_module_call() -> bool:
-    return any(frame.f_code is nn.Module._call_impl.__code__ for frame in _callers())
+    return any(frame.f_code is nn.Module._call_impl.__code__ for frame in callers())
 
 
 def compiled_inside(module: nn.Module) -> nn.Module | None:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from exprgrad.capture.recorder import is_recording
-from exprgrad.core.errors import ExprgradError, check_choice, check_count, listed
+from exprgrad.core.errors import ExprgradError, check_choice, check_count, check_flag, listed
 from exprgrad.watching import gaps, internals, scaling
 from exprgrad.watching.backward import Pass
 from exprgrad.watching.call import Call
@@ -57,9 +57,8 @@ def watch(
     check_count("every", every, least=1)
     check_count("history", history, least=1)
     keep_tensors = keep == "tensors"
-    for option, value in (("detail", detail), ("force_grad", force_grad)):
-        if not isinstance(value, bool):
-            raise ExprgradError(f"{option} must be True or False, not {value!r}.")
+    check_flag("detail", detail)
+    check_flag("force_grad", force_grad)
     if record is None:
         record = QUANTITIES if keep_tensors else "output_grad"
     several = isinstance(record, Iterable) and not isinstance(record, str)

@@ -11,7 +11,19 @@ from exprgrad.core.rules import evaluate
 from exprgrad.core.rules.rule import NotComputable
 from exprgrad.core.spelling import Speller
 from exprgrad.core.tangents import Tangents
-from exprgrad.core.terms import Filled, Number, Symbol, Term, Value, as_term, beside, equation, partial, phrase
+from exprgrad.core.terms import (
+    Filled,
+    Number,
+    Symbol,
+    Term,
+    Value,
+    as_term,
+    beside,
+    equation,
+    partial,
+    phrase,
+    separated,
+)
 from exprgrad.core.trace import Step, Use
 from exprgrad.core.values import is_altered
 
@@ -248,5 +260,5 @@ def _listed(items: Sequence[Term]) -> list[str | Term]:
     shown: list[str | Term] = [*items]
     if len(items) > _MOST_LISTED:
         shown[_MOST_LISTED - 1 :] = [f"{len(items) - _MOST_LISTED + 1:,} more"]
-    parts = [part for item in shown for part in (", ", item)][1:]
+    parts = separated(", ", shown)
     return [*parts[:-2], " and ", parts[-1]] if len(shown) > 1 else parts
