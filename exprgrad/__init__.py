@@ -25,8 +25,8 @@ _ALSO_PUBLIC = ["abs", "max", "min", "sum"]  # kept out of `import *`, where the
 if _TYPE_CHECKING:
     # isort: off
     from exprgrad.api.classes import assign, exercise, grade
-    from exprgrad.api.defining import define
-    from exprgrad.api.deriving import derivative, from_sympy, to_sympy
+    from exprgrad.api.own_operations import define
+    from exprgrad.api.expressions import derivative, from_sympy, to_sympy
     from exprgrad.api.functions import (
         abs as abs, acos, acosh, asin, asinh, atan, atanh, cat, clamp, cos, cosh, cross_entropy, divide, erf, exp,
         linear, ln, log2, log10, log_softmax, logsumexp, matmul, max as max, mean, min as min, minus, mse_loss,
@@ -35,7 +35,7 @@ if _TYPE_CHECKING:
     )
     from exprgrad.api.matrices import hessian, hvp, jacobian
     from exprgrad.api.trace import Trace, load
-    from exprgrad.api.tracing import trace
+    from exprgrad.api.front_ends import trace
     from exprgrad.core.errors import ExprgradError
     from exprgrad.nodes.leaves import Const, Input, Var
     from exprgrad.nodes.node import Node
@@ -48,11 +48,11 @@ if _TYPE_CHECKING:
 # Importing torch takes seconds, so a name's module is imported when the name is first used.
 _HOMES = {
     "api.classes": "assign exercise grade",
-    "api.defining": "define",
-    "api.deriving": "derivative from_sympy to_sympy",
+    "api.own_operations": "define",
+    "api.expressions": "derivative from_sympy to_sympy",
     "api.matrices": "hessian hvp jacobian",
     "api.trace": "Trace load",
-    "api.tracing": "trace",
+    "api.front_ends": "trace",
     "core.errors": "ExprgradError",
     "nodes.leaves": "Const Input Var",
     "nodes.node": "Node",

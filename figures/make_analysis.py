@@ -6,7 +6,7 @@ import torch
 
 import exprgrad as eg
 from exprgrad.views import theme
-from exprgrad.views.plots import Plot, new_plot
+from exprgrad.views.figures.plots import Plot, new_plot
 
 
 def logistic(steps: int) -> eg.Trace:

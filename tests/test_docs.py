@@ -64,7 +64,8 @@ def test_the_reference_has_every_public_name():
 
 
 def test_the_reference_has_every_flag(capsys):
-    commands = [name for module in cli._MODULES for name in importlib.import_module(f"exprgrad.cli.{module}").COMMANDS]
+    modules = [importlib.import_module(f"exprgrad.cli.commands.{module}") for module in cli._MODULES]
+    commands = [name for module in modules for name in module.COMMANDS]
     for words in [[], *([command] for command in commands)]:
         with pytest.raises(SystemExit):
             cli.main([*words, "--help"])

@@ -8,7 +8,15 @@ import pytest
 import exprgrad
 
 PACKAGE = Path(exprgrad.__file__).parent
-LEVELS = [{"core"}, {"capture", "views"}, {"nodes", "formula"}, {"analysis", "classroom", "watching"}, {"api"}, {"cli"}]
+LEVELS = [
+    {"core"},
+    {"notation"},
+    {"capture", "views"},
+    {"nodes", "formula"},
+    {"analysis", "classroom", "watching"},
+    {"api"},
+    {"cli"},
+]
 LEVEL = {name: number for number, names in enumerate(LEVELS) for name in names}
 
 

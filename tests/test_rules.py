@@ -9,7 +9,7 @@ import torch
 from torch.nn import functional as F
 
 import exprgrad as eg
-from exprgrad.core.derivatives import pullbacks, site_of
+from exprgrad.core.formulas import pullbacks, site_of
 from exprgrad.core.rules import RULES, evaluate
 from exprgrad.nodes.operations import applied
 from tests.support import check_rules, check_sums, close, randn

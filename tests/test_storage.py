@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import exprgrad as eg
 from exprgrad.api.trace import from_json
-from exprgrad.core.storage import dumps
+from exprgrad.notation.trace_file import dumps
 from exprgrad.views.formats import FORMATS
 from tests.support import baydin, randn
 from tests.test_tables import awkward_trace

@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 import exprgrad as eg
-from exprgrad.core.spelling import Speller
 from exprgrad.core.terms import Number
+from exprgrad.notation.speller import Speller
 from exprgrad.views.formats import FORMATS, text
 from tests.support import baydin, randn
 

@@ -8,11 +8,11 @@ import numpy as np
 
 from exprgrad.core.errors import UnknownName, listed
 from exprgrad.core.names import canonical
-from exprgrad.core.notation import Notation
-from exprgrad.core.spelling import Speller
 from exprgrad.core.terms import Number, Shape, Term, phrase
-from exprgrad.views.grid import Cell, Column, Grid, Panel, Record, Row
-from exprgrad.views.table import Table
+from exprgrad.notation.speller import Speller
+from exprgrad.notation.symbols import Notation
+from exprgrad.views.tables.grid import Cell, Column, Grid, Panel, Record, Row
+from exprgrad.views.tables.table import Table
 
 _MOST_COLUMNS_ON_SCREEN = 12
 

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from exprgrad.analysis.lines import slot_values
-from exprgrad.core.notation import Notation
+from exprgrad.analysis.programs.accumulations import slot_values
 from exprgrad.core.rules import evaluate
 from exprgrad.core.terms import Value
 from exprgrad.core.trace import Use, frozen
+from exprgrad.notation.symbols import Notation
 
 if TYPE_CHECKING:
     from exprgrad.capture.replay import Replay

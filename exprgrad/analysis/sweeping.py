@@ -11,7 +11,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from exprgrad.analysis.reruns import in_float64, unchanged
 from exprgrad.capture.recorder import Recorder
 from exprgrad.capture.replay import Replay
-from exprgrad.core.assemble import Options, assemble
+from exprgrad.core.assembly import Options, assemble
 from exprgrad.core.errors import ExprgradError
 from exprgrad.core.trace import Step, TraceData
 

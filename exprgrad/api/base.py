@@ -5,11 +5,11 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from exprgrad.core.errors import ExprgradError, check_choice, check_count
-from exprgrad.core.notation import Notation
-from exprgrad.core.numbers import MOST_DIGITS
 from exprgrad.core.rules.rule import NotComputable
 from exprgrad.core.tangents import Tangents, direction_of, tangents
 from exprgrad.core.trace import TraceData
+from exprgrad.notation.numbers import MOST_DIGITS
+from exprgrad.notation.symbols import Notation
 
 if TYPE_CHECKING:
     from exprgrad.capture.replay import Replay

@@ -29,7 +29,7 @@ def exercise(
 
 
 def _traced(seed: int | str, name: str, wanted: Recipe) -> Trace:
-    from exprgrad.api.tracing import trace  # not at the top, so that grading never waits for PyTorch
+    from exprgrad.api.front_ends import trace  # not at the top, so that grading never waits for PyTorch
 
     return trace(*generate(seed, name, wanted))
 

@@ -7,22 +7,22 @@ from typing import Any
 import numpy as np
 
 from exprgrad.analysis import sweeping
-from exprgrad.analysis.counting import adjoint_operations, plural, primal_operations, tangent_operations
-from exprgrad.analysis.differences import unit
-from exprgrad.analysis.gradient_trace import gradient_trace
-from exprgrad.analysis.lines import NoFormula, adjoint_lines
+from exprgrad.analysis.checks.differences import unit
+from exprgrad.analysis.costs.counts import adjoint_operations, plural, primal_operations, tangent_operations
 from exprgrad.analysis.matrix import Axis, Matrix, Sweeps, Working, entry_names, entry_symbol
+from exprgrad.analysis.programs.accumulations import NoFormula, adjoint_lines
+from exprgrad.analysis.programs.gradient_trace import gradient_trace
 from exprgrad.api.analysing import Inputs
-from exprgrad.api.deriving import require_one_number, traced
+from exprgrad.api.expressions import require_one_number, traced
 from exprgrad.api.trace import Trace
-from exprgrad.core import notes
 from exprgrad.core.errors import ExprgradError, check_choice, check_count, listed
-from exprgrad.core.numbers import MOST_DIGITS
-from exprgrad.core.statements import heading
 from exprgrad.core.terms import Shape, Term, phrase
 from exprgrad.core.trace import Step
 from exprgrad.core.values import as_array, fitted
-from exprgrad.views.table import Table
+from exprgrad.notation import notes
+from exprgrad.notation.numbers import MOST_DIGITS
+from exprgrad.notation.statements import heading
+from exprgrad.views.tables.table import Table
 
 MOST_SWEEPS = 2000
 MOST_ENTRIES = 4_000_000

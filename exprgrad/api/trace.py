@@ -8,19 +8,19 @@ from exprgrad.api.analysing import Analysing
 from exprgrad.api.base import Wrt
 from exprgrad.api.presenting import Presenting
 from exprgrad.api.teaching import Teaching
-from exprgrad.core import notes, storage
 from exprgrad.core.errors import ExprgradError, UnknownName, check_choice, check_count
 from exprgrad.core.files import FilePath, decode, read_bytes, write_file
-from exprgrad.core.statements import formula_text, heading
 from exprgrad.core.terms import Value
 from exprgrad.core.trace import Step
+from exprgrad.notation import notes, trace_file
+from exprgrad.notation.statements import formula_text, heading
 from exprgrad.views import check_trace_name
-from exprgrad.views.folding import folded
-from exprgrad.views.graph import Graph
-from exprgrad.views.table import Table
-from exprgrad.views.trace_diagram import WAY_ROUND, TraceDiagram, neighbourhood
-from exprgrad.views.trace_records import TraceRecords
-from exprgrad.views.trace_tables import TraceTables
+from exprgrad.views.figures.folds import folded
+from exprgrad.views.figures.graph import Graph
+from exprgrad.views.figures.trace_diagram import WAY_ROUND, TraceDiagram, neighbourhood
+from exprgrad.views.tables.table import Table
+from exprgrad.views.tables.trace_records import TraceRecords
+from exprgrad.views.tables.trace_tables import TraceTables
 
 
 class Trace(Presenting, Teaching, Analysing):
@@ -131,10 +131,10 @@ class Trace(Presenting, Teaching, Analysing):
     def save(self, path: FilePath) -> None:
         """Write the trace as JSON, for `load`."""
         check_trace_name(path)
-        write_file(path, storage.dumps(self._data))
+        write_file(path, trace_file.dumps(self._data))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return from_json, (storage.dumps(self._data), "The pickled trace")
+        return from_json, (trace_file.dumps(self._data), "The pickled trace")
 
     def __repr__(self) -> str:
         return repr(self.table())
@@ -162,7 +162,7 @@ class _ByName(dict[str, Value]):
 
 def from_json(text: str, source: str) -> Trace:
     """Pickles name this function, so it must stay here."""
-    return Trace(storage.loads(text, source))
+    return Trace(trace_file.loads(text, source))
 
 
 def load(path: FilePath) -> Trace:

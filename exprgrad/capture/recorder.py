@@ -10,8 +10,8 @@ from torch import Tensor
 from torch.autograd import set_detect_anomaly
 
 from exprgrad.capture.backward import NO_EDGE, Backward, Edge
-from exprgrad.capture.operations import function_of, run
 from exprgrad.capture.tensors import snapshot
+from exprgrad.capture.torch_rules import function_of, run
 from exprgrad.core.memory import collector_paused
 from exprgrad.core.recording import Literal, Operand, Operation, Output, Recording
 from exprgrad.core.rules import INPUT, RULES, Rule, unknown_rule

@@ -12,7 +12,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from exprgrad.capture.functions import Runnable
 from exprgrad.capture.recorder import Recorder, recording_conditions
 from exprgrad.capture.tensors import snapshot
-from exprgrad.core.assemble import Options, assemble
+from exprgrad.core.assembly import Options, assemble
 from exprgrad.core.errors import ExprgradError
 from exprgrad.core.recording import Output
 from exprgrad.core.rules import INPUT

@@ -12,7 +12,7 @@ from torch import Tensor
 from exprgrad.capture import calls
 from exprgrad.capture.backward import NO_EDGE, Edge
 from exprgrad.capture.calls import Function, tensors_in
-from exprgrad.capture.clamping import CLAMP, clamp, departs_from_rule
+from exprgrad.capture.clamp import CLAMP, clamp, departs_from_rule
 from exprgrad.capture.recorder import Recorder
 from exprgrad.capture.reflection import word
 from exprgrad.capture.remarks import Remarks

@@ -12,11 +12,11 @@ from typing import Any
 from exprgrad.classroom.cells import Options, Questions
 from exprgrad.classroom.roster import Student, slug
 from exprgrad.classroom.worksheet import Worksheet, sheet_options
-from exprgrad.core import storage
 from exprgrad.core.errors import ExprgradError
 from exprgrad.core.files import FilePath, as_path, decode, read_bytes
-from exprgrad.core.statements import formula_text
 from exprgrad.core.trace import TraceData
+from exprgrad.notation import trace_file
+from exprgrad.notation.statements import formula_text
 
 FORMAT = "exprgrad.assignment"
 VERSION = 1
@@ -38,7 +38,7 @@ class Assignment:
         students = (
             {
                 **{"id": student.id, "name": student.name, "file": student.stem},
-                **{"formula": formula_text(trace), "trace": json.loads(storage.dumps(trace))},
+                **{"formula": formula_text(trace), "trace": json.loads(trace_file.dumps(trace))},
             }
             for student, trace in self.traces.items()
         )
@@ -84,7 +84,7 @@ def _unpack(content: dict[str, Any], source: str) -> Assignment:
         # Feedback is written under this name, so an edited file must not be able to steer it.
         if not all(isinstance(text, str) for text in student) or not student.stem or slug(student.stem) != student.stem:
             raise ValueError
-        traces[student] = storage.loads(json.dumps(entry["trace"]), f"The trace for {student.id!r} in {source}")
+        traces[student] = trace_file.loads(json.dumps(entry["trace"]), f"The trace for {student.id!r} in {source}")
     stems = {student.stem for student in traces}
     if content["version"] != VERSION or not isinstance(content["title"], str) or len(stems) < len(content["students"]):
         raise ValueError

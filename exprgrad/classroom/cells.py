@@ -10,15 +10,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from exprgrad.core.derivatives import partials, site_of
-from exprgrad.core.errors import ExprgradError, listed, suggestion
+from exprgrad.core.errors import ExprgradError, listed, shape_text, suggestion
+from exprgrad.core.formulas import partials, site_of
 from exprgrad.core.names import canonical
-from exprgrad.core.notation import Notation
-from exprgrad.core.numbers import shape_text, written_out
 from exprgrad.core.recording import Literal
 from exprgrad.core.rules import INPUT
 from exprgrad.core.terms import SEED, Term, Value
 from exprgrad.core.trace import Step, TraceData, Use
+from exprgrad.notation.numbers import written_out
+from exprgrad.notation.symbols import Notation
 
 MOST_STEPS = 100
 

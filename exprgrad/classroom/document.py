@@ -9,15 +9,15 @@ from importlib.resources import files
 
 from exprgrad.core.errors import ExprgradError
 from exprgrad.core.names import printable
-from exprgrad.core.spelling import Speller
 from exprgrad.core.terms import Term
-from exprgrad.views import tikz
-from exprgrad.views.diagram import Diagram
+from exprgrad.notation.speller import Speller
+from exprgrad.views.figures import tikz
+from exprgrad.views.figures.diagram import Diagram
+from exprgrad.views.figures.graph import Graph
 from exprgrad.views.formats import html, latex, latex_math, markdown, pdf, text
 from exprgrad.views.formats.mathml import MathmlSpeller, text_of
 from exprgrad.views.formats.typst_math import TypstSpeller
-from exprgrad.views.graph import Graph
-from exprgrad.views.grid import Grid
+from exprgrad.views.tables.grid import Grid
 
 BLANK = "▭"  # stands in a table for a box to write in, which each format draws in its own way
 

@@ -11,8 +11,8 @@ from exprgrad.classroom.batches import check_file_names, make_folder, tracked, w
 from exprgrad.classroom.roster import Student
 from exprgrad.core.errors import ExprgradError, listed
 from exprgrad.core.files import check_writable, write_file
-from exprgrad.core.statements import formula_text
 from exprgrad.core.trace import TraceData
+from exprgrad.notation.statements import formula_text
 from exprgrad.views.formats import pdf
 
 

@@ -9,18 +9,17 @@ import numpy as np
 from exprgrad.classroom.cells import Cell, Questions
 from exprgrad.classroom.document import BLANK, Document
 from exprgrad.classroom.rough import is_tiny
-from exprgrad.core import notes
-from exprgrad.core.derivatives import holds, site_of
-from exprgrad.core.errors import listed
-from exprgrad.core.numbers import shape_text
+from exprgrad.core.errors import listed, shape_text
+from exprgrad.core.formulas import holds, site_of
 from exprgrad.core.rules import INPUT
-from exprgrad.core.statements import heading
 from exprgrad.core.terms import Filled, Number, Term, apply, beside, equation, partial, phrase, substitute
 from exprgrad.core.trace import Step, Use
-from exprgrad.views import grid
-from exprgrad.views.diagram import Diagram
-from exprgrad.views.grid import Column, Grid, Panel, Row
-from exprgrad.views.trace_diagram import TraceDiagram
+from exprgrad.notation import notes
+from exprgrad.notation.statements import heading
+from exprgrad.views.figures.diagram import Diagram
+from exprgrad.views.figures.trace_diagram import TraceDiagram
+from exprgrad.views.tables import grid
+from exprgrad.views.tables.grid import Column, Grid, Panel, Row
 
 _NAME, _JOINED, _ID = Column(align="right"), Column(joined=True), Column()
 _REMINDERS = {

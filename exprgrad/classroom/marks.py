@@ -8,10 +8,10 @@ from exprgrad.classroom.document import Document
 from exprgrad.classroom.marking import Verdict
 from exprgrad.core.errors import check_choice, listed
 from exprgrad.core.files import FilePath, format_of, write_file
-from exprgrad.core.statements import heading
 from exprgrad.core.terms import Number, Value
+from exprgrad.notation.statements import heading
 from exprgrad.views import DOCUMENT_ENDINGS
-from exprgrad.views.grid import Column, Grid, Panel, Row
+from exprgrad.views.tables.grid import Column, Grid, Panel, Row
 
 _WORDS = {"right": "right", "carried": "right, from your numbers", "unknown": "wrong"}
 

@@ -11,9 +11,9 @@ from exprgrad.classroom.marking import Marker
 from exprgrad.classroom.marks import Marks
 from exprgrad.core.errors import ExprgradError, check_choice, check_count, check_flag
 from exprgrad.core.files import FilePath, format_of, write_file
-from exprgrad.core.numbers import MOST_DIGITS
-from exprgrad.core.plain import PlainSpeller
 from exprgrad.core.terms import Symbol, substitute
+from exprgrad.notation.numbers import MOST_DIGITS
+from exprgrad.notation.plain_speller import PlainSpeller
 from exprgrad.views import SHEET_ENDINGS
 from exprgrad.views.formats import data
 

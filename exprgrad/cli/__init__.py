@@ -5,20 +5,21 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from exprgrad.cli import printing, tracing
-from exprgrad.cli.parsing import Parser
+from exprgrad.cli import terminal
+from exprgrad.cli.commands import table
+from exprgrad.cli.parser import Parser
 from exprgrad.core.errors import ExprgradError
 
 # Each of these has COMMANDS, its commands' names with a summary, and for each describe_<name> and run_<name>.
-_MODULES = ("analysing", "presenting", "teaching")
+_MODULES = ("analysis", "presentation", "classroom")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
-    modules = [import_module(f"exprgrad.cli.{name}") for name in _MODULES]
+    modules = [import_module(f"exprgrad.cli.commands.{name}") for name in _MODULES]
     commands = {name: module for module in modules for name in module.COMMANDS}
     name = words.pop(0) if words and words[0] in commands else "trace"
-    module = commands.get(name, tracing)
+    module = commands.get(name, table)
     parser = Parser(f"exprgrad {name}" if name in commands else "exprgrad")
     getattr(module, f"describe_{name}")(parser)
     if name not in commands:
@@ -29,7 +30,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
         return status or 0
     except ExprgradError as error:
-        printing.complain(f"exprgrad: {error}")
+        terminal.complain(f"exprgrad: {error}")
         return 2
     except KeyboardInterrupt:
         return 130

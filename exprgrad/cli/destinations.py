@@ -4,15 +4,15 @@ import argparse
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING
 
-from exprgrad.cli import inputs, printing
+from exprgrad.cli import inputs, terminal
 from exprgrad.core.files import format_of, write_file
 from exprgrad.views import GRAPH_ENDINGS, PLOT_ENDINGS
 from exprgrad.views.formats import ENDINGS, FORMATS
 
 if TYPE_CHECKING:
-    from exprgrad.views.graph import Graph
-    from exprgrad.views.plots import Plot
-    from exprgrad.views.table import Table
+    from exprgrad.views.figures.graph import Graph
+    from exprgrad.views.figures.plots import Plot
+    from exprgrad.views.tables.table import Table
 
 
 def add_destinations(parser: argparse.ArgumentParser, plot: str = "") -> None:
@@ -67,7 +67,7 @@ class Destinations:
             also()
         format, ascii_only = self._arguments.format, self._arguments.ascii
         for earlier in first:
-            printing.show(earlier, format or "text", ascii_only)
+            terminal.show(earlier, format or "text", ascii_only)
             print()
         if format or not self._outputs:
-            printing.show(table, format or "text", ascii_only)
+            terminal.show(table, format or "text", ascii_only)

@@ -142,7 +142,7 @@ def read_trace(arguments: argparse.Namespace) -> "Trace":
     source, at = read_source(arguments)
     if not isinstance(source, str):
         return source
-    from exprgrad.api.tracing import trace
+    from exprgrad.api.front_ends import trace
     from exprgrad.formula.values import read_value
 
     options = trace_options(arguments)

@@ -26,6 +26,10 @@ def listed(names: Iterable[object], most: int = 8, last: str = "and") -> str:
     return f"{', '.join(words[:-1])} {last} {words[-1]}" if len(words) > 1 else "".join(words)
 
 
+def shape_text(shape: Iterable[int]) -> str:
+    return "×".join(map(str, shape)) or "scalar"
+
+
 def suggestion(name: object, known: Iterable[str]) -> str:
     """The sentence " Did you mean ...?" with the known names nearest to `name`, or nothing."""
     by_lower_case = {candidate.lower(): candidate for candidate in islice(known, 5000)}

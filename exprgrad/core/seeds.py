@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from exprgrad.core.errors import ExprgradError, listed
-from exprgrad.core.numbers import shape_text
+from exprgrad.core.errors import ExprgradError, listed, shape_text
 from exprgrad.core.recording import Recording
 from exprgrad.core.terms import Value
 from exprgrad.core.values import fitted

@@ -9,7 +9,7 @@ import numpy as np
 
 from exprgrad.core.errors import UnknownName, listed, suggestion
 from exprgrad.core.names import canonical
-from exprgrad.core.recording import Literal, Operand, Output
+from exprgrad.core.recording import Literal, Operand, Output, Remark
 from exprgrad.core.rules import INPUT, Rule
 from exprgrad.core.terms import Settings, Shape, Value
 
@@ -60,7 +60,7 @@ class TraceData:
     outputs: tuple[Output, ...]
     packing: str
     aliases: Mapping[str, int]
-    remarks: tuple[str, ...]  # what only the recorder could see, such as a branch or a cut gradient
+    remarks: tuple[Remark, ...]  # what only the recorder could see, such as a branch or a cut gradient
     names: str  # "paper", "from1" or "own"
     adjoints: str  # "bar" or "partial"
 

@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from exprgrad.core.errors import ExprgradError
-from exprgrad.core.numbers import shape_text
+from exprgrad.core.errors import ExprgradError, shape_text
 from exprgrad.core.terms import Shape, Value
 from exprgrad.core.trace import frozen
 
@@ -56,3 +55,16 @@ def fitted(given: Any, shape: Shape, what: str) -> Value:
     if [size for size in array.shape if size != 1] != [size for size in shape if size != 1]:
         raise ExprgradError(f"{what} must have the shape {shape_text(shape)}, not {shape_text(array.shape)}.")
     return frozen(array.reshape(shape))
+
+
+def portable(value: object) -> object:
+    """A value that strict JSON can hold. NaN and the infinities become strings that float() reads."""
+    if isinstance(value, float):
+        if math.isfinite(value):
+            return value + 0.0  # turns −0.0 into 0.0
+        return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
+    if isinstance(value, np.ndarray | np.generic):
+        return portable(value.tolist())
+    if isinstance(value, list | tuple):
+        return [portable(item) for item in value]
+    return value

@@ -7,7 +7,7 @@ from exprgrad.core.errors import ExprgradError
 from exprgrad.core.recording import Operand
 from exprgrad.core.rules import RULES
 from exprgrad.core.terms import NO_SETTINGS, Settings
-from exprgrad.formula.program import ParsedFormula
+from exprgrad.formula.parsed import ParsedFormula
 from exprgrad.formula.tokens import DEEPEST_NESTING, Token, tokenize, too_deep
 from exprgrad.formula.words import Vocabulary
 

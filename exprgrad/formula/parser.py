@@ -7,7 +7,7 @@ from exprgrad.core.names import canonical
 from exprgrad.core.recording import Operand
 from exprgrad.core.rules import INPUT
 from exprgrad.formula.expressions import Expressions
-from exprgrad.formula.program import ParsedFormula
+from exprgrad.formula.parsed import ParsedFormula
 from exprgrad.formula.source import Source
 from exprgrad.formula.tokens import Token
 from exprgrad.formula.words import Vocabulary

@@ -10,7 +10,7 @@ from exprgrad.core.errors import ExprgradError
 from exprgrad.core.recording import Literal, Operand
 from exprgrad.core.rules import INPUT, RULES, Rule
 from exprgrad.core.trace import shaped
-from exprgrad.formula.program import Instruction, ParsedFormula
+from exprgrad.formula.parsed import Instruction, ParsedFormula
 from exprgrad.formula.values import read_value
 
 _POWER, _TRANSPOSE = RULES["power"], RULES["transpose"]

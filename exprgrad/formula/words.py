@@ -9,7 +9,7 @@ from exprgrad.core.names import canonical
 from exprgrad.core.recording import Literal, Operand
 from exprgrad.core.rules import INPUT, RULES, Rule
 from exprgrad.core.terms import PI, Symbol
-from exprgrad.formula.program import ParsedFormula
+from exprgrad.formula.parsed import ParsedFormula
 from exprgrad.formula.tokens import Token
 
 E = Literal(math.e, written=Symbol("e"))

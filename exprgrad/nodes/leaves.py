@@ -6,8 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from exprgrad.capture.tensors import as_tensor
-from exprgrad.core.errors import ExprgradError, check_count
-from exprgrad.core.numbers import shape_text
+from exprgrad.core.errors import ExprgradError, check_count, shape_text
 from exprgrad.nodes.evaluation import current
 from exprgrad.nodes.node import Node
 

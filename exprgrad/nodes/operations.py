@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from exprgrad.capture.operations import run
 from exprgrad.capture.tensors import as_key
+from exprgrad.capture.torch_rules import run
 from exprgrad.core.errors import ExprgradError
 from exprgrad.core.rules import RULES, Rule
 from exprgrad.core.terms import Settings

@@ -4,8 +4,8 @@ import math
 from graphlib import TopologicalSorter
 
 from exprgrad.views import theme
-from exprgrad.views.diagram import Card, Diagram, Entry, Link
-from exprgrad.views.graph import Graph
+from exprgrad.views.figures.diagram import Card, Diagram, Entry, Link
+from exprgrad.views.figures.graph import Graph
 from exprgrad.watching.log import Log
 from exprgrad.watching.summary import ByCall, CallKey, Links
 from exprgrad.watching.table import WORDS, spelled, when

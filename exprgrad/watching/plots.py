@@ -10,7 +10,7 @@ import numpy as np
 
 from exprgrad.core.errors import ExprgradError
 from exprgrad.views import theme
-from exprgrad.views.plots import Plot, as_label, new_plot
+from exprgrad.views.figures.plots import Plot, as_label, new_plot
 from exprgrad.watching.diagnosis import stretches
 from exprgrad.watching.histogram import EDGES, PER_DECADE, Histogram
 from exprgrad.watching.log import Log

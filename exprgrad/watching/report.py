@@ -4,9 +4,9 @@ import warnings
 from typing import Any
 
 from exprgrad.core.errors import ExprgradError, check_choice, check_count
-from exprgrad.views.graph import Graph
-from exprgrad.views.plots import Plot
-from exprgrad.views.table import Table
+from exprgrad.views.figures.graph import Graph
+from exprgrad.views.figures.plots import Plot
+from exprgrad.views.tables.table import Table
 from exprgrad.watching import graph, plots, table, tensorboard
 from exprgrad.watching.diagnosis import Diagnosis, diagnose
 from exprgrad.watching.histogram import Histogram

@@ -3,8 +3,8 @@
 import math
 from typing import Any
 
-from exprgrad.views.grid import Column, Grid, Panel, Row
-from exprgrad.views.table import Table
+from exprgrad.views.tables.grid import Column, Grid, Panel, Row
+from exprgrad.views.tables.table import Table
 from exprgrad.watching.log import Log
 from exprgrad.watching.records import QUANTITIES
 from exprgrad.watching.summary import ByCall, CallInfo

@@ -9,7 +9,7 @@ import pytest
 
 import exprgrad as eg
 from exprgrad.cli import main
-from exprgrad.cli.analysing import COMMANDS
+from exprgrad.cli.commands.analysis import COMMANDS
 from tests.analysis.expressions import AT, BAYDIN
 
 POINT = [BAYDIN, "x1=2", "x2=5"]

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import exprgrad as eg
-from exprgrad.analysis.counting import count_record, count_text
+from exprgrad.analysis.costs.counts import count_record, count_text
 from tests.analysis.expressions import AT, BAYDIN, TENSOR_CASES, Random, WrongCube, logistic, tensors
 
 

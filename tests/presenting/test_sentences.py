@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import exprgrad as eg
-from exprgrad.core.spelling import Speller
+from exprgrad.notation.speller import Speller
 from tests.presenting.traces import KINDS, chain, options_for, trace_of
 
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from exprgrad.core.numbers import portable
-from exprgrad.views.grid import Record
+from exprgrad.core.values import portable
+from exprgrad.views.tables.grid import Record
 
 About = Callable[[], Record]  # what JSON holds beside the rows: a title, notes
 JSON_VERSION = 1

@@ -4,10 +4,10 @@ from functools import cache
 from html import escape
 from importlib.resources import files
 
-from exprgrad.core.spelling import Speller
 from exprgrad.core.terms import Apply
+from exprgrad.notation.speller import Speller
 from exprgrad.views.formats.mathml import MathmlSpeller, text_of
-from exprgrad.views.grid import Cell, Grid, Row
+from exprgrad.views.tables.grid import Cell, Grid, Row
 
 
 @cache

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from exprgrad.views.formats.latex_math import LatexSpeller, escape
-from exprgrad.views.grid import Cell, Grid, Row
+from exprgrad.views.tables.grid import Cell, Grid, Row
 
 PACKAGES = r"\usepackage{amsmath,graphicx,colortbl}"
 _LINES_ON_A_PAGE = 30

@@ -4,8 +4,8 @@ import re
 import unicodedata
 
 from exprgrad.core.names import GREEK, printable
-from exprgrad.core.spelling import APPLIED, PRODUCT, Speller
 from exprgrad.core.terms import Symbol, Term
+from exprgrad.notation.speller import APPLIED, PRODUCT, Speller
 
 _MATH = {
     **{letter: "\\" + name for name, letter in GREEK.items()},

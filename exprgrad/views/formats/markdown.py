@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable
 
-from exprgrad.core.spelling import Speller
-from exprgrad.views.grid import Cell, Grid
+from exprgrad.notation.speller import Speller
+from exprgrad.views.tables.grid import Cell, Grid
 
 # Brackets and underscores inside words are markup only in these positions, and read better left alone.
 _MARKUP = re.compile(r"[\\`*|~$<&]|(?<![^\W_])_|_(?![^\W_])|(?<=\])[(:]")

@@ -3,8 +3,8 @@
 from html import escape
 
 from exprgrad.core.names import printable
-from exprgrad.core.spelling import APPLIED, PRODUCT, Speller
 from exprgrad.core.terms import Symbol, Term
+from exprgrad.notation.speller import APPLIED, PRODUCT, Speller
 
 _ACCENTS = {"bar": "¯", "dot": "˙"}
 _THIN_SPACE = '<mspace width="0.17em"></mspace>'

@@ -8,12 +8,12 @@ from typing import Any
 
 from exprgrad.core.errors import ExprgradError, import_extra
 from exprgrad.core.names import printable
-from exprgrad.core.spelling import Speller
+from exprgrad.notation.speller import Speller
 from exprgrad.views import theme
 from exprgrad.views.formats import text
 from exprgrad.views.formats.html import asset
 from exprgrad.views.formats.typst_math import TypstSpeller, string
-from exprgrad.views.grid import Cell, Grid, Row
+from exprgrad.views.tables.grid import Cell, Grid, Row
 
 MOST_ROWS = 1000
 _ROWS_ON_A_PAGE = 36

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from unicodedata import combining, east_asian_width
 
-from exprgrad.core.plain import AsciiSpeller, in_ascii
-from exprgrad.core.spelling import Speller
-from exprgrad.views.grid import Cell, Grid
+from exprgrad.notation.plain_speller import AsciiSpeller, in_ascii
+from exprgrad.notation.speller import Speller
+from exprgrad.views.tables.grid import Cell, Grid
 
 Line = list[tuple[str, str]]  # pieces of text, each with its style: a tone, "bold", "rule" or ""
 

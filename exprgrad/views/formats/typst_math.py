@@ -3,8 +3,8 @@
 import re
 
 from exprgrad.core.names import printable
-from exprgrad.core.spelling import APPLIED, PRODUCT, Speller
 from exprgrad.core.terms import Apply, Form, Symbol, Term
+from exprgrad.notation.speller import APPLIED, PRODUCT, Speller
 
 _ACCENTS = {"bar": "macron", "dot": "dot"}
 _LETTER = re.compile("[A-Za-zΑ-ΡΣ-Ωα-ω]")

@@ -4,16 +4,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate, chain
 
-from exprgrad.core.spelling import Speller
+from exprgrad.notation.speller import Speller
 from exprgrad.views import theme
+from exprgrad.views.figures.layout import Point
+from exprgrad.views.figures.scene import CORNER, Line, OneLine, Scene, Text
 from exprgrad.views.formats import pdf
 from exprgrad.views.formats.html import asset
 from exprgrad.views.formats.typst_math import TypstSpeller, string
-from exprgrad.views.grid import Grid, Row
-from exprgrad.views.placing import Point
-from exprgrad.views.scene import CORNER, Line, OneLine, Scene, Text
 from exprgrad.views.steps.narration import NEW_LINE, Sentence, in_words
 from exprgrad.views.steps.script import PRIMAL, Moment, Script
+from exprgrad.views.tables.grid import Grid, Row
 
 _TONES = {"value": theme.VALUE, "adjoint": theme.ADJOINT, "tangent": theme.TANGENT, "note": theme.MUTED}
 _LONGEST_TEXT = 600

@@ -5,11 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from exprgrad.core.notation import Notation
-from exprgrad.core.numbers import decimal, shape_text
+from exprgrad.core.errors import shape_text
 from exprgrad.core.rules import evaluate
 from exprgrad.core.rules.rule import NotComputable
-from exprgrad.core.spelling import Speller
 from exprgrad.core.tangents import Tangents
 from exprgrad.core.terms import (
     Filled,
@@ -26,6 +24,9 @@ from exprgrad.core.terms import (
 )
 from exprgrad.core.trace import Step, Use
 from exprgrad.core.values import is_altered
+from exprgrad.notation.numbers import decimal
+from exprgrad.notation.speller import Speller
+from exprgrad.notation.symbols import Notation
 
 Sentence = Sequence[str | Term]
 NEW_LINE = "\n"  # as a part of a sentence

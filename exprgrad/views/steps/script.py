@@ -8,16 +8,16 @@ from typing import NamedTuple
 import numpy as np
 
 from exprgrad.core.errors import ExprgradError
-from exprgrad.core.notation import Notation
 from exprgrad.core.tangents import Tangents
 from exprgrad.core.terms import Number, Value
 from exprgrad.core.trace import Step, TraceData
-from exprgrad.views.graph import Graph
-from exprgrad.views.grid import Cell
-from exprgrad.views.scene import Scene
+from exprgrad.notation.symbols import Notation
+from exprgrad.views.figures.graph import Graph
+from exprgrad.views.figures.scene import Scene
+from exprgrad.views.figures.trace_diagram import TraceDiagram, card_id, link_id
 from exprgrad.views.steps.narration import Narrator, Question, Sentence, Speech, is_altered
-from exprgrad.views.trace_diagram import TraceDiagram, card_id, link_id
-from exprgrad.views.trace_tables import TraceTables
+from exprgrad.views.tables.grid import Cell
+from exprgrad.views.tables.trace_tables import TraceTables
 
 PRIMAL, DERIVATIVE = 0, 1  # the panels of the table, and the entries of a card
 _MOST_NOTES = 4

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from exprgrad.core.errors import ExprgradError
+from exprgrad.core.errors import ExprgradError, shape_text
 from exprgrad.core.files import FilePath, format_of, write_file
-from exprgrad.core.numbers import portable, shape_text
-from exprgrad.core.spelling import Speller
 from exprgrad.core.terms import Number
+from exprgrad.core.values import portable
+from exprgrad.notation.speller import Speller
 from exprgrad.views import theme
 from exprgrad.views.formats import html
 from exprgrad.views.steps import PAGE_ENDINGS, svg

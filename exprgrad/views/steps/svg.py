@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from html import escape
 
-from exprgrad.core.spelling import Speller
-from exprgrad.views.placing import Point
-from exprgrad.views.scene import CORNER, Line, Scene, Text
+from exprgrad.notation.speller import Speller
+from exprgrad.views.figures.layout import Point
+from exprgrad.views.figures.scene import CORNER, Line, Scene, Text
 
 _ANCHORS = {"left": "start", "center": "middle", "right": "end"}
 

@@ -1,0 +1,1 @@
+"""Counting operations and memory."""

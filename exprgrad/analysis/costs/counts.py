@@ -1,0 +1,81 @@
+"""Counting operations on single numbers. A product of two n×n matrices is about 2n³ of them, a reshape none."""
+
+import math
+from collections.abc import Sequence
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+
+from exprgrad.analysis.programs.accumulations import Line, slot_values, with_literals
+from exprgrad.core.formulas import formulas_of
+from exprgrad.core.rules import INPUT, evaluate
+from exprgrad.core.simplify import is_constant, unsigned
+from exprgrad.core.terms import Apply, Shape, Term
+from exprgrad.core.trace import Step, TraceData
+
+_ONLY_MOVING = frozenset("copy constant transpose permute reshape cat stack index scatter assign broadcast".split())  # noqa: SIM905
+# For each entry of the first operand. Softmax, for one, takes an exponential, an addition and a division.
+_PER_ENTRY = {"mean": 1, "norm": 2, "logsumexp": 2, "softmax": 3, "log_softmax": 3, "cross_entropy": 3, "mse_loss": 3}
+
+
+def _operations(op: str, operands: Sequence[Shape], result: Shape) -> int:
+    size = math.prod(result)
+    if op in _ONLY_MOVING:
+        return 0
+    if op in ("matmul", "linear"):
+        return size * (max(2 * operands[0][-1] - 1, 0) + (len(operands) == 3))
+    if op == "sum":
+        return max(math.prod(operands[0]) - size, 0)
+    return _PER_ENTRY[op] * math.prod(operands[0]) if op in _PER_ENTRY else size
+
+
+def _in_formula(term: Term, values: Sequence[Any] | None) -> int:
+    """Without `values`, all is a single number."""
+    if not isinstance(term, Apply) or is_constant(term):
+        return 0
+    *operands, result = (() if values is None else np.shape(evaluate(part, values)) for part in (*term.args, term))
+    return _operations(term.op, operands, result) + sum(_in_formula(arg, values) for arg in term.args)
+
+
+def _values(trace: TraceData, step: Step) -> list[Any] | None:
+    return None if step.rule.elementwise and not step.shape else slot_values(trace, step, step.adjoint)
+
+
+def primal_operations(trace: TraceData, step: Step) -> int:
+    shapes = [trace.operand(operand).shape for operand in step.operands]
+    return 0 if step.rule is INPUT else _operations(step.op, shapes, step.shape)
+
+
+def adjoint_operations(trace: TraceData, line: Line) -> int:
+    """A line's formula, and its addition, which absorbs a minus sign. No formula counts once for each entry."""
+    size = math.prod(trace.steps[line.use.position].shape)
+    if line.formula is None:
+        return size * (1 + line.adds)
+    formula = unsigned(line.formula)[1] if line.adds else line.formula
+    return _in_formula(formula, _values(trace, trace.steps[line.use.consumer_position])) + size * line.adds
+
+
+def tangent_operations(trace: TraceData, step: Step) -> int:
+    """A row of the forward table. Terms whose tangent happens to be 0 are computed like any other."""
+    if step.rule is INPUT:
+        return 0
+    if (formula := formulas_of(trace, step).pushforward) is None:
+        return math.prod(step.shape)
+    if values := _values(trace, step):
+        values = [*values[:-2], *values[:-2], values[-1]]  # a tangent has its value's shape
+    return _in_formula(with_literals(formula, step), values)
+
+
+def count_text(count: int) -> str:
+    """Exact while it can be read."""
+    return f"{count:,}" if count < 10**24 else f"about {Decimal(count):.2e}".replace("e+", "e")
+
+
+def count_record(count: int) -> int | str:
+    """For CSV and JSON. A count that a float cannot hold becomes text, so that no reader rounds it."""
+    return count if count <= 2**53 else str(Decimal(count))
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count_text(count)} {noun}{'s' * (count != 1)}"

@@ -1,0 +1,1 @@
+"""The chain rule as a sum over paths."""

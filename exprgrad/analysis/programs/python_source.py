@@ -1,0 +1,92 @@
+"""A trace as a Python function: the forward lines, and then the adjoint lines."""
+
+import keyword
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+
+from exprgrad.analysis.programs.accumulations import NoFormula, adjoint_lines
+from exprgrad.analysis.programs.python_terms import HELPERS, PythonWriter, literal
+from exprgrad.core.names import printable
+from exprgrad.core.recording import Literal
+from exprgrad.core.rules import INPUT
+from exprgrad.core.simplify import simplify
+from exprgrad.core.terms import Apply, Number, Slot, Term
+from exprgrad.core.trace import Step, TraceData, shaped
+from exprgrad.notation.notes import needed_steps
+from exprgrad.notation.symbols import Notation
+
+
+class PythonSource:
+    def __init__(self, trace: TraceData, inputs: Sequence[Step]) -> None:
+        self.trace, self.inputs = trace, inputs
+        self.write = PythonWriter()
+        self._taken = {"np", "math", "__debug__", *HELPERS, *keyword.kwlist}
+        self.values = [self._identifier(step.label or step.name) for step in trace.steps]
+        self.adjoints = [self._identifier(f"{name}_bar") for name in self.values]
+        tensors = dict.fromkeys(x for step in trace.steps for x in step.operands if isinstance(x, Literal) and x.shape)
+        self.constants = {x: self._identifier(x.name or f"c{number}") for number, x in enumerate(tensors, 1)}
+
+    def text(self) -> str:
+        parameters = self.values[: len(self.trace.inputs)]
+        floats = [f"{name} = np.float64({name})" for name in parameters]
+        floats += [f"{name} = {literal(shaped(x.value, x.shape))}" for x, name in self.constants.items()]
+        gradient = ", ".join(f"{step.label!r}: {self.adjoints[step.position]}" for step in self.inputs)
+        blocks = [
+            [*(f"# {printable(remark)}" for remark in Notation(self.trace).remarks), *floats],
+            ["# Forward", *self._forward()],
+            ["# Backward", *self._backward()],
+            [f"return {self._result()}, {{{gradient}}}"],
+        ]
+        body = "\n\n".join("\n".join(f"    {line}" for line in block) for block in blocks if block)
+        return "\n\n\n".join([*self.write.preamble(), f"def value_and_grad({', '.join(parameters)}):\n{body}\n"])
+
+    def _identifier(self, name: str) -> str:
+        """Any name as one that Python takes, and that nothing else has."""
+        name = re.sub(r"\W", "_", unicodedata.normalize("NFKC", name))
+        if not name.isidentifier():
+            name = "x_" + re.sub(r"\W", "_", name, flags=re.ASCII)
+        while name in self._taken:
+            name += "_"
+        self._taken.add(name)
+        return name
+
+    def _operands(self, step: Step) -> list[str]:
+        return [self.values[x] if isinstance(x, int) else self.constants.get(x, "") for x in step.operands]
+
+    def _forward(self) -> Iterator[str]:
+        needed = needed_steps(self.trace)
+        for step in self.trace.steps:
+            if step.rule is not INPUT and step.position in needed:
+                if step.rule.compute is None:
+                    raise NoFormula(step)
+                operands: list[Term] = [
+                    (x.written or Number(x.value)) if isinstance(x, Literal) and not x.shape else Slot(slot)
+                    for slot, x in enumerate(step.operands)
+                ]
+                operation = Apply(step.op, tuple(operands), step.settings)
+                yield f"{self.values[step.position]} = {self.write(operation, self._operands(step))}"
+
+    def _backward(self) -> Iterator[str]:
+        steps, written = self.trace.steps, set()
+        for _, at, seed in self.trace.outputs:
+            earlier = f"{self.adjoints[at]} + " * (at in written)
+            yield f"{self.adjoints[at]} = {earlier}{literal(shaped(seed, steps[at].shape))}"
+            written.add(at)
+        for use, formula, adds in adjoint_lines(self.trace, [step.position for step in self.inputs]):
+            step, target = steps[use.consumer_position], self.adjoints[use.position]
+            if formula is None:
+                raise NoFormula(step)
+            slots = [*self._operands(step), target, self.adjoints[step.position], self.values[step.position]]
+            yield f"{target} = {self.write(simplify(Slot(len(step.operands)) + formula) if adds else formula, slots)}"
+            written.add(use.position)
+        for step in self.inputs:
+            if step.position not in written:
+                yield f"{self.adjoints[step.position]} = " + (f"np.zeros({step.shape})" if step.shape else "0.0")
+
+    def _result(self) -> str:
+        outputs = [(name, self.values[at]) for name, at, _ in self.trace.outputs]
+        if self.trace.packing == "dict":
+            return "{" + ", ".join(f"{name!r}: {value}" for name, value in outputs) + "}"
+        values = ", ".join(value for _, value in outputs)
+        return values if self.trace.packing == "single" else f"({values}{',' * (len(outputs) == 1)})"

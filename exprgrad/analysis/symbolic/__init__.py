@@ -1,0 +1,1 @@
+"""To sympy and back."""

@@ -1,0 +1,125 @@
+"""Derivatives as expressions: as nodes, and in sympy."""
+
+import reprlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from exprgrad.analysis.programs.derivative import derivative_nodes
+from exprgrad.analysis.symbolic.from_sympy import node_of
+from exprgrad.analysis.symbolic.to_sympy import expressions_of
+from exprgrad.api.front_ends import trace
+from exprgrad.api.trace import Trace
+from exprgrad.core.errors import ExprgradError, import_extra, shape_text
+from exprgrad.core.trace import TraceData
+from exprgrad.nodes.expression import Expression, leaf_names
+from exprgrad.nodes.leaves import Const, Input, Number
+from exprgrad.nodes.node import Node
+from exprgrad.nodes.operations import Applied
+from exprgrad.nodes.walk import post_order
+
+
+def traced(f: Any, at: Any, **options: Any) -> Trace:
+    """A trace of `f`, whatever its outputs are. `f` may be one already."""
+    if not isinstance(f, Trace):
+        return trace(f, at, seed=1, **options)
+    if at is not None:
+        raise ExprgradError("A trace has its values already. Leave out `at`, or pass what was traced.")
+    return f
+
+
+def require_one_number(data: TraceData, what: str, way_out: str) -> None:
+    shape = data.steps[data.outputs[0].position].shape
+    if len(data.outputs) > 1 or not isinstance(data.outputs[0].seed, float):
+        found = f"there are {len(data.outputs)} outputs" if len(data.outputs) > 1 else f"it is {shape_text(shape)}"
+        raise ExprgradError(f"{what} needs an output of one number, but {found}. {way_out}")
+
+
+def derivative(f: Any, wrt: Any = None, *, at: Any = None) -> Any:
+    """The derivative of `f` as a node that shares the nodes of `f`. A list as `wrt` gives a list, from one sweep.
+
+    f    a node; or with `at`, a formula or a function; or a trace
+    wrt  a leaf, an inner node, or a name; it may be left out if there is one input
+    """
+    if isinstance(f, Node):
+        if isinstance(at, Mapping) and not at.keys() <= _placeholders(f).keys():
+            raise ExprgradError(
+                "A derivative shares the leaves of the expression, with their values. "
+                "For another point, trace it there: trace(derivative(y, x), at=...)."
+            )
+        at = _placeholders(f) if f._is_scalar and (at is None or _is_plain(f)) else at
+    t = traced(f, at, order="execution")
+    data, existing = t._data, _nodes_of_steps(f, at, t._data) if isinstance(f, Node) else {}
+    if not isinstance(f, Trace):  # whose seed says what to differentiate
+        require_one_number(data, "A derivative", "Take its sum or one entry, or use exprgrad.jacobian.")
+
+    def position(part: Any) -> int | None:
+        if part is None:
+            return t._only_input().position if data.inputs else None
+        if not isinstance(part, Node):
+            return data.find(part).position
+        if not isinstance(f, Node):
+            return data.find_input(part.name).position
+        found = next((at for at, node in existing.items() if _is_same(node, part)), None)
+        if found is None and not isinstance(part, Const | Input):
+            raise ExprgradError(f"{part!r} is no step of the expression. Pass a leaf, or the very node that it uses.")
+        if found is None and isinstance(part, Const) and any(step.label == part._name for step in data.inputs):
+            raise ExprgradError(f"The expression has another leaf named {part.name}. Pass that one, or its name.")
+        return found
+
+    parts = list(wrt) if isinstance(wrt, list | tuple) else [wrt]
+    positions = list(map(position, parts))
+    found = iter(derivative_nodes(data, [at for at in positions if at is not None], existing))
+    results = [_zero_for(part) if at is None else next(found) for part, at in zip(parts, positions, strict=True)]
+    return results if isinstance(wrt, list | tuple) else results[0]
+
+
+def _is_plain(y: Node) -> bool:
+    return all(isinstance(node, Applied | Const | Input | Number) for node in post_order([y]))
+
+
+def _placeholders(roots: Any) -> dict[str, float]:
+    """Formulas on single numbers do not depend on the numbers, so an Input needs no batch."""
+    nodes = post_order([roots] if isinstance(roots, Node) else roots)
+    return {name: 1.0 for leaf, name in leaf_names(nodes).items() if isinstance(leaf, Input)}
+
+
+def _nodes_of_steps(y: Node, at: Any, data: TraceData) -> dict[int, Node]:
+    expression = Expression(y, at)
+    nodes = {data.find_input(name).position: leaf for leaf, name in expression.names.items()}
+    if expression.is_plain:  # its steps are then its nodes, in the order they ran
+        nodes |= enumerate((node for node in expression.nodes if isinstance(node, Applied)), len(data.inputs))
+    return nodes
+
+
+def _is_same(node: Node, other: Node) -> bool:
+    if isinstance(node, Input) and isinstance(other, Input):
+        return node.index == other.index
+    return node is other or (isinstance(node, Const) and isinstance(other, Const) and node.value is other.value)
+
+
+def _zero_for(leaf: Node) -> Node:
+    return Number(leaf.value.new_zeros(leaf.value.shape) if isinstance(leaf, Const) and not leaf._is_scalar else 0.0)
+
+
+def to_sympy(f: Any, at: Any = None, *, real: bool = False) -> Any:
+    """Nodes, a formula, a function or a trace as a sympy expression. Formulas and functions need `at`."""
+    import_extra("sympy", "sympy", "Converting to or from sympy")
+    parts: Sequence[Any] = list(f.values()) if isinstance(f, Mapping) else f if isinstance(f, list | tuple) else [f]
+    if at is None and all(isinstance(part, Node) for part in parts):
+        at = _placeholders(parts)
+    data = traced(f, at)._data
+    expressions = expressions_of(data, real)
+    if data.packing == "dict":
+        return {output.name: expression for output, expression in zip(data.outputs, expressions, strict=True)}
+    return expressions[0] if data.packing == "single" else tuple(expressions)
+
+
+def from_sympy(expression: Any, at: Mapping[Any, Any] | None = None) -> Any:
+    """A sympy expression as a node. `at` gives each symbol its value, or a node to stand for it."""
+    sympy = import_extra("sympy", "sympy", "Converting to or from sympy")
+    if not isinstance(expression, sympy.Expr) or expression.is_Matrix:
+        hint = " Text goes to exprgrad.trace as it is." if isinstance(expression, str) else ""
+        raise ExprgradError(f"from_sympy takes one scalar sympy expression, not {reprlib.repr(expression)}.{hint}")
+    if not isinstance(at, Mapping | None):
+        raise ExprgradError('from_sympy takes its values by name, as in at={"x1": 2, "x2": 5}.')
+    return node_of(expression, at or {})

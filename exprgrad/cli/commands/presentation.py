@@ -1,0 +1,66 @@
+"""The commands that show the sweep one step at a time."""
+
+import argparse
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from exprgrad.cli import inputs, terminal
+from exprgrad.core.files import format_of, write_file
+from exprgrad.views.steps import PAGE_ENDINGS, PARTS, SLIDE_ENDINGS
+
+COMMANDS = {
+    "stepper": "a web page that steps through the sweep, with a quiz",
+    "slides": "the same steps as a PDF, or as numbered SVG or PNG frames",
+}
+
+
+def _describe(parser: argparse.ArgumentParser, endings: Collection[str]) -> Any:
+    parser.usage = "%(prog)s FORMULA [NAME=VALUE ...] -o FILE [options]"
+    inputs.add_formula(parser)
+    parser.add_argument(
+        "-o", "--output", action="append", required=True, metavar="FILE", help=f"where to write: {' '.join(endings)}"
+    )
+    group = parser.add_argument_group("what to show")
+    inputs.add_mode(group, ["reverse", "forward"])
+    inputs.add_digits(group)
+    group.add_argument("--direction", choices=["right", "down"], help="of the graph (default: whichever fits better)")
+    inputs.add_notation(parser)
+    return group
+
+
+def describe_stepper(parser: argparse.ArgumentParser) -> None:
+    parser.description = "Write one HTML file that steps through the sweep. It needs no network."
+    parser.epilog = f"example:\n  exprgrad stepper {inputs.EXAMPLE} -o sweep.html"
+    _describe(parser, PAGE_ENDINGS).add_argument("--quiz", action="store_true", help="open with the quiz on")
+
+
+def describe_slides(parser: argparse.ArgumentParser) -> None:
+    parser.description = "Write one slide for each step of the sweep. frame.png gives frame-01.png, frame-02.png ..."
+    parser.epilog = f"example:\n  exprgrad slides {inputs.EXAMPLE} -o sweep.pdf -o frame.png"
+    _describe(parser, SLIDE_ENDINGS).add_argument("--show", choices=PARTS, default="both", help="default: both")
+
+
+def _options(arguments: argparse.Namespace, endings: Mapping[str, str], what: str) -> dict[str, Any]:
+    """The options that both commands have. Mistakes in them are refused before torch is loaded."""
+    for path in arguments.output:
+        format_of(path, endings, what)
+    inputs.check_outputs(arguments, arguments.output)
+    return {**inputs.read_mode(arguments), "digits": arguments.digits, "direction": arguments.direction}
+
+
+def run_stepper(arguments: argparse.Namespace) -> None:
+    options = _options(arguments, PAGE_ENDINGS, "a step-through page")
+    stepper = inputs.read_trace(arguments).stepper(quiz=arguments.quiz, **options)
+    for path in arguments.output:
+        stepper.save(path)
+        terminal.say(f"Wrote {len(stepper)} steps to {path}")
+
+
+def run_slides(arguments: argparse.Namespace) -> None:
+    options = _options(arguments, SLIDE_ENDINGS, "slides")
+    slides = inputs.read_trace(arguments).slides(show=arguments.show, **options)
+    for files in [slides._files(path) for path in arguments.output]:  # nothing is written until all is known to work
+        for path, content in files.items():
+            write_file(path, content)
+        first, *others = files
+        terminal.say(f"Wrote {len(slides)} slides to {first}" + (f" ... {others[-1]}" if others else ""))

@@ -1,0 +1,125 @@
+"""From a recording to a trace: order the steps, name them, and run the sweep."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import count
+
+import numpy as np
+
+from exprgrad.core import order
+from exprgrad.core.errors import check_choice
+from exprgrad.core.names import canonical
+from exprgrad.core.recording import Literal, Recording
+from exprgrad.core.rules import INPUT
+from exprgrad.core.sweep import sweep
+from exprgrad.core.trace import Step, TraceData, Use, frozen
+
+
+@dataclass(frozen=True)
+class Options:
+    order: str = "depth"
+    share: bool = False
+    names: str = "paper"
+    adjoints: str = "bar"
+
+    def __post_init__(self) -> None:
+        check_choice("order", self.order, ("depth", "execution"))
+        check_choice("names", self.names, ("paper", "from1", "own"))
+        check_choice("adjoints", self.adjoints, ("bar", "partial"))
+
+
+def assemble(recording: Recording, options: Options) -> TraceData:
+    """The trace of a recording, which is used up."""
+    _number_rebindings(recording)
+    if options.share:
+        order.share(recording)
+    order.arrange(recording, options.order)
+    labels = [operation.label for operation in recording.operations if operation.label]
+    taken = {canonical(name) for name in (*labels, *recording.aliases, *(out.name for out in recording.outputs))}
+    _name_outputs(recording, taken)
+    _name_constants(recording, taken)
+    return link(recording, _step_names(recording, options.names, taken), options)
+
+
+def link(recording: Recording, names: Sequence[str], options: Options) -> TraceData:
+    """Give each operation its name and its uses."""
+    operations = recording.operations
+    uses = sweep(operations, names, recording.outputs)
+    uses_of: list[list[Use]] = [[] for _ in operations]
+    for use in uses:
+        uses_of[use.position].append(use)
+    steps = []
+    for position, (op, name, own) in enumerate(zip(operations, names, uses_of, strict=True)):
+        adjoint = frozen(np.zeros_like(op.value)) if op.adjoint is None else op.adjoint
+        mine, operands = tuple(own), tuple(op.operands)
+        fields = name, op.label, op.value, adjoint, mine, op.shape, position, op.rule, operands, op.settings, op.scope
+        steps.append(tuple.__new__(Step, fields))  # Step(...) in half the time
+    outputs, packing, aliases = tuple(recording.outputs), recording.packing, recording.aliases
+    remarks = tuple(recording.remarks)
+    return TraceData(tuple(steps), tuple(uses), outputs, packing, aliases, remarks, options.names, options.adjoints)
+
+
+def unused_names(stem: str, taken: set[str]) -> Iterator[str]:
+    """stem1, stem2, ..., skipping what is taken."""
+    separator = "_" if stem[-1:].isdigit() or "_" in stem else ""
+    for number in count(1):
+        if (key := canonical(name := f"{stem}{separator}{number}")) not in taken:
+            taken.add(key)
+            yield name
+
+
+def _number_rebindings(recording: Recording) -> None:
+    """A name that was assigned again stays with its last value, or its input. The others become c1, c2, ..."""
+    holders = defaultdict(list)
+    for operation in recording.operations:
+        if operation.label:
+            holders[operation.label].append(operation)
+    repeated = {label: same for label, same in holders.items() if len(same) > 1 or label in recording.aliases}
+    taken = set(map(canonical, [*holders, *recording.aliases])) if repeated else set()
+    for label, same in repeated.items():
+        if same[0].rule is INPUT:
+            others = same[1:]
+            recording.aliases.pop(label, None)
+        else:
+            others = same if label in recording.aliases else same[:-1]
+        for operation, name in zip(others, unused_names(label, taken), strict=False):
+            operation.label = name
+
+
+def _name_outputs(recording: Recording, taken: set[str]) -> None:
+    inputs = {operation.label for operation in recording.operations if operation.rule is INPUT}
+    free = next((name for name in "yfzL" if name not in taken), "out")
+    numbered = unused_names(free, taken)
+    for at, output in enumerate(recording.outputs):
+        if not output.name or output.name in inputs:
+            label = recording.operations[output.position].label
+            single = recording.packing == "single" and free not in taken
+            name = label if label and label not in inputs else free if single else next(numbered)
+            if output.name and recording.packing == "dict":
+                continue  # the key is how the user finds this output
+            recording.outputs[at] = output._replace(name=name)
+
+
+def _name_constants(recording: Recording, taken: set[str]) -> None:
+    names = unused_names("c", taken)
+    for operation in recording.operations:
+        for x in operation.operands:
+            if type(x) is Literal and x.shape and not x.name and np.size(x.value) > (4 if len(x.shape) == 1 else 1):
+                x.name = next(names)
+
+
+def _step_names(recording: Recording, scheme: str, taken: set[str]) -> list[str]:
+    """v₁₋ₙ … v₀ for the inputs and v₁ … for the rest. If the user has a v₁ of their own, another letter serves."""
+    operations = recording.operations
+    in_use = {match[1] for name in taken if (match := re.fullmatch(r"(\D+?)-?\d+", name))}
+    if scheme == "own":
+        numbered = unused_names("v", taken)
+        labels = {output.position: output.name for output in recording.outputs if recording.packing != "dict"}
+        return [op.label or labels.get(position) or next(numbered) for position, op in enumerate(operations)]
+    letter = next(
+        letter for letter in (*"vuwts", *("v" * n for n in range(2, len(in_use) + 3))) if letter not in in_use
+    )
+    first = 1 - sum(operation.rule is INPUT for operation in operations) if scheme == "paper" else 1
+    return [f"{letter}{number}" for number in range(first, first + len(operations))]

@@ -1,0 +1,1 @@
+"""How a trace is written: its symbols, its numbers, its statements and its notes."""

@@ -1,0 +1,90 @@
+"""A trace written back as a formula: for headings, and as text that the parser reads again."""
+
+from collections import Counter
+
+from exprgrad.core.recording import Literal
+from exprgrad.core.rules import INPUT
+from exprgrad.core.terms import Number, Symbol, Term, apply, equation, phrase, substitute
+from exprgrad.core.trace import TraceData
+from exprgrad.notation.plain_speller import PlainSpeller
+from exprgrad.notation.symbols import Notation
+
+_DEEPEST = 24  # a deeper expression is cut into statements, so that no term is deep
+_LONGEST_HEADING = 60  # operations
+_MOST_INPUTS_LISTED = 8
+
+
+def statements(notation: Notation) -> list[tuple[Symbol, Term]]:
+    """A step gets a statement of its own if it is named or shared. Any other stands where it is used."""
+    trace = notation.trace
+    mentions = Counter(operand for step in trace.steps for operand in step.operands)
+    results = {output.position: notation.named(output.name) for output in reversed(trace.outputs)}
+    if trace.packing == "dict":  # a key such as ∂y/∂x is no name to compute with
+        results = {at: notation.symbols[at] if mentions[at] else name for at, name in results.items()}
+    lines: list[tuple[Symbol, Term]] = []
+    terms: list[Term] = []
+    depths: list[int] = []
+    for step in trace.steps:
+        at, name = step.position, notation.named(step.label) if step.label else None
+        term: Term = name or notation.symbols[at]
+        depth = 0
+        if step.rule is not INPUT:
+            operands = [notation.literal(x) if isinstance(x, Literal) else terms[x] for x in step.operands]
+            term = substitute(notation.formulas[at].operation, operands)
+            depth = 1 + max((depths[x] for x in step.operands if isinstance(x, int)), default=0)
+            if name or at in results or mentions[at] != 1 or depth > _DEEPEST:
+                lines.append((name or results.get(at) or notation.symbols[at], term))
+                term, depth = lines[-1][0], 0
+        terms.append(term)
+        depths.append(depth)
+    # The output comes last, even if a step that leads nowhere is deeper.
+    unmentioned = {id(terms[at]) for at in results if not mentions[at]}
+    lines.sort(key=lambda line: id(line[0]) in unmentioned)
+    for output in trace.outputs:
+        name, term = notation.named(output.name), terms[output.position]
+        if notation.speller(name) != notation.speller(term):
+            lines.append((name, term))
+    return lines
+
+
+def heading(notation: Notation, with_point: bool = True) -> Term:
+    """The formula as it was understood, and the point."""
+    trace = notation.trace
+    inputs = [notation.named(step.label or "") for step in trace.inputs]
+    operations = len(trace.steps) - len(inputs)
+    parts: list[Term | str] = []
+    is_network = any(step.scope for step in trace.steps)  # whose parameters have long names
+    if operations <= _LONGEST_HEADING and not (is_network and len(inputs) > _MOST_INPUTS_LISTED):
+        for name, term in statements(notation):
+            parts += ["; ", equation(name, term)]
+    else:
+        shown = inputs if len(inputs) <= _MOST_INPUTS_LISTED else [*inputs[:3], phrase("…"), inputs[-1]]
+        name = notation.named(trace.outputs[0].name) if len(trace.outputs) == 1 else Symbol("y")
+        parts += ["", equation(name, apply("g" if name.base == "f" else "f", *shown)), f" in {operations:,} steps"]
+    if (
+        with_point
+        and len(inputs) <= _MOST_INPUTS_LISTED
+        and all(isinstance(step.value, float) for step in trace.inputs)
+    ):
+        for name, step in zip(inputs, trace.inputs, strict=True):
+            parts += [", " if step.position else "  at ", equation(name, Number(step.value, exact=True))]
+    return phrase(*parts[1:])
+
+
+class _Unabridged(Notation):
+    """Names as they were typed, and constants written out."""
+
+    def named(self, name: str) -> Symbol:
+        return Symbol(name)
+
+    def literal(self, literal: Literal) -> Term:
+        return literal.term
+
+
+def formula_text(trace: TraceData) -> str:
+    notation, spell = _Unabridged(trace), PlainSpeller(None)
+    lines = statements(notation)
+    text = [f"{spell(name)} = {spell(term)}" for name, term in lines]
+    if len(trace.outputs) == 1 and not (lines and lines[-1][0].base == trace.outputs[0].name):
+        text.append(trace.outputs[0].name)  # the last statement is the output
+    return "; ".join(text)

@@ -1,0 +1,81 @@
+"""The graph that users hold: one diagram, in any format."""
+
+from base64 import b64encode
+from collections.abc import Callable
+from functools import cached_property
+from html import escape
+
+from exprgrad.core.errors import ExprgradError
+from exprgrad.core.files import FilePath, format_of, write_file
+from exprgrad.views import GRAPH_ENDINGS
+from exprgrad.views.figures import dot, graphviz_runner, tikz
+from exprgrad.views.figures.diagram import Diagram
+
+MOST_CARDS = 400
+MOST_CROSSINGS = 2000  # columns crossed by all links together: the layout's time grows fastest with this
+
+
+class Graph:
+    """A graph that displays in a notebook, and saves as .dot, .svg, .png, .pdf, or for TikZ as .tex or .tikz."""
+
+    def __init__(self, diagram: Diagram | Callable[[], Diagram], cards: int = 0, way_round: str = "") -> None:
+        """A diagram may be made when first needed. Its number of `cards` then allows a refusal without making it."""
+        self._make = diagram if callable(diagram) else lambda: diagram
+        self._cards = cards or len(self._diagram.cards)
+        self._way_round = way_round or self._diagram.way_round
+
+    @cached_property
+    def _diagram(self) -> Diagram:
+        return self._make()
+
+    @cached_property
+    def source(self) -> str:
+        """The graph in Graphviz's DOT language. There is no limit on its size."""
+        return dot.source(self._diagram)
+
+    def save(self, path: FilePath) -> None:
+        """Write the graph to a file, in the format that its name asks for."""
+        write_file(path, self._file(format_of(path, GRAPH_ENDINGS, "a graph")))
+
+    def _file(self, format: str) -> str | bytes:
+        if format == "dot":
+            return self.source
+        self._check_size()
+        if format in ("latex", "tikz"):
+            return (tikz.document if format == "latex" else tikz.write)(self._diagram)
+        return graphviz_runner.draw(self.source, format)
+
+    def _check_size(self) -> None:
+        if self._cards > MOST_CARDS:
+            excess = f"it has {self._cards:,} boxes, and the limit is {MOST_CARDS}"
+        else:
+            cards, links = self._diagram.cards, self._diagram.links
+            order = {card.id: at for at, card in enumerate(cards)}
+            column = dict.fromkeys(order, 0)
+            for link in sorted(links, key=lambda link: order[link.target]):
+                column[link.target] = max(column[link.target], column[link.source] + 1)
+            crossings = sum(column[link.target] - column[link.source] for link in links)
+            if crossings <= MOST_CROSSINGS:
+                return
+            excess = f"its arrows cross {crossings:,} columns in all, and the limit is {MOST_CROSSINGS:,}"
+        advice = self._way_round or "Save it as .dot, which has no limit."
+        raise ExprgradError(f"The graph is too large to lay out: {excess}. {advice}")
+
+    def __repr__(self) -> str:
+        return f"<Graph of {self._cards:,} boxes: save() it as .svg, .png, .pdf, .tex or .dot>"
+
+    def _repr_svg_(self) -> str | None:
+        try:
+            self._check_size()
+            return graphviz_runner.draw(self.source, "svg").decode()
+        except ExprgradError:
+            return None
+
+    def _repr_html_(self) -> str:
+        """As an image, the graph shrinks to the notebook's width and its ids meet no other graph's."""
+        try:
+            self._check_size()
+            picture = b64encode(graphviz_runner.draw(self.source, "svg")).decode()
+        except ExprgradError as refusal:
+            return f"<p>{escape(str(refusal))}</p>"
+        return f'<img alt="computational graph" style="max-width:100%" src="data:image/svg+xml;base64,{picture}">'

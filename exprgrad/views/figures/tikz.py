@@ -1,0 +1,109 @@
+"""A diagram as a TikZ picture, set in the fonts of the document that takes it in."""
+
+from collections.abc import Iterator, Sequence
+
+from exprgrad.views.figures.diagram import Diagram
+from exprgrad.views.figures.layout import Point
+from exprgrad.views.figures.scene import CORNER, TURNED_ARROWS, Line, OneLine, Scene, Text
+from exprgrad.views.formats import latex
+from exprgrad.views.formats.latex_math import LatexSpeller, escape
+from exprgrad.views.tables.grid import Cell
+
+PACKAGES = r"\usepackage{amsmath,tikz}"
+_SCALE = 0.7  # from the points of a scene, whose type is broader than 10 pt mathematics
+_LONGEST_SIDE = 8000  # TeX has no length above 16,383 pt
+_ANCHORS = {"left": "base west", "center": "base", "right": "base east"}
+_DEFINITIONS = r"""\newcommand\egfit[2]{\sbox0{#2}\ifdim\wd0>#1\resizebox{#1}{!}{\usebox0}\else\usebox0\fi}%
+\newcommand\egtext[3]{\egfit{#1pt}{\scalebox{#2}{\fontsize{10}{12}\selectfont#3}}}%"""
+
+
+class _Speller(OneLine, LatexSpeller):
+    def mark(self, sign: str) -> str:
+        # A bare minus after an arrow would be spaced as a subtraction.
+        return {"−": "{-}", "∂": r"\partial "}.get(sign) or super().mark(sign)
+
+    def fenced(self, left: str, inner: str, right: str) -> str:
+        return super().fenced(left, r"\penalty2000 " * (len(inner) > 40) + inner, right)  # a long title may break here
+
+
+def write(diagram: Diagram) -> str:
+    """The picture alone, at its natural size, for a figure with a caption of its own."""
+    return "\n".join([f"% Needs {PACKAGES}.", r"\begingroup", *_Picture(diagram).lines(), r"\endgroup", ""])
+
+
+def document(diagram: Diagram) -> str:
+    """The title, the legend, the picture shrunk to fit the page, and the notes."""
+    picture = _Picture(diagram)
+    turn = TURNED_ARROWS if diagram.direction == "down" else {}
+    legend = [
+        rf"\mbox{{\textcolor{{{picture.colour(colour)}}}"
+        rf"{{{picture.set(item.translate(turn) if isinstance(item, str) else item)}}}}}"
+        for item, colour in diagram.legend
+    ]
+    lines = [r"\begin{center}", r"\setbox2=\hbox{%", *picture.lines(), "}%", *picture.colour_definitions()]
+    lines += [rf"{{\large {picture.set(diagram.title)}\par}}\nopagebreak\smallskip"] if diagram.title else []
+    lines += [r"{\small " + r"\qquad ".join(legend) + r"\par}\nopagebreak\medskip"] if legend else []
+    lines += [
+        r"\ifdim\wd2>\linewidth\sbox2{\resizebox{\linewidth}{!}{\usebox2}}\fi",
+        r"\ifdim\ht2>0.8\textheight\sbox2{\resizebox{!}{0.8\textheight}{\usebox2}}\fi",
+        r"\usebox2\par",
+        *(rf"\smallskip{{\small Note: {escape(note)}\par}}" for note in diagram.notes),
+    ]
+    return latex.document("\n".join([*lines, r"\end{center}"]), PACKAGES)
+
+
+class _Picture:
+    def __init__(self, diagram: Diagram) -> None:
+        self.scene = Scene(diagram)
+        self.speller = _Speller(diagram.digits)
+        self.scale = min(_SCALE, _LONGEST_SIDE / max(self.scene.size))
+        self.colours: set[str] = set()
+
+    def lines(self) -> list[str]:
+        drawing = list(self._drawing())
+        opening = r"\begin{tikzpicture}[x=1pt, y=-1pt, inner sep=0pt, outer sep=0pt]"
+        return [_DEFINITIONS, *self.colour_definitions(), opening, *drawing, r"\end{tikzpicture}%"]
+
+    def colour(self, code: str) -> str:
+        self.colours.add(code[1:].upper())
+        return f"eg{code[1:].upper()}"
+
+    def colour_definitions(self) -> list[str]:
+        return [rf"\definecolor{{eg{code}}}{{HTML}}{{{code}}}%" for code in sorted(self.colours)]
+
+    def set(self, cell: Cell) -> str:
+        return "" if cell is None else escape(cell) if isinstance(cell, str) else f"${self.speller(cell)}$"
+
+    def _length(self, length: float) -> str:
+        return f"{length * self.scale:.2f}"
+
+    def _path(self, points: Sequence[Point], joint: str = " -- ") -> str:
+        return joint.join(f"({self._length(x)},{self._length(y)})" for x, y in points)
+
+    def _pen(self, colour: str, thickness: float, dashed: bool = False) -> str:
+        return f"draw={self.colour(colour)}, line width={self._length(thickness)}pt{', dashed' * dashed}"
+
+    def _drawing(self) -> Iterator[str]:
+        for link, curve, head in self.scene.arrows:
+            bends = (
+                f" .. controls {self._path(curve[at : at + 2], ' and ')} .. {self._path([curve[at + 2]])}"
+                for at in range(1, len(curve), 3)
+            )
+            pen = self._pen(link.line, link.thickness, link.dashed)
+            yield rf"\path[{pen}] {self._path(curve[:1])}{''.join(bends)};"
+            yield rf"\fill[{self.colour(link.line)}] {self._path(head)} -- cycle;"
+        for card, (x, y), (width, height) in self.scene.boxes:
+            look = f"{self._pen(card.colours[1], card.border, card.dashed)}, fill={self.colour(card.colours[0])}"
+            middle, size = self._path([(x + width / 2, y + height / 2)]), map(self._length, (width, height))
+            shape = "minimum width={}pt, minimum height={}pt".format(*size)
+            yield rf"\node[{look}, rounded corners={self._length(CORNER)}pt, {shape}] ({card.id}) at {middle} {{}};"
+        for layer in self.scene.layers:
+            yield from map(self._mark, layer.marks)
+
+    def _mark(self, mark: Text | Line) -> str:
+        if isinstance(mark, Line):
+            return rf"\path[{self._pen(mark.colour, 0.6)}] {self._path(mark.points)};"
+        zoom = mark.size * self.scale / (13 * _SCALE)
+        text = rf"\egtext{{{self._length(mark.room)}}}{{{zoom:.3f}}}{{{self.set(mark.cell)}}}"
+        look = f"anchor={_ANCHORS[mark.align]}, text={self.colour(mark.colour)}"
+        return rf"\node[{look}] at {self._path([mark.at])} {{{text}}};"

@@ -1,0 +1,1 @@
+"""Tables: a `Grid` describes one, and each writer in `formats` sets it."""
