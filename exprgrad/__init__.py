@@ -24,7 +24,7 @@ _ALSO_PUBLIC = ["abs", "max", "min", "sum"]  # kept out of `import *`, where the
 
 if _TYPE_CHECKING:
     # isort: off
-    from exprgrad.api.classes import assign, exercise, grade
+    from exprgrad.api.classroom import assign, exercise, grade
     from exprgrad.api.own_operations import define
     from exprgrad.api.expressions import derivative, from_sympy, to_sympy
     from exprgrad.api.functions import (
@@ -47,7 +47,7 @@ if _TYPE_CHECKING:
 
 # Importing torch takes seconds, so a name's module is imported when the name is first used.
 _HOMES = {
-    "api.classes": "assign exercise grade",
+    "api.classroom": "assign exercise grade",
     "api.own_operations": "define",
     "api.expressions": "derivative from_sympy to_sympy",
     "api.matrices": "hessian hvp jacobian",

@@ -27,7 +27,7 @@ class Teaching(TraceBase):
         hints          add reminders of what is easily got wrong here
         given          the ids of cells to leave filled in
         """
-        from exprgrad.classroom.cells import Questions
+        from exprgrad.classroom.sheets.cells import Questions
         from exprgrad.classroom.worksheet import TITLE, Worksheet, sheet_options
 
         questions = Questions(self._data, sheet_options(formulas, contributions, hints, given))

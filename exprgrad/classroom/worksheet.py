@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from exprgrad.classroom import document
-from exprgrad.classroom.answers import collect
-from exprgrad.classroom.cells import Cell, Options, Questions
-from exprgrad.classroom.layout import Layout
-from exprgrad.classroom.marking import Marker
-from exprgrad.classroom.marks import Marks
+from exprgrad.classroom.marking.answer_files import collect
+from exprgrad.classroom.marking.marker import Marker
+from exprgrad.classroom.marking.marks import Marks
+from exprgrad.classroom.sheets import document
+from exprgrad.classroom.sheets.cells import Questions, SheetCell, SheetOptions
+from exprgrad.classroom.sheets.layout import SheetLayout
 from exprgrad.core.errors import ExprgradError, check_choice, check_count, check_flag
 from exprgrad.core.files import FilePath, format_of, write_file
 from exprgrad.core.terms import Symbol, substitute
@@ -21,16 +21,16 @@ TITLE = "Backpropagation by hand"
 _TEXT_FORMATS = ("text", "markdown", "latex", "html", "csv")
 
 
-def sheet_options(formulas: bool, contributions: bool, hints: bool, given: Iterable[str] = ()) -> Options:
+def sheet_options(formulas: bool, contributions: bool, hints: bool, given: Iterable[str] = ()) -> SheetOptions:
     check_flag("formulas", formulas)
     check_flag("contributions", contributions)
     check_flag("hints", hints, ' To leave cells filled in, use given=["v1"].')
     if not isinstance(given, Iterable):
         raise ExprgradError(f'given must list cells, as in given=["v1", "v5_bar"], not {given!r}.')
-    return Options(formulas, contributions, hints, (given,) if isinstance(given, str) else tuple(given))
+    return SheetOptions(formulas, contributions, hints, (given,) if isinstance(given, str) else tuple(given))
 
 
-class _Page:
+class _Sheet:
     _is_key = False
 
     def __init__(self, questions: Questions, title: str = TITLE, student: str = "", digits: int = 3) -> None:
@@ -40,7 +40,7 @@ class _Page:
 
     @property
     def _document(self) -> document.Document:
-        return Layout(self._questions, self._is_key, self._digits).document(self._title, self._student)
+        return SheetLayout(self._questions, self._is_key, self._digits).document(self._title, self._student)
 
     def _records(self) -> Iterator[dict[str, Any]]:
         return ({"cell": cell.id, "answer": None} for cell in self._questions.asked)
@@ -64,7 +64,7 @@ class _Page:
         return self.to("html")
 
 
-class Key(_Page):
+class Key(_Sheet):
     """A worksheet with its answers filled in."""
 
     _is_key = True
@@ -74,7 +74,7 @@ class Key(_Page):
         """Each cell's answer: a number at full precision, or a formula as text."""
         return {cell.id: self._typed(cell) if cell.role == "formula" else cell.truth for cell in self._questions.asked}
 
-    def _typed(self, cell: Cell) -> str:
+    def _typed(self, cell: SheetCell) -> str:
         assert cell.use
         questions, steps = self._questions, self._questions.trace.steps
         step, local = steps[cell.use.consumer_position], questions.partial(cell.use)
@@ -88,7 +88,7 @@ class Key(_Page):
         return ({"cell": id, "answer": answer} for id, answer in self.answers.items())
 
 
-class Worksheet(_Page):
+class Worksheet(_Sheet):
     """A trace with its numbers left out, which marks the answers to it."""
 
     @property

@@ -5,15 +5,16 @@ import os
 import shutil
 import subprocess
 import sys
+import unicodedata
 from pathlib import Path
 
 import openpyxl
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 import exprgrad as eg
-from exprgrad.classroom.roster import read_roster, slug
+from exprgrad.classroom.courses.roster import read_roster, slug
 from exprgrad.cli import main
 from tests.classroom.sheets import PAPER, as_csv, baydin
 
@@ -80,15 +81,22 @@ def test_names_stay_text_and_stay_in_the_folder(tmp_path):
     assert [(cell.value, cell.data_type) for cell in cells] == [("=1+1", "s"), ("@SUM(A1)", "s"), ("007", "s")]
 
 
-@given(st.lists(st.text(min_size=1, max_size=60), min_size=1, max_size=4))
+def spelled(name):
+    return unicodedata.normalize("NFC", name).split()
+
+
+@given(st.lists(st.text(max_size=60).filter(spelled), min_size=1, max_size=4, unique_by=lambda x: tuple(spelled(x))))
+@example(["Zoë", "Zoe", "ZOE", "../zoe", "con", "..", "/"])
 def test_any_names_get_distinct_plain_files(names):
-    try:
-        stems = [student.stem for student in read_roster(names)]
-    except eg.ExprgradError:
-        assert len({" ".join(name.split()) for name in names} - {""}) < len(names) or not "".join(names).isascii()
-    else:
-        assert len({stem.lower() for stem in stems}) == len(stems)
-        assert all(stem and slug(stem) == stem and not set(stem) & set("./\\: \0") for stem in stems)
+    stems = [student.stem for student in read_roster(names)]
+    assert len({stem.lower() for stem in stems}) == len(names)
+    assert all(stem and slug(stem) == stem and not set(stem) & set("./\\: \0") for stem in stems)
+
+
+@pytest.mark.parametrize("names", [["Zoë", "Zoe\u0308"], ["Student A", " Student  A"]])
+def test_a_name_is_the_same_however_it_was_saved(names):
+    with pytest.raises(eg.ExprgradError, match="2 times"):
+        read_roster(names)
 
 
 def test_a_name_that_the_locale_cannot_hold(monkeypatch):

@@ -7,9 +7,9 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import exprgrad as eg
-from exprgrad.classroom import exercise_rules
-from exprgrad.classroom.draws import Draws
-from exprgrad.classroom.exercises import generate, recipe
+from exprgrad.classroom.exercises import arithmetic as exercise_rules
+from exprgrad.classroom.exercises.draws import Draws
+from exprgrad.classroom.exercises.generator import generate, recipe
 from exprgrad.core.rules import RULES
 from tests.classroom import proof
 from tests.classroom.students import HABITS, Student

@@ -57,9 +57,9 @@ def _exercise(arguments: argparse.Namespace) -> dict[str, Any] | None:
         raise ExprgradError("--exercise takes no formula. If those are operations, join them by commas: plus,sin.")
     if has_formula or inputs.trace_options(arguments):
         raise ExprgradError("--exercise makes the formula and its notation. Leave out either it or your own.")
-    from exprgrad.classroom.exercises import recipe
+    from exprgrad.classroom.exercises.generator import recipe
 
-    recipe(shape.get("size", 6), shape.get("inputs", 2), shape.get("operations"))  # a slip should not wait for torch
+    recipe(shape.get("size", 6), shape.get("inputs", 2), shape.get("operations"))
     return {"seed": arguments.exercise, **shape}
 
 
@@ -72,8 +72,7 @@ def _add_problem(parser: argparse.ArgumentParser) -> None:
 
 def _worksheet(arguments: argparse.Namespace) -> "Worksheet":
     if shape := _exercise(arguments):
-        inputs.import_torch_quickly()
-        from exprgrad.api.classes import exercise
+        from exprgrad.api.classroom import exercise
 
         trace = exercise(name=arguments.student, **shape)
     else:
@@ -146,7 +145,7 @@ def describe_assign(parser: argparse.ArgumentParser) -> None:
 
 def run_assign(arguments: argparse.Namespace) -> None:
     shape = _exercise(arguments)
-    from exprgrad.api.classes import assign
+    from exprgrad.api.classroom import assign
 
     problem = shape or {"trace": inputs.read_trace(arguments)}
     handout = assign(
@@ -170,7 +169,7 @@ def describe_grade(parser: argparse.ArgumentParser) -> None:
 
 
 def run_grade(arguments: argparse.Namespace) -> int:
-    from exprgrad.api.classes import grade
+    from exprgrad.api.classroom import grade
 
     grades = grade(arguments.assignment, arguments.answers, arguments.output, format=arguments.format or "html")
     if arguments.xlsx:

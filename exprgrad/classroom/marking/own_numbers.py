@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from exprgrad.classroom import mistakes
-from exprgrad.classroom.cells import Cell, Questions
-from exprgrad.classroom.rough import Rough, estimate, rounded, total
+from exprgrad.classroom.marking import mistakes
+from exprgrad.classroom.marking.rough_numbers import Rough, estimate, rounded, total
+from exprgrad.classroom.sheets.cells import Questions, SheetCell
 from exprgrad.core.errors import listed
 from exprgrad.core.recording import Literal
 from exprgrad.core.terms import SEED, Apply, Slot, Term
@@ -18,7 +18,7 @@ from exprgrad.core.trace import Step, Use, shaped
 _MOST_COMBINATIONS = 64
 
 
-class Suspect(NamedTuple):
+class Explanation(NamedTuple):
     """What a cell would hold after one known mistake."""
 
     kind: str
@@ -26,7 +26,7 @@ class Suspect(NamedTuple):
     sentence: str
 
 
-class Working:
+class OwnNumbers:
     def __init__(self, questions: Questions, decimals: int) -> None:
         """`decimals` is how roughly the student may have worked between one cell and the next."""
         self.questions, self.decimals = questions, decimals
@@ -55,12 +55,12 @@ class Working:
     def _contributions(self, uses: Sequence[Use]) -> list[Rough]:
         return [self._written(use) or self._pulled_back(use) for use in uses]
 
-    def _sum(self, cell: Cell, parts: Sequence[Rough]) -> Rough:
+    def _sum(self, cell: SheetCell, parts: Sequence[Rough]) -> Rough:
         seeds = [] if cell.use else [Rough(shaped(seed, cell.step.shape)) for seed in self.questions.seeds(cell.step)]
         terms = [*seeds, *parts] or [Rough(np.zeros(cell.step.shape))]
         return terms[0] if len(terms) == 1 else total(rounded(term, self.decimals) for term in terms)
 
-    def results(self, cell: Cell) -> Iterator[Rough]:
+    def results(self, cell: SheetCell) -> Iterator[Rough]:
         """What the cell should hold. The first is by the sheet's own formulas, and others by equivalent ones."""
         step = cell.step
         if cell.role == "value":
@@ -77,16 +77,16 @@ class Working:
         for parts in islice(product(*ways), 1, _MOST_COMBINATIONS):
             yield self._sum(cell, parts)
 
-    def suspects(self, cell: Cell) -> Iterator[Suspect]:
+    def explanations(self, cell: SheetCell) -> Iterator[Explanation]:
         step = cell.step
         if cell.role == "value":
             for kind, term, sentence in mistakes.in_values(step):
-                yield Suspect(kind, estimate(term, self._operands(step), max(self.decimals, 4)), sentence)
+                yield Explanation(kind, estimate(term, self._operands(step), max(self.decimals, 4)), sentence)
             return
         uses = [cell.use] if cell.use else step.uses
         parts = self._contributions(uses)
         right = self._sum(cell, parts)
-        yield Suspect("sign", Rough(-right.value, right.slack), "The size is right, but the sign is not.")
+        yield Explanation("sign", Rough(-right.value, right.slack), "The size is right, but the sign is not.")
         if not cell.use:
             yield from self._uses_left_out(cell, parts)
         # A student may make a mistake at one consumer, or at several. The two uses in x*x go wrong alike.
@@ -105,12 +105,12 @@ class Working:
             singles = [[change] for choice in choices for change in choice[1:]]
             several = (chosen for chosen in product(*choices) if sum(map(bool, chosen)) > 1)
             for chosen in (*singles, *islice(several, _MOST_COMBINATIONS)):
-                wrong = {at: suspect for change in chosen for at, suspect in change.items()}
+                wrong = {at: explanation for change in chosen for at, explanation in change.items()}
                 changed = [wrong[at].result if at in wrong else part for at, part in enumerate(parts)]
-                sentences = dict.fromkeys(suspect.sentence for suspect in wrong.values())
-                yield Suspect(kind, self._sum(cell, changed), " ".join(sentences))
+                sentences = dict.fromkeys(explanation.sentence for explanation in wrong.values())
+                yield Explanation(kind, self._sum(cell, changed), " ".join(sentences))
 
-    def _uses_left_out(self, cell: Cell, parts: Sequence[Rough]) -> Iterator[Suspect]:
+    def _uses_left_out(self, cell: SheetCell, parts: Sequence[Rough]) -> Iterator[Explanation]:
         notation, uses = self.questions.notation, cell.step.uses
         name = notation.speller(notation.symbols[cell.step.position])
         for kept in _proper_subsets(len(uses)):
@@ -125,11 +125,11 @@ class Working:
                 kind = "overwrite"
                 missing = f"The one from {consumers} is" if len(lost) == 1 else f"Those from {consumers} are"
                 sentence = f"{name} is used {times}, so its contributions add up. {missing} missing."
-            yield Suspect(kind, self._sum(cell, [parts[at] for at in kept]), sentence)
+            yield Explanation(kind, self._sum(cell, [parts[at] for at in kept]), sentence)
 
-    def _wrong(self, use: Use, right: Rough) -> Iterator[Suspect]:
+    def _wrong(self, use: Use, right: Rough) -> Iterator[Explanation]:
         if self._written(use):  # it was marked in its own cell, so only adding it can go wrong here
-            yield Suspect("sign", Rough(-right.value, right.slack), "A minus sign was lost in the sum.")
+            yield Explanation("sign", Rough(-right.value, right.slack), "A minus sign was lost in the sum.")
             return
         consumer = self.steps[use.consumer_position]
         seed = self.numbers[f"{consumer.name}_bar"]
@@ -138,7 +138,7 @@ class Working:
             if kind != "no-upstream" or not consumer.adjoint == np.ravel(seed.value)[0] == -1:
                 result = self._pulled_back(use, term)
                 if not np.allclose(result.value, right.value, rtol=1e-9, atol=1e-12):
-                    yield Suspect(kind, result, sentence)
+                    yield Explanation(kind, result, sentence)
 
         notation = self.questions.notation
         adjoint, name = notation.adjoints[consumer.position], notation.symbols[consumer.position]
@@ -147,7 +147,7 @@ class Working:
         )
         for early in self._early_seeds(consumer):
             if not np.allclose((result := self._pulled_back(use, seed=early)).value, right.value, 1e-9, 1e-12):
-                yield Suspect("too-early", result, sentence)
+                yield Explanation("too-early", result, sentence)
 
     def _early_seeds(self, step: Step, look_up: bool = True) -> Iterator[Rough]:
         """A part of the adjoint went on in its place, or went on first and the whole after it."""

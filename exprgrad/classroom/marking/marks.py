@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from exprgrad.classroom.cells import Questions
-from exprgrad.classroom.document import Document
-from exprgrad.classroom.marking import Verdict
+from exprgrad.classroom.marking.marker import Verdict
+from exprgrad.classroom.sheets.cells import Questions
+from exprgrad.classroom.sheets.document import Document
 from exprgrad.core.errors import check_choice, listed
 from exprgrad.core.files import FilePath, format_of, write_file
 from exprgrad.core.terms import Number, Value

@@ -6,9 +6,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from exprgrad.classroom.cells import Questions
+from exprgrad.classroom.marking.typed_answers import is_blank
+from exprgrad.classroom.sheets.cells import Questions
 from exprgrad.classroom.spreadsheets import Rows, heading_of, readings, text_of
-from exprgrad.classroom.typed import is_blank
 from exprgrad.core.errors import ExprgradError, listed, suggestion
 from exprgrad.core.files import FilePath
 

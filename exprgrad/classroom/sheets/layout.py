@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from exprgrad.classroom.cells import Cell, Questions
-from exprgrad.classroom.document import BLANK, Document
-from exprgrad.classroom.rough import is_tiny
+from exprgrad.classroom.marking.rough_numbers import is_tiny
+from exprgrad.classroom.sheets.cells import Questions, SheetCell
+from exprgrad.classroom.sheets.document import BLANK, Document
 from exprgrad.core.errors import listed, shape_text
 from exprgrad.core.formulas import holds, site_of
 from exprgrad.core.rules import INPUT
@@ -34,13 +34,13 @@ def _is(term: Term) -> Term:
     return equation(None, term)
 
 
-def _lines_for(cell: Cell) -> int:
+def _lines_for(cell: SheetCell) -> int:
     """How many lines it takes to write the answer by hand, at three numbers a line."""
     rows, columns = (1, 1) if cell.role == "formula" else np.atleast_2d(np.squeeze(cell.truth)).shape
     return rows * math.ceil(columns / 3)
 
 
-class Layout:
+class SheetLayout:
     def __init__(self, questions: Questions, is_key: bool, digits: int) -> None:
         self.questions, self.is_key, self.digits = questions, is_key, digits
         self.trace, self.notation, self.options = questions.trace, questions.notation, questions.options
@@ -109,7 +109,7 @@ class Layout:
         shape = f" ({shape_text(cell.step.shape)})" if isinstance(cell.step.value, np.ndarray) else ""
         return _is(phrase(BLANK)), id + shape
 
-    def solution(self, cell: Cell) -> Term:
+    def solution(self, cell: SheetCell) -> Term:
         if cell.role != "formula":
             return Number(cell.truth)
         assert cell.use

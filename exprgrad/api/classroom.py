@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 
 from exprgrad.api.trace import Trace
-from exprgrad.classroom import assignment as assignment_file
-from exprgrad.classroom.batches import endings_of, tracked
-from exprgrad.classroom.exercises import Recipe, generate, key_of, recipe
-from exprgrad.classroom.grading import Grades, grade_folder
-from exprgrad.classroom.handing_out import Handout, hand_out
-from exprgrad.classroom.roster import read_roster
+from exprgrad.classroom.courses import assignment as assignment_file
+from exprgrad.classroom.courses.batches import endings_of, tracked
+from exprgrad.classroom.courses.grades import Grades, grade_folder
+from exprgrad.classroom.courses.handout import Handout, hand_out
+from exprgrad.classroom.courses.roster import read_roster
+from exprgrad.classroom.exercises.generator import Recipe, generate, key_of, recipe
 from exprgrad.classroom.worksheet import TITLE, sheet_options
 from exprgrad.core.errors import ExprgradError
 from exprgrad.core.files import FilePath, as_path

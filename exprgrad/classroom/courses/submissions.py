@@ -8,7 +8,7 @@ from itertools import combinations
 from pathlib import Path
 from typing import NamedTuple
 
-from exprgrad.classroom.roster import Student, slug
+from exprgrad.classroom.courses.roster import Student, slug
 from exprgrad.core.errors import ExprgradError, listed
 
 MOST_FILES = 20_000

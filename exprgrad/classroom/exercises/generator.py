@@ -10,15 +10,15 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from exprgrad.classroom.draws import Draws
-from exprgrad.classroom.exercise_rules import (
+from exprgrad.classroom.exercises.arithmetic import (
     OPERATIONS,
     WITH_TWO_OPERANDS,
-    Line,
+    DraftStep,
     is_friendly_value,
     is_telling,
     operand_values,
 )
+from exprgrad.classroom.exercises.draws import Draws
 from exprgrad.core.errors import ExprgradError, check_count, listed, suggestion
 
 DEFAULT_OPERATIONS = ("plus", "minus", "multiply", "divide", "power", "exp", "ln", "sin", "cos", "tanh")
@@ -111,8 +111,8 @@ def _plan(draws: Draws, wanted: Recipe) -> list[str]:
     return dealt(joining, count) + dealt(others, wanted.size - count)
 
 
-def _draft(draws: Draws, inputs: int, plan: Sequence[str]) -> list[Line] | None:
-    lines = [Line("input", (), value) for value in draws.shuffled(_INPUT_VALUES)[:inputs]]
+def _draft(draws: Draws, inputs: int, plan: Sequence[str]) -> list[DraftStep] | None:
+    lines = [DraftStep("input", (), value) for value in draws.shuffled(_INPUT_VALUES)[:inputs]]
     used: list[int] = []  # a line stands here once for each use
     plan = draws.shuffled(plan)
     for done, op in enumerate(plan):
@@ -133,21 +133,21 @@ def _draft(draws: Draws, inputs: int, plan: Sequence[str]) -> list[Line] | None:
 
 def _operands(
     draws: Draws, op: str, count: int, free: Sequence[int], loose: Sequence[int]
-) -> tuple[list[Line], tuple[int, ...]]:
+) -> tuple[list[DraftStep], tuple[int, ...]]:
     """A new constant, if one is needed, and the positions of the operands."""
     first = draws.one_of(loose if draws.below(4) else free)
     if op == "power":
-        return [Line("constant", (), draws.one_of((2, 2, 3)))], (first, count)
+        return [DraftStep("constant", (), draws.one_of((2, 2, 3)))], (first, count)
     if op not in WITH_TWO_OPERANDS:
         return [], (first,)
     if draws.below(6) == 0:
         in_front = op == "multiply" or (op in ("minus", "divide") and draws.below(2))
-        return [Line("constant", (), draws.one_of(_CONSTANTS))], (count, first) if in_front else (first, count)
+        return [DraftStep("constant", (), draws.one_of(_CONSTANTS))], (count, first) if in_front else (first, count)
     second = draws.one_of(free)
     return [], (first, second) if draws.below(2) else (second, first)
 
 
-def _line(lines: Sequence[Line], op: str, operands: tuple[int, ...]) -> Line | None:
+def _line(lines: Sequence[DraftStep], op: str, operands: tuple[int, ...]) -> DraftStep | None:
     """The step, unless it is pointless or its number is unfriendly."""
     if len(operands) == 2 and operands[0] == operands[1] and op != "multiply":
         return None
@@ -169,11 +169,11 @@ def _line(lines: Sequence[Line], op: str, operands: tuple[int, ...]) -> Line | N
         return None  # the first one blocks, or it would teach nothing
     rule = OPERATIONS[op]
     if rule.allows(a, b) and is_friendly_value(op, a, b, value := rule.value(a, b)):
-        return Line(op, operands, value)
+        return DraftStep(op, operands, value)
     return None
 
 
-def _folds(lines: Sequence[Line], op: str, inner: int, other: int) -> bool:
+def _folds(lines: Sequence[DraftStep], op: str, inner: int, other: int) -> bool:
     """Whether anyone would simplify it first, like (a + b) − a, (a*b)/a or (a + 2) + 3."""
     below = lines[inner]
     if not any(op in family and below.op in family for family in _INVERSES):
@@ -183,7 +183,7 @@ def _folds(lines: Sequence[Line], op: str, inner: int, other: int) -> bool:
     return other in below.operands and not (op == below.op and op in ("plus", "multiply"))
 
 
-def _written(lines: Sequence[Line]) -> Exercise:
+def _written(lines: Sequence[DraftStep]) -> Exercise:
     """A shared step gets a name, since a formula that spelled it out twice would have two steps."""
     mentions = Counter(operand for line in lines for operand in line.operands)
     at = {f"x{number + 1}": float(line.value) for number, line in enumerate(lines) if line.op == "input"}

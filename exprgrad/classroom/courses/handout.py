@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from exprgrad.classroom import assignment
-from exprgrad.classroom.assignment import FILE_NAME, Assignment
-from exprgrad.classroom.batches import check_file_names, make_folder, tracked, writing
-from exprgrad.classroom.roster import Student
+from exprgrad.classroom.courses import assignment
+from exprgrad.classroom.courses.assignment import FILE_NAME, Assignment
+from exprgrad.classroom.courses.batches import check_file_names, make_folder, tracked, writing
+from exprgrad.classroom.courses.roster import Student
 from exprgrad.core.errors import ExprgradError, listed
 from exprgrad.core.files import check_writable, write_file
 from exprgrad.core.trace import TraceData

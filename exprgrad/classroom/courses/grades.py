@@ -7,11 +7,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from exprgrad.classroom.assignment import Assignment
-from exprgrad.classroom.batches import check_file_names, make_folder, tracked, writing
-from exprgrad.classroom.marks import Marks
-from exprgrad.classroom.roster import Student
-from exprgrad.classroom.submissions import files_in, sort_by_student
+from exprgrad.classroom.courses.assignment import Assignment
+from exprgrad.classroom.courses.batches import check_file_names, make_folder, tracked, writing
+from exprgrad.classroom.courses.roster import Student
+from exprgrad.classroom.courses.submissions import files_in, sort_by_student
+from exprgrad.classroom.marking.marks import Marks
 from exprgrad.core.errors import ExprgradError, import_extra, listed
 from exprgrad.core.files import FilePath, format_of, write_file
 from exprgrad.core.names import printable

@@ -125,7 +125,7 @@ class Document:
         return "\n\n".join([f"# {plain(self.title)}", *map(plain, lines), *tables, *map(plain, self.remarks)])
 
     def _html(self, as_form: bool = False) -> str:
-        assets = files("exprgrad.classroom") / "assets"
+        assets = files("exprgrad.classroom.sheets") / "assets"
         parts = [f'<div class="exprgrad exprgrad-sheet"><style>{(assets / "sheet.css").read_text("utf-8")}</style>']
         parts.append(f"<h2>{text_of(self.title)}</h2>")
         parts += [f"<p>{text_of(line)}</p>" for line in self._name(_LINE * 2)]

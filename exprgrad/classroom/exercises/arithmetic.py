@@ -23,7 +23,7 @@ _DEGREE, _LN_2, _LN_10 = 0.0174533, 0.693147, 2.302585
 _FROM_KINK = 0.3
 
 
-class Operation(NamedTuple):
+class FrozenRule(NamedTuple):
     """Each function takes the operands a and b, and all but the first two take the result as well."""
 
     text: str
@@ -42,9 +42,9 @@ def _apart(a: float, b: float) -> bool:
     return abs(a - b) >= _FROM_KINK
 
 
-def _logarithm(name: str, base: float, others: tuple[float, ...]) -> Operation:
+def _logarithm(name: str, base: float, others: tuple[float, ...]) -> FrozenRule:
     """Bases are given by their natural logarithms."""
-    return Operation(
+    return FrozenRule(
         name + "({})",
         lambda a, b: a >= 0.5,
         lambda a, b: ln(a) / base,
@@ -56,42 +56,42 @@ def _logarithm(name: str, base: float, others: tuple[float, ...]) -> Operation:
 
 # fmt: off
 OPERATIONS = {
-    "plus":     Operation("{} + {}", _always, lambda a, b: a + b, lambda a, b, out: [1, 1]),
-    "minus":    Operation("{} - {}", _always, lambda a, b: a - b, lambda a, b, out: [1, -1]),
-    "multiply": Operation("{}*{}", lambda a, b: abs(a) != 1 and abs(b) != 1, lambda a, b: a * b,
-                          lambda a, b, out: [b, a], lambda a, b, out: [[a, b]]),
-    "divide":   Operation("{}/{}", lambda a, b: abs(b) >= 0.5 and abs(b) != 1, lambda a, b: a / b,
-                          lambda a, b, out: [1 / b, -out / b]),
-    "max":      Operation("max({}, {})", _apart, max, lambda a, b, out: [a > b, b > a], lambda a, b, out: [[1, 1]]),
-    "min":      Operation("min({}, {})", _apart, min, lambda a, b, out: [a < b, b < a], lambda a, b, out: [[1, 1]]),
-    "power":    Operation("{}^{}", lambda a, b: abs(a) != 1, lambda a, b: a * a * (a if b == 3 else 1),
-                          lambda a, b, out: [b * out / a if a else 0]),
-    "negate":   Operation("-{}", _always, lambda a, b: -a, lambda a, b, out: [-1]),
-    "exp":      Operation("exp({})", lambda a, b: a <= 2.5, lambda a, b: exp(a), lambda a, b, out: [out],
-                          lambda a, b, out: [[a]]),
+    "plus":     FrozenRule("{} + {}", _always, lambda a, b: a + b, lambda a, b, out: [1, 1]),
+    "minus":    FrozenRule("{} - {}", _always, lambda a, b: a - b, lambda a, b, out: [1, -1]),
+    "multiply": FrozenRule("{}*{}", lambda a, b: abs(a) != 1 and abs(b) != 1, lambda a, b: a * b,
+                           lambda a, b, out: [b, a], lambda a, b, out: [[a, b]]),
+    "divide":   FrozenRule("{}/{}", lambda a, b: abs(b) >= 0.5 and abs(b) != 1, lambda a, b: a / b,
+                           lambda a, b, out: [1 / b, -out / b]),
+    "max":      FrozenRule("max({}, {})", _apart, max, lambda a, b, out: [a > b, b > a], lambda a, b, out: [[1, 1]]),
+    "min":      FrozenRule("min({}, {})", _apart, min, lambda a, b, out: [a < b, b < a], lambda a, b, out: [[1, 1]]),
+    "power":    FrozenRule("{}^{}", lambda a, b: abs(a) != 1, lambda a, b: a * a * (a if b == 3 else 1),
+                           lambda a, b, out: [b * out / a if a else 0]),
+    "negate":   FrozenRule("-{}", _always, lambda a, b: -a, lambda a, b, out: [-1]),
+    "exp":      FrozenRule("exp({})", lambda a, b: a <= 2.5, lambda a, b: exp(a), lambda a, b, out: [out],
+                           lambda a, b, out: [[a]]),
     "ln":       _logarithm("ln", 1, (_LN_2, _LN_10)),
     "log2":     _logarithm("log2", _LN_2, (1, _LN_10)),
     "log10":    _logarithm("log10", _LN_10, (1, _LN_2)),
-    "sqrt":     Operation("sqrt({})", lambda a, b: a >= 0.5, lambda a, b: sqrt(a), lambda a, b, out: [0.5 / out],
-                          lambda a, b, out: [[0.5 / a]]),
-    "sin":      Operation("sin({})", lambda a, b: abs(a) <= 6, lambda a, b: sin(a), lambda a, b, out: [cos(a)],
-                          lambda a, b, out: [[cos(a * _DEGREE)]], lambda a, b, out: [sin(a * _DEGREE)]),
-    "cos":      Operation("cos({})", lambda a, b: abs(a) <= 6, lambda a, b: cos(a), lambda a, b, out: [-sin(a)],
-                          lambda a, b, out: [[-sin(a * _DEGREE)]], lambda a, b, out: [cos(a * _DEGREE)]),
-    "tanh":     Operation("tanh({})", lambda a, b: abs(a) <= 1.5, lambda a, b: tanh(a),
-                          lambda a, b, out: [1 - out * out], lambda a, b, out: [[1 - a * a]]),
-    "sigmoid":  Operation("sigmoid({})", lambda a, b: abs(a) <= 2.5, lambda a, b: 1 / (1 + exp(-a)),
-                          lambda a, b, out: [out * (1 - out)], lambda a, b, out: [[a * (1 - a)]]),
-    "relu":     Operation("relu({})", lambda a, b: abs(a) >= _FROM_KINK, lambda a, b: max(a, 0),
-                          lambda a, b, out: [a > 0], lambda a, b, out: [[1]]),
-    "abs":      Operation("abs({})", lambda a, b: a <= -_FROM_KINK, lambda a, b: -a, lambda a, b, out: [-1]),
+    "sqrt":     FrozenRule("sqrt({})", lambda a, b: a >= 0.5, lambda a, b: sqrt(a), lambda a, b, out: [0.5 / out],
+                           lambda a, b, out: [[0.5 / a]]),
+    "sin":      FrozenRule("sin({})", lambda a, b: abs(a) <= 6, lambda a, b: sin(a), lambda a, b, out: [cos(a)],
+                           lambda a, b, out: [[cos(a * _DEGREE)]], lambda a, b, out: [sin(a * _DEGREE)]),
+    "cos":      FrozenRule("cos({})", lambda a, b: abs(a) <= 6, lambda a, b: cos(a), lambda a, b, out: [-sin(a)],
+                           lambda a, b, out: [[-sin(a * _DEGREE)]], lambda a, b, out: [cos(a * _DEGREE)]),
+    "tanh":     FrozenRule("tanh({})", lambda a, b: abs(a) <= 1.5, lambda a, b: tanh(a),
+                           lambda a, b, out: [1 - out * out], lambda a, b, out: [[1 - a * a]]),
+    "sigmoid":  FrozenRule("sigmoid({})", lambda a, b: abs(a) <= 2.5, lambda a, b: 1 / (1 + exp(-a)),
+                           lambda a, b, out: [out * (1 - out)], lambda a, b, out: [[a * (1 - a)]]),
+    "relu":     FrozenRule("relu({})", lambda a, b: abs(a) >= _FROM_KINK, lambda a, b: max(a, 0),
+                           lambda a, b, out: [a > 0], lambda a, b, out: [[1]]),
+    "abs":      FrozenRule("abs({})", lambda a, b: a <= -_FROM_KINK, lambda a, b: -a, lambda a, b, out: [-1]),
 }
 # fmt: on
 WITH_TWO_OPERANDS = ("plus", "minus", "multiply", "divide", "max", "min")
 WITH_A_LOSING_SIDE = ("max", "min", "relu")
 
 
-class Line(NamedTuple):
+class DraftStep(NamedTuple):
     """An input, a constant or a step of a draft."""
 
     op: str  # or "input", or "constant"
@@ -99,7 +99,7 @@ class Line(NamedTuple):
     value: float
 
 
-def operand_values(lines: Sequence[Line], operands: Sequence[int]) -> tuple[float, float]:
+def operand_values(lines: Sequence[DraftStep], operands: Sequence[int]) -> tuple[float, float]:
     return lines[operands[0]].value, lines[operands[-1]].value
 
 
@@ -113,18 +113,18 @@ def is_friendly_value(op: str, a: float, b: float, out: float) -> bool:
     return in_range and all(_clearly_differ(out, wrong) for wrong in OPERATIONS[op].wrong_values(a, b, out))
 
 
-class _Use(NamedTuple):
+class _DraftUse(NamedTuple):
     consumer: int
     contribution: float
     mistaken: list[float]  # what it is after each mistake that can change it
 
 
-def is_telling(lines: Sequence[Line], demanding: bool) -> bool:
+def is_telling(lines: Sequence[DraftStep], demanding: bool) -> bool:
     """Whether the adjoints are friendly too, and each usual mistake changes the cell in which it is made.
 
     `demanding` also asks for what sums alone, for one, cannot give: that no two mistakes change a cell alike.
     """
-    uses: list[list[_Use]] = [[] for _ in lines]
+    uses: list[list[_DraftUse]] = [[] for _ in lines]
     adjoints = [0.0] * len(lines)
     for at in range(len(lines) - 1, -1, -1):
         op, operands, out = lines[at]
@@ -153,11 +153,11 @@ def is_telling(lines: Sequence[Line], demanding: bool) -> bool:
             if seed and len(set(operands)) == len(operands):
                 wrong = [other[slot] for other in rule.wrong_partials(a, b, out)]
                 mistaken += [seed * other for other in wrong if other != local or op not in WITH_A_LOSING_SIDE]
-            uses[operands[slot]].append(_Use(at, right, mistaken))
+            uses[operands[slot]].append(_DraftUse(at, right, mistaken))
     return _has_its_lessons(lines, uses, adjoints, demanding)
 
 
-def _changes(uses: Sequence[_Use]) -> Iterator[float]:
+def _changes(uses: Sequence[_DraftUse]) -> Iterator[float]:
     """How far each mistake moves an adjoint."""
     flowing = [use.contribution for use in uses if use.contribution]
     for at, use in enumerate(uses):
@@ -172,7 +172,7 @@ def _changes(uses: Sequence[_Use]) -> Iterator[float]:
 
 
 def _has_its_lessons(
-    lines: Sequence[Line], uses: Sequence[Sequence[_Use]], adjoints: Sequence[float], demanding: bool
+    lines: Sequence[DraftStep], uses: Sequence[Sequence[_DraftUse]], adjoints: Sequence[float], demanding: bool
 ) -> bool:
     steps = [at for at, line in enumerate(lines) if line.operands]
     has_fork = any(len({use.consumer for use in uses[at] if use.contribution}) > 1 for at in steps)
@@ -184,7 +184,7 @@ def _has_its_lessons(
     return not demanding or all(map(_tells_mistakes_apart, uses))
 
 
-def _tells_mistakes_apart(uses: Sequence[_Use]) -> bool:
+def _tells_mistakes_apart(uses: Sequence[_DraftUse]) -> bool:
     """No two mistakes in one cell may give nearly the same number, or the feedback could name the wrong one."""
     changes = sorted(_changes(uses))
     return all(upper - lower >= 0.04 for lower, upper in pairwise(changes))

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
-from exprgrad.classroom.document import Document
+from exprgrad.classroom.sheets.document import Document
 from exprgrad.core.errors import ExprgradError, check_choice, import_extra
 from exprgrad.core.files import write_file
 from exprgrad.views import DOCUMENT_ENDINGS

@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from exprgrad.classroom import mistakes
-from exprgrad.classroom.answers import Answers
-from exprgrad.classroom.cells import Cell, Questions
-from exprgrad.classroom.rough import Rough, is_tiny, rounded
+from exprgrad.classroom.marking import mistakes
+from exprgrad.classroom.marking.answer_files import Answers
+from exprgrad.classroom.marking.own_numbers import Explanation, OwnNumbers
+from exprgrad.classroom.marking.rough_numbers import Rough, is_tiny, rounded
+from exprgrad.classroom.marking.typed_answers import ALL_DECIMALS, Written, read_formula, read_number
+from exprgrad.classroom.sheets.cells import Questions, SheetCell
 from exprgrad.classroom.spreadsheets import text_of
-from exprgrad.classroom.typed import ALL_DECIMALS, Written, read_formula, read_number
-from exprgrad.classroom.working import Suspect, Working
 from exprgrad.core.errors import ExprgradError, listed
 from exprgrad.core.names import canonical
 from exprgrad.core.rules import evaluate
@@ -41,17 +41,17 @@ class Marker:
         # Sums and products of rounded numbers look up to two decimals finer than they are.
         decimals = max(self._coarsest() - 2, LEAST_DECIMALS)
         # After a wrong cell a student goes on from what they wrote or, if they only miscopied, from what they meant.
-        self.written, self.meant = Working(questions, decimals), Working(questions, decimals)
+        self.written, self.meant = OwnNumbers(questions, decimals), OwnNumbers(questions, decimals)
         self.seen: set[str] = set()  # the kinds of mistake so far
-        self.undecided: dict[str, list[Suspect]] = {}
+        self.undecided: dict[str, list[Explanation]] = {}
 
     def verdicts(self) -> list[Verdict]:
         with np.errstate(all="ignore"):
             verdicts = [verdict for cell in self.questions.cells if (verdict := self._verdict(cell))]
         # A cell that two mistakes explain is settled if just one of them shows elsewhere on the sheet.
         for at, verdict in enumerate(verdicts):
-            if suspect := _only([x for x in self.undecided.get(verdict.cell, ()) if x.kind in self.seen]):
-                verdicts[at] = verdict._replace(kind=suspect.kind, sentence=suspect.sentence)
+            if explanation := _only([x for x in self.undecided.get(verdict.cell, ()) if x.kind in self.seen]):
+                verdicts[at] = verdict._replace(kind=explanation.kind, sentence=explanation.sentence)
         return self._without_free_zeros(verdicts)
 
     def _without_free_zeros(self, verdicts: list[Verdict]) -> list[Verdict]:
@@ -68,7 +68,7 @@ class Marker:
         sentence = "This is 0 only because an earlier cell wrongly is. That leaves nothing to work out."
         return [x._replace(kind="trivial", sentence=sentence) if x.cell in free else x for x in verdicts]
 
-    def _verdict(self, cell: Cell) -> Verdict | None:
+    def _verdict(self, cell: SheetCell) -> Verdict | None:
         if cell.id in self.questions.given:
             self._give(cell)
             return None
@@ -80,7 +80,7 @@ class Marker:
 
     # Reading
 
-    def _read(self, cell: Cell) -> None:
+    def _read(self, cell: SheetCell) -> None:
         typed = self.typed[cell.id]
         try:
             read = [self._read_one(cell, answer) for answer in typed[:20]]
@@ -96,7 +96,7 @@ class Marker:
             if len(typed) > 1:
                 self.notes.append(f"{cell.id} is repeated with the same answer, which counts once.")
 
-    def _read_one(self, cell: Cell, answer: object) -> Written | Term:
+    def _read_one(self, cell: SheetCell, answer: object) -> Written | Term:
         if cell.role != "formula":
             return read_number(answer, cell.truth)
         assert cell.use
@@ -119,15 +119,15 @@ class Marker:
 
     # Numbers
 
-    def _give(self, cell: Cell) -> None:
+    def _give(self, cell: SheetCell) -> None:
         if cell.role != "formula":
             self._keep(cell, rounded(Rough(cell.truth), LEAST_DECIMALS))
 
-    def _keep(self, cell: Cell, written: Rough, meant: Rough | None = None) -> None:
+    def _keep(self, cell: SheetCell, written: Rough, meant: Rough | None = None) -> None:
         for working, number in ((self.written, written), (self.meant, meant or written)):
             working.numbers[cell.id] = Rough(shaped(frozen(np.array(number.value)), cell.step.shape), number.slack)
 
-    def _number(self, cell: Cell) -> tuple[str, str, Value]:
+    def _number(self, cell: SheetCell) -> tuple[str, str, Value]:
         followed = next(self.written.results(cell))
         expected = frozen(np.array(followed.value)) if np.all(np.isfinite(followed.value)) else cell.truth
         if cell.id in self.faults:
@@ -149,13 +149,13 @@ class Marker:
         self._keep(cell, kept, rounded(next(self.meant.results(cell)), LEAST_DECIMALS))
         return kind, sentence, expected
 
-    def _explain(self, cell: Cell, answer: Written, followed: Rough) -> tuple[str, str]:
+    def _explain(self, cell: SheetCell, answer: Written, followed: Rough) -> tuple[str, str]:
         for working in (self.written, self.meant) if self.seen else (self.written,):
-            fitting = [suspect for suspect in working.suspects(cell) if _fits(answer, suspect.result)]
+            fitting = [explanation for explanation in working.explanations(cell) if _fits(answer, explanation.result)]
             if fitting:
                 near = _nearest(answer, fitting)
-                if suspect := _only(near) or _only([x for x in near if x.kind in self.seen]):
-                    return suspect.kind, suspect.sentence
+                if explanation := _only(near) or _only([x for x in near if x.kind in self.seen]):
+                    return explanation.kind, explanation.sentence
                 self.undecided[cell.id] = near
                 break
         if answer.decimals == 1 and np.all(abs(answer.value - followed.value) <= 0.05 + followed.slack):
@@ -167,7 +167,7 @@ class Marker:
 
     # Formulas
 
-    def _formula(self, cell: Cell) -> tuple[str, str, None]:
+    def _formula(self, cell: SheetCell) -> tuple[str, str, None]:
         if cell.id in self.faults:
             return *self.faults[cell.id], None
         assert cell.use
@@ -205,19 +205,19 @@ def _shown(answer: object) -> str:
     return f"{answer:.10g}" if isinstance(answer, float) else text_of(answer)[:60]
 
 
-def _nearest(answer: Written, fitting: Sequence[Suspect]) -> list[Suspect]:
-    """The suspect nearest to the answer, and those that explain it about as well."""
+def _nearest(answer: Written, fitting: Sequence[Explanation]) -> list[Explanation]:
+    """The explanation nearest to the answer, and those that explain it about as well."""
 
-    def distance(suspect: Suspect) -> float:
-        return round(float(np.nan_to_num(np.max(abs(answer.value - suspect.result.value)))), 9)
+    def distance(explanation: Explanation) -> float:
+        return round(float(np.nan_to_num(np.max(abs(answer.value - explanation.result.value)))), 9)
 
     reach = max(3 * min(map(distance, fitting)), _unit(answer) / 2)
     # Of two equal sentences, the longer names the rule.
     return sorted((x for x in fitting if distance(x) <= reach), key=lambda x: (distance(x), -len(x.sentence)))
 
 
-def _only(suspects: Sequence[Suspect]) -> Suspect | None:
-    return suspects[0] if len({suspect.kind for suspect in suspects}) == 1 else None
+def _only(explanations: Sequence[Explanation]) -> Explanation | None:
+    return explanations[0] if len({explanation.kind for explanation in explanations}) == 1 else None
 
 
 def _equal(one: Any, other: Any) -> bool:

@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from exprgrad.classroom.cells import Questions
+from exprgrad.classroom.sheets.cells import Questions
 from exprgrad.core.terms import OUT, SEED, Apply, Filled, Slot, Term, apply, as_term, rewrite
 from exprgrad.core.trace import Step, Use
 

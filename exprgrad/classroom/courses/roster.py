@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from exprgrad.classroom.exercises import key_of
+from exprgrad.classroom.exercises.generator import key_of
 from exprgrad.classroom.spreadsheets import Rows, heading_of, readings, text_of
 from exprgrad.core.errors import ExprgradError
 from exprgrad.core.files import FilePath

@@ -24,14 +24,14 @@ MOST_STEPS = 100
 
 
 @dataclass(frozen=True)
-class Options:
+class SheetOptions:
     formulas: bool = False
     contributions: bool = False
     hints: bool = False
     given: tuple[str, ...] = ()
 
 
-class Cell(NamedTuple):
+class SheetCell(NamedTuple):
     id: str
     role: str  # "value", "formula", "contribution" or "adjoint"
     step: Step  # whose value or adjoint it is, or adds to
@@ -48,7 +48,7 @@ class Cell(NamedTuple):
 class Questions:
     """What one sheet asks about one trace."""
 
-    def __init__(self, trace: TraceData, options: Options) -> None:
+    def __init__(self, trace: TraceData, options: SheetOptions) -> None:
         _check_size(trace)
         self.trace, self.options, self.notation = trace, options, Notation(trace)
         _check_rules(self.notation)
@@ -64,17 +64,17 @@ class Questions:
         if not self.asked:
             raise ExprgradError("Every cell is given, so the sheet asks nothing. Give fewer.")
 
-    def _in_working_order(self) -> Iterator[Cell]:
+    def _in_working_order(self) -> Iterator[SheetCell]:
         """Values going forward, then adjoints in the order in which the sweep needs them."""
         steps = self.trace.steps
-        yield from (Cell(step.name, "value", step) for step in steps if step.rule is not INPUT)
+        yield from (SheetCell(step.name, "value", step) for step in steps if step.rule is not INPUT)
         if self.options.formulas:
             for uses in self.trace.uses_by:
-                yield from (Cell(self.formula_id(use), "formula", steps[use.position], use) for use in uses)
+                yield from (SheetCell(self.formula_id(use), "formula", steps[use.position], use) for use in uses)
         for step in self.backwards():
             if self.options.contributions and self.is_shared(step):
-                yield from (Cell(self.contribution_id(use), "contribution", step, use) for use in step.uses)
-            yield Cell(f"{step.name}_bar", "adjoint", step)
+                yield from (SheetCell(self.contribution_id(use), "contribution", step, use) for use in step.uses)
+            yield SheetCell(f"{step.name}_bar", "adjoint", step)
 
     def backwards(self) -> list[Step]:
         inputs = self.trace.inputs

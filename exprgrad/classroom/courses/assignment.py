@@ -9,8 +9,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from exprgrad.classroom.cells import Options, Questions
-from exprgrad.classroom.roster import Student, slug
+from exprgrad.classroom.courses.roster import Student, slug
+from exprgrad.classroom.sheets.cells import Questions, SheetOptions
 from exprgrad.classroom.worksheet import Worksheet, sheet_options
 from exprgrad.core.errors import ExprgradError
 from exprgrad.core.files import FilePath, as_path, decode, read_bytes
@@ -26,7 +26,7 @@ FILE_NAME = "assignment.json"
 @dataclass(frozen=True)
 class Assignment:
     title: str
-    options: Options
+    options: SheetOptions
     traces: dict[Student, TraceData]
 
     def worksheet(self, student: Student) -> Worksheet:

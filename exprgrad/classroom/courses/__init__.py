@@ -1,0 +1,1 @@
+"""A whole class: its roster, its sheets, what it hands in, and its grades."""

@@ -1,0 +1,1 @@
+"""One student's answers: reading them, judging each cell, and the feedback."""

@@ -1,0 +1,1 @@
+"""What a sheet asks, and how it and its key are set."""
