@@ -1,9 +1,12 @@
 """The gradient at every layer call of a real network.
 
-Read in this order: `watcher` (what users hold), `recorder` (the forward pass), `probing` and `wiring`
-(where the hooks go), `backward` (what arrives), `summary` (the plain data that every report reads).
+Read in this order: `watcher` (what users hold), `recording/forward` (each call), `recording/hooks` (where the
+hooks go), `recording/backward` (what arrives), `passes/summary` (the plain data that every report reads).
 """
 
+from exprgrad.watching import former_names
 from exprgrad.watching.watcher import tap, watch
 
 __all__ = ["tap", "watch"]
+
+former_names.register()

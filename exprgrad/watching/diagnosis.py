@@ -8,8 +8,8 @@ from statistics import median
 from typing import NamedTuple
 
 from exprgrad.core.errors import listed
-from exprgrad.watching.log import Log
-from exprgrad.watching.summary import ByCall, CallInfo, Summary
+from exprgrad.watching.passes.log import Log
+from exprgrad.watching.passes.summary import ByCall, CallInfo, Summary
 
 STEEP = 1000  # a change by this factor is vanishing or exploding
 _STEEP_LEVEL = math.log(STEEP) - 1e-6  # less the rounding of float32

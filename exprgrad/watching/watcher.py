@@ -11,19 +11,21 @@ from torch import Tensor, nn
 
 from exprgrad.capture.recorder import is_recording
 from exprgrad.core.errors import ExprgradError, check_choice, check_count, check_flag, listed
-from exprgrad.watching import gaps, internals, scaling
-from exprgrad.watching.backward import Pass
-from exprgrad.watching.call import Call
-from exprgrad.watching.flags import needs_flags_passed
-from exprgrad.watching.histogram import Histogram
-from exprgrad.watching.layers import Choice, Layer, layers_of, matching, unknown_layer
-from exprgrad.watching.log import Latest, Log
-from exprgrad.watching.merge import merged_over_ranks
-from exprgrad.watching.recorder import Recorder
-from exprgrad.watching.records import QUANTITIES, Settings
-from exprgrad.watching.report import Report
-from exprgrad.watching.search import NanSearch
-from exprgrad.watching.summary import Site
+from exprgrad.watching.model.layers import Choice, WatchedLayer, layers_of, matching, unknown_layer
+from exprgrad.watching.passes import gaps
+from exprgrad.watching.passes.log import Latest, Log
+from exprgrad.watching.passes.nan_search import NanSearch
+from exprgrad.watching.passes.ranks import merged_over_ranks
+from exprgrad.watching.passes.summary import TensorKey
+from exprgrad.watching.recording import loss_scale
+from exprgrad.watching.recording.backward import Pass
+from exprgrad.watching.recording.forward import ForwardRecorder
+from exprgrad.watching.recording.grad_flags import needs_flags_passed
+from exprgrad.watching.recording.records import QUANTITIES, Settings
+from exprgrad.watching.reports.call import Call
+from exprgrad.watching.reports.report import Report
+from exprgrad.watching.tensors import internals
+from exprgrad.watching.tensors.histogram import Histogram
 
 # An open watch lives as long as its model, which holds it, and no longer.
 _open: "weakref.WeakKeyDictionary[Watch, None]" = weakref.WeakKeyDictionary()
@@ -100,16 +102,16 @@ def tap(tensor: Tensor, name: str) -> Tensor:
 class Watch(Report):
     """An open or closed watch. `w["relu"]` lists that layer's calls in the latest backward pass."""
 
-    def __init__(self, layers: dict[str, Layer], settings: Settings, history: int) -> None:
+    def __init__(self, layers: dict[str, WatchedLayer], settings: Settings, history: int) -> None:
         self._layers = layers
         self._latest: Latest | None = None
-        self._recorder = Recorder(list(dict.fromkeys(layers.values())), settings, self._pass_ended)
-        self._absent: dict[Layer, str] = {}  # why a layer has no call in the latest pass
+        self._recorder = ForwardRecorder(list(dict.fromkeys(layers.values())), settings, self._pass_ended)
+        self._absent: dict[WatchedLayer, str] = {}  # why a layer has no call in the latest pass
         self._warned_of_compiler = False
         self._search = None if "output" in settings.quantities else NanSearch(layers[""].module)
         super().__init__(Log(settings, deque(maxlen=history), self._recorder.parameters.names_within))
         _open[self] = None
-        scaling.start()
+        loss_scale.start()
 
     def __enter__(self) -> "Watch":
         if self._recorder.collector.closed:
@@ -129,7 +131,7 @@ class Watch(Report):
         del _open[self]
         self._recorder.close()
         if not _open:
-            scaling.stop()
+            loss_scale.stop()
         if not quietly and self._latest is None and gaps.hidden_by_compiler(self._recorder):
             self._warn_of_compiler(f"Nothing was recorded: {gaps.COMPILED}.")
 
@@ -203,13 +205,13 @@ class Watch(Report):
             f"Run the model and call backward() on the loss {when}.{aside}"
         )
 
-    def _histograms(self) -> dict[Site, Histogram]:
+    def _histograms(self) -> dict[TensorKey, Histogram]:
         if self._log.histograms is None:
             self._log.histograms = self._latest_pass().histograms()
         return self._log.histograms
 
-    def _tap_layer(self, name: str) -> Layer:
-        layer = self._layers.setdefault(name, Layer(name, "tap", is_tap=True))
+    def _tap_layer(self, name: str) -> WatchedLayer:
+        layer = self._layers.setdefault(name, WatchedLayer(name, "tap", is_tap=True))
         if not layer.is_tap:
             raise ExprgradError(f"The model has a layer named {name!r}. Give the tap another name.")
         return layer

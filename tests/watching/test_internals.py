@@ -1,4 +1,4 @@
-"""If one of these fails, PyTorch has changed a private name that exprgrad/watching/internals.py uses."""
+"""If one of these fails, PyTorch has changed a private name that watching/tensors/internals.py uses."""
 
 import copy
 import re
@@ -9,13 +9,13 @@ import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-from exprgrad.watching import internals
+from exprgrad.watching.tensors import internals
 from tests.watching.oracle import Net
 
 
 def test_no_other_file_names_anything_private_to_pytorch():
     private = re.compile(r"(?:torch|nn|tensor|node|module|grad_fn|scaler)(?:\.\w+)*\._[a-zA-Z]")
-    files = [path for path in Path(internals.__file__).parent.glob("*.py") if path.name != "internals.py"]
+    files = [path for path in Path(internals.__file__).parents[1].rglob("*.py") if path.name != "internals.py"]
     assert len(files) > 10
     assert [path.name for path in files if private.search(path.read_text(encoding="utf-8"))] == []
 

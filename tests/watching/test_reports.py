@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 import exprgrad as eg
-from exprgrad.watching import measure
+from exprgrad.watching.tensors import measures
 from tests.watching.oracle import Net, Oracle, loss_of, mlp, restate_mlp, rows_of
 
 
@@ -143,14 +143,14 @@ def test_history_holds_the_statistics_of_the_true_gradients(options, tmp_path):
 def test_norms_neither_underflow_nor_overflow(exponent, shape, dtype):
     values = (torch.rand(shape, dtype=torch.float64) * 10.0**exponent).to(dtype).transpose(0, -1)
     expected = np.linalg.norm(values.double().numpy())
-    meter = measure.Meter()
+    meter = measures.Meter()
     assert [meter.norm(values), meter.norm(values)] == pytest.approx([expected] * 2, rel=2e-5, abs=0)
 
 
 def test_norms_of_awkward_tensors():
     tensors = torch.tensor([3e-200, 4e-200], dtype=torch.float64), torch.tensor([3 + 4j]), torch.ones(0)
     half = torch.full((4,), 60000, dtype=torch.float16)
-    assert list(map(measure.Meter().norm, [*tensors, half])) == pytest.approx([5e-200, 5, 0, 120000], abs=0)
+    assert list(map(measures.Meter().norm, [*tensors, half])) == pytest.approx([5e-200, 5, 0, 120000], abs=0)
 
 
 def test_numbers_left_on_a_device_are_fetched_in_one_transfer(monkeypatch):

@@ -1,0 +1,145 @@
+"""The model's layers, and which of them the user chose."""
+
+import fnmatch
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from torch import nn
+
+from exprgrad.core.errors import ExprgradError, UnknownName, listed, suggestion
+from exprgrad.nodes.leaves import Number
+from exprgrad.nodes.node import Node
+from exprgrad.watching.tensors import internals
+
+Choice = str | type[nn.Module] | nn.Module
+
+
+_TRANSFORMERS = (
+    nn.Transformer
+    | nn.TransformerEncoder
+    | nn.TransformerDecoder
+    | nn.TransformerEncoderLayer
+    | nn.TransformerDecoderLayer
+)
+
+
+class BatchAxis(NamedTuple):
+    dim: int
+    ndim: int  # of an output that has a batch at all
+
+
+def spoken(name: str, kind: str, call: int | None = None) -> str:
+    """A layer as it stands in a sentence, where a bare number would read as a quantity."""
+    called = f"{name or 'the model'}{'' if call is None else f'[{call}]'}"
+    return f"layer {called} ({kind})" if name[:1].isdigit() else called
+
+
+@dataclass(eq=False, slots=True)
+class WatchedLayer:
+    """A module of the model, or a tap, which has none."""
+
+    name: str
+    kind: str
+    module: Any = None
+    chosen: bool = True
+    unit_dim: int | None = None  # the dimension of the output that counts its units, where that is known
+    is_tap: bool = False
+    is_node: bool = False  # of an expression
+    batch_axis: BatchAxis | None = None  # where the layer itself says
+
+    @property
+    def spoken(self) -> str:
+        return spoken(self.name, self.kind)
+
+
+def _unit_dim(module: nn.Module) -> int | None:
+    if isinstance(module, nn.Linear | nn.LayerNorm):
+        return -1
+    if isinstance(module, internals.Convolution):
+        return -1 - len(module.kernel_size)  # from the end, since the batch dimension is optional
+    return 1 if isinstance(module, internals.BatchNorm | nn.GroupNorm) else None
+
+
+def _batch_axis(module: nn.Module) -> BatchAxis | None:
+    if not isinstance(module, nn.RNNCellBase | nn.RNNBase | nn.MultiheadAttention | _TRANSFORMERS):
+        return None
+    if not type(module).forward.__module__.startswith("torch.nn."):
+        return None  # a subclass may lay its output out otherwise
+    if isinstance(module, nn.RNNCellBase):
+        return BatchAxis(0, 2)
+    flags = (inner.batch_first for inner in module.modules() if hasattr(inner, "batch_first"))
+    return next((BatchAxis(0 if flag else 1, 3) for flag in flags), None)
+
+
+def _is_wrapper(module: nn.Module) -> bool:
+    parallel = isinstance(module, nn.parallel.DistributedDataParallel | nn.DataParallel)
+    return parallel or internals.compiled_inside(module) is not None
+
+
+def layers_of(model: nn.Module) -> dict[str, WatchedLayer]:
+    """Each layer under every name it has. A module that was registered twice is one layer."""
+    layers: dict[str, WatchedLayer] = {}
+    by_module: dict[int, WatchedLayer] = {}
+    short_names = {"": ""}  # without the parts that DistributedDataParallel and torch.compile put in
+    for name, module in model.named_modules(remove_duplicate=False):
+        if isinstance(module, nn.DataParallel) and len(module.device_ids) > 1:
+            raise ExprgradError(
+                "nn.DataParallel runs copies of the layers, which cannot be watched. "
+                "Use DistributedDataParallel, or watch on one device."
+            )
+        if name:
+            parent, _, last = name.rpartition(".")
+            while parent not in layers:  # an expression's nodes are named nodes.x, and "nodes" is no module
+                parent, _, between = parent.rpartition(".")
+                last = f"{between}.{last}"
+            outer = layers[parent].module
+            hidden = outer is not None and _is_wrapper(outer)
+            short_names[name] = short_names[parent] if hidden else f"{short_names[parent]}.{last}".lstrip(".")
+        # A parametrization computes a weight. It is no step on the way from the input to the loss.
+        # Nor is the 3 of the expression 3 * w.
+        chosen = "parametrizations" not in name.split(".") and not (name and isinstance(module, Number))
+        layer = WatchedLayer(name, type(module).__name__, module, chosen, _unit_dim(module))
+        layer.is_node, layer.batch_axis = isinstance(module, Node), _batch_axis(module)
+        layers[name] = by_module.setdefault(id(module), layer)
+    for name, short_name in short_names.items():
+        layers.setdefault(short_name, layers[name])
+    return layers
+
+
+def unknown_layer(name: object, known: Iterable[str]) -> UnknownName:
+    names = [candidate for candidate in known if candidate]
+    if not isinstance(name, str):
+        example = str(name) if str(name) in names else next(iter(names), "")
+        return UnknownName(f"A layer is looked up by its name as text, such as {example!r}, and not by {name!r}.")
+    nested = [candidate for candidate in names if candidate.endswith(f".{name}")]
+    hint = f" Did you mean {listed(nested, most=4, last='or')}?" if nested else suggestion(name, names)
+    fallback = f" The layers are {listed(names)}." if names else ' The model itself has the name "".'
+    return UnknownName(f"There is no layer named {name!r}.{hint or fallback}")
+
+
+def matching(layers: dict[str, WatchedLayer], choices: Choice | Iterable[Choice]) -> set[WatchedLayer]:
+    """The layers that the names, globs, types and modules stand for. Each must match something."""
+    single = isinstance(choices, str | type | nn.Module) or not isinstance(choices, Iterable)
+    found: set[WatchedLayer] = set()
+    for choice in [choices] if single else choices:  # type: ignore[union-attr]
+        if isinstance(choice, str):
+            names = [choice] if choice in layers else [n for n in layers if fnmatch.fnmatchcase(n, choice)]
+            if not names:
+                raise unknown_layer(choice, layers)
+            matches = [layers[name] for name in names]
+        elif isinstance(choice, type) and issubclass(choice, nn.Module):
+            matches = [layer for layer in layers.values() if isinstance(layer.module, choice)]
+            if not matches:
+                kinds = listed(sorted({layer.kind for layer in layers.values()}))
+                raise ExprgradError(f"The model has no layer of type {choice.__name__}. It has {kinds}.")
+        elif isinstance(choice, nn.Module):
+            matches = [layer for layer in layers.values() if layer.module is choice]
+            if not matches:
+                raise ExprgradError(f"The {type(choice).__name__} given in layers is no part of the model.")
+        else:
+            raise ExprgradError(
+                f"Choose layers by name ('fc1'), glob ('blocks.*.mlp') or type (nn.Linear), not {choice!r}."
+            )
+        found.update(matches)
+    return found

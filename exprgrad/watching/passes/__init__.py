@@ -1,0 +1,1 @@
+"""Finished passes as plain data, and the log that remembers them."""

@@ -1,0 +1,146 @@
+"""Put probes on what goes into one call and on what comes out."""
+
+import weakref
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from exprgrad.watching.recording import records
+from exprgrad.watching.recording.hooks import ProbedInput, Wiring, differentiable_base, is_older
+from exprgrad.watching.recording.records import Activation, CallRecord, GradientProbe, Settings
+from exprgrad.watching.recording.stand_ins import can_lift, lifted
+from exprgrad.watching.tensors import internals
+from exprgrad.watching.tensors.containers import replaced, tensors_in
+from exprgrad.watching.tensors.histogram import count_bins
+from exprgrad.watching.tensors.measures import Meter, is_measurable, moments
+
+
+class ReturnedCall(NamedTuple):
+    """A call that has just returned."""
+
+    record: CallRecord
+    wiring: Wiring
+    first_node: int
+    inputs: list[Tensor]
+    arguments: list[ProbedInput]  # those of the inputs that have probes
+
+
+def probe_inputs(record: CallRecord, inputs: list[tuple[str, Tensor]]) -> list[ProbedInput]:
+    arguments: dict[int, ProbedInput] = {}
+    record.inputs = []
+    for path, tensor in inputs:
+        if not tensor.requires_grad:
+            record.inputs.append((path, records.NEEDS_NONE if _is_floating(tensor) else records.INTEGERS))
+        elif not is_measurable(tensor) or tensor.layout != torch.strided:
+            record.inputs.append((path, records.UNMEASURABLE))
+        else:
+            if id(tensor) not in arguments:
+                arguments[id(tensor)] = ProbedInput.of(tensor)
+            record.inputs.append((path, arguments[id(tensor)].probe))
+    return list(arguments.values())
+
+
+class OutputProbes:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self.wants_values = "output" in settings.quantities
+        self._norm = Meter().norm
+        # Who made each block of memory; None for one that came from outside. detach() keeps the memory.
+        self._makers: weakref.WeakKeyDictionary[Any, str | None] = weakref.WeakKeyDictionary()
+
+    def detached_from(self, inputs: Iterable[Tensor]) -> list[str]:
+        """The layers whose outputs these are, though they need no gradient."""
+        storages = [tensor.untyped_storage() for tensor in inputs if can_lift(tensor)]
+        makers = [maker for storage in storages if (maker := self._makers.get(storage)) is not None]
+        self._makers.update(dict.fromkeys(storages))
+        return makers
+
+    def probe(self, call: ReturnedCall, output: Any, given: Iterable[Any] = ()) -> Any:
+        """Probe every tensor in `output`, and return the output to go on with. `given` is the arguments."""
+        record = call.record
+        if isinstance(output, Tensor):
+            output, probe = self._probe_tensor(call, output)
+            record.outputs, record.skeleton = (("", probe),) if probe else (), probe
+            return output
+        results: dict[int, tuple[Tensor, GradientProbe | None]] = {}
+
+        def probed(leaf: Any) -> Any:
+            if isinstance(leaf, Tensor) and id(leaf) not in results:
+                results[id(leaf)] = self._probe_tensor(call, leaf)
+            return results[id(leaf)][0] if isinstance(leaf, Tensor) else leaf
+
+        record.why_not = records.NOT_FLOATING
+        callers_own = {id(value) for value in given if not isinstance(value, tuple)}
+        result = replaced(output, probed, may_copy=lambda container: id(container) not in callers_own)
+        probes = {id(tensor): probe for tensor, probe in results.values()}
+        record.outputs = []
+        for path, tensor in tensors_in(result):
+            if id(tensor) not in probes and tensor.requires_grad:  # in a container that is not ours to copy
+                if is_older(tensor, call.first_node):
+                    record.why_not = records.PASSED_ON
+                else:
+                    probes[id(tensor)] = self._probe_tensor(call, tensor)[1]
+            if (probe := probes.get(id(tensor))) is not None:
+                record.outputs.append((path, probe))
+        if any(probe.parts for _, probe in record.outputs):
+            record.why_not = records.UNREACHED
+        if self._settings.keep_tensors:
+            record.skeleton = replaced(result, lambda leaf: probes.get(id(leaf)))
+        return result
+
+    def _probe_tensor(self, call: ReturnedCall, tensor: Tensor) -> tuple[Tensor, GradientProbe | None]:
+        """The tensor to return in this one's place, which is nearly always itself, and its probe."""
+        record, layer = call.record, call.record.layer
+        if layer.is_tap and self._settings.force_grad:
+            tensor = lifted(tensor, passes_flags=self._settings.passes_flags)
+        # A tap asks for the whole gradient of a tensor, and a call for its own share.
+        needs_view = tensor.is_leaf if layer.is_tap else is_older(tensor, call.first_node)
+        if not is_measurable(tensor) or (needs_view and tensor.layout != torch.strided):
+            record.why_not = records.UNMEASURABLE
+            return tensor, None
+        if tensor.requires_grad:
+            tensor = call.wiring.distinct(tensor) if needs_view else tensor
+            probe = call.wiring.watch_output(tensor, call.first_node, layer.spoken, call.arguments)
+            if layer.unit_dim is not None:
+                probe.unit_dim = layer.unit_dim
+            if "input_grad" in self._settings.quantities and record.innermost and _owns_memory(tensor):
+                storage = tensor.untyped_storage()
+                if self._makers.get(storage, "") is not None:
+                    self._makers[storage] = layer.spoken
+        elif _is_floating(tensor):
+            had_gradient = any(given.requires_grad for given in call.inputs)
+            record.why_not = records.CUT_INSIDE if had_gradient else records.CONSTANT
+            probe = GradientProbe(tensor.shape, 0)
+        else:
+            record.why_not = record.why_not if record.why_not != records.UNREACHED else records.NOT_FLOATING
+            return tensor, None
+        if self.wants_values and probe.activation is None:
+            probe.activation = self.activation(record, call.inputs, tensor)
+        return tensor, probe
+
+    def activation(self, record: CallRecord, inputs: Iterable[Tensor], output: Tensor) -> Activation:
+        values = output.detach()
+        activation = Activation(self._norm(values))
+        if self._settings.detail:
+            activation.moments = moments(values)
+        if self._settings.keep_tensors:
+            activation.copy = values.clone()
+        elif self._settings.detail:
+            activation.bins = count_bins(values)
+        if type(activation.norm) is float and activation.norm != activation.norm:
+            plain = [t for t in inputs if is_measurable(t) and t.layout == torch.strided]
+            if all(tensor is not output for tensor in plain):  # else the input has been overwritten
+                record.nan_in_input = any(bool(tensor.detach().isnan().any()) for tensor in plain)
+        return activation
+
+
+def _is_floating(tensor: Tensor) -> bool:
+    return tensor.is_floating_point() or tensor.is_complex()
+
+
+def _owns_memory(tensor: Tensor) -> bool:
+    """False for a view of a parameter or of another leaf."""
+    is_view = internals.base_of(tensor) is not None
+    return tensor.layout == torch.strided and (not is_view or differentiable_base(tensor) is not None)

@@ -1,0 +1,90 @@
+"""What the forward pass writes down. Hooks hold these, so they must hold no part of the graph in return."""
+
+import itertools
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Size, Tensor
+
+from exprgrad.watching.model.layers import WatchedLayer
+from exprgrad.watching.tensors.measures import Moments
+
+QUANTITIES = ("output", "output_grad", "input_grad", "param_grad")
+
+# Why a call has no gradient. Each completes "No gradient was recorded for <layers>: ".
+NO_GRAD = "the call ran under torch.no_grad(), which cuts the graph"
+CUT_INSIDE = "a detach() or torch.no_grad() inside the call cuts the graph, so its output needs no gradient"
+UNREACHED = "the loss does not use the output, a detach() cuts it off, or autograd.grad stopped short of it"
+NOT_FLOATING = "the output holds no floating-point tensor, in a tuple, list, dict or dataclass"
+CONSTANT = "the output depends on nothing that needs a gradient. Call requires_grad_() on the input"
+UNMEASURABLE = "nested, meta and distributed tensors cannot be measured"
+PASSED_ON = "the call returns the very list or dict it was given, so its share cannot be told from the rest"
+NOT_RECOMPUTED = "the call ran inside an autograd Function or a checkpoint that this pass did not recompute"
+
+# Why an argument has no gradient.
+INTEGERS = "it holds integers or booleans, which have no gradient. Read output_grad instead"
+NEEDS_NONE = "it needs no gradient, and could not be given one. Call requires_grad_() on it first"
+
+
+@dataclass(frozen=True)
+class Settings:
+    quantities: frozenset[str]
+    keep_tensors: bool
+    detail: bool
+    every: int
+    force_grad: bool
+    passes_flags: bool  # the model sets requires_grad itself, so stand-ins must pass that on
+
+
+class GradientProbe:
+    """One tensor whose gradient is wanted. The gradient is the sum of what `parts` hooks deliver."""
+
+    __slots__ = ("activation", "parts", "shape", "unit_dim")
+
+    def __init__(self, shape: Size, parts: int, unit_dim: int | None = None) -> None:
+        self.shape = shape
+        self.parts = parts
+        self.unit_dim = unit_dim
+        self.activation: Activation | None = None
+
+
+@dataclass(eq=False, slots=True)
+class Activation:
+    """An output as the call returned it."""
+
+    norm: float | Tensor
+    copy: Tensor | None = None
+    moments: Moments | None = None
+    bins: Tensor | None = None
+
+
+class CallRecord:
+    """One call of one layer. Most of these defaults are never replaced, which keeps a call cheap."""
+
+    innermost = True  # no watched call lies inside it
+    depth = 0
+    outputs: Any = ()  # (path, probe) for each floating-point tensor
+    inputs: Any = ()  # (path, probe or the reason for having none) for each tensor
+    skeleton: Any = None  # the output's containers, with probes in place of tensors
+    why_not = UNREACHED  # the explanation, should no gradient arrive
+    nan_in_input: bool | None = None  # looked at only once the output has a NaN
+    sources: Any = None  # the calls and junctions that feed it, when the data flow was followed
+
+    def __init__(self, layer: WatchedLayer) -> None:
+        self.layer = layer
+
+
+class Forward:
+    """The calls made during one outermost call."""
+
+    _numbers = itertools.count()
+
+    def __init__(self, *, recorded: bool, follows_flow: bool) -> None:
+        self.number = next(self._numbers)
+        self.recorded = recorded  # False for those that `every` skips
+        self.follows_flow = follows_flow
+        self.calls: list[CallRecord] = []
+        self.notes: list[str] = []
+        self.batch_norms: list[str] = []  # those that mixed the samples
+        self.input_shape: tuple[int, ...] = ()
+        self.sequence_first = ""  # a layer of the model that has batch_first=False

@@ -1,0 +1,1 @@
+"""What users read: calls, the history, the table, plots, the graph and TensorBoard."""

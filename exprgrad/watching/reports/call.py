@@ -1,0 +1,119 @@
+"""One call of one layer, as users read it."""
+
+import warnings
+from typing import Any
+
+from torch import Tensor
+
+from exprgrad.core.errors import ExprgradError, check_choice, check_count, listed
+from exprgrad.watching.model.layers import spoken
+from exprgrad.watching.recording.records import CallRecord, Forward, GradientProbe, Settings
+from exprgrad.watching.reports.batch_size import batch_size_at
+from exprgrad.watching.tensors.containers import replaced
+
+_UNUSED = "no gradient reached it through this call: the call does not use it, or a detach() cuts the graph"
+
+
+class Call:
+    """The tensors of one call in one backward pass. They are copies, and later passes leave them alone."""
+
+    def __init__(
+        self,
+        record: CallRecord,
+        index: int,
+        forward: Forward,
+        gradients: dict[GradientProbe, Tensor],
+        settings: Settings,
+    ) -> None:
+        self.name = record.layer.name
+        self.index = index
+        self._settings = settings
+        self._why_not = record.why_not
+        self._skeleton = record.skeleton
+        self._outputs = [probe for _, probe in record.outputs]
+        self._inputs = list(record.inputs)
+        probes = [*self._outputs, *(probe for _, probe in self._inputs)]
+        self._gradients = {probe: gradients[probe] for probe in probes if probe in gradients}
+        self._record, self._forward = record, forward
+
+    def __repr__(self) -> str:
+        return f"<Call {self.name or '(model)'}[{self.index}]>"
+
+    @property
+    def _label(self) -> str:
+        return spoken(self.name, self._record.layer.kind, self.index)
+
+    def _require(self, quantity: str) -> None:
+        if not self._settings.keep_tensors:
+            raise ExprgradError(
+                f'keep="stats" keeps no tensors, so there is no {quantity} to read. '
+                'Read the table or the history, or watch with keep="tensors".'
+            )
+        if quantity not in self._settings.quantities:
+            raise ExprgradError(f"{quantity} was not recorded. Add {quantity!r} to record= in watch().")
+
+    @property
+    def output(self) -> Any:
+        """The output as the call returned it, whatever overwrote it later."""
+        self._require("output")
+        if not self._outputs:
+            raise ExprgradError(f"The output of {self._label} was not recorded: {self._why_not}.")
+        return replaced(self._skeleton, lambda probe: probe and probe.activation.copy)
+
+    @property
+    def output_grad(self) -> Any:
+        """The gradient of the output, in the same tuple or dict. A part that got none is None."""
+        self._require("output_grad")
+        if not any(probe in self._gradients for probe in self._outputs):
+            raise ExprgradError(f"The output of {self._label} has no gradient: {self._why_not}.")
+        return replaced(self._skeleton, self._gradients.get)
+
+    @property
+    def input_grads(self) -> tuple[Tensor | None, ...]:
+        """What reached each tensor argument through this call alone, or None for one that got nothing."""
+        self._require("input_grad")
+        if not self._inputs and not self._outputs:
+            raise ExprgradError(f"The inputs of {self._label} have no gradient: {self._why_not}.")
+        return tuple(self._gradients.get(probe) for _, probe in self._inputs)
+
+    @property
+    def input_grad(self) -> Tensor:
+        """What reached the first tensor argument through this call alone."""
+        gradients = self.input_grads
+        if not gradients:
+            raise ExprgradError(f"No tensor was passed to {self._label}. Read output_grad instead.")
+        if gradients[0] is None:
+            probe = self._inputs[0][1]
+            reached = any(output in self._gradients for output in self._outputs)
+            reason = probe if isinstance(probe, str) else _UNUSED if reached else self._why_not
+            raise ExprgradError(f"The first input of {self._label} has no gradient: {reason}.")
+        return gradients[0]
+
+    def per_sample(
+        self,
+        of: str = "input_grad",
+        *,
+        reduction: str = "mean",
+        batch_dim: int | None = None,
+        batch_size: int | None = None,
+    ) -> Any:
+        """The gradient that each sample would get alone: a mean loss divided it by the batch size."""
+        check_choice("of", of, ("input_grad", "output_grad"))
+        check_choice("reduction", reduction, ("mean", "sum"))
+        if batch_dim is not None:
+            check_count("batch_dim", batch_dim)
+        if batch_size is not None:
+            check_count("batch_size", batch_size, least=1)
+        gradients = getattr(self, of)
+        if self._forward.batch_norms:
+            warnings.warn(
+                f"Samples interact in {listed(self._forward.batch_norms)}, where "
+                "BatchNorm uses the batch's statistics, so these are not the gradients that each would get "
+                "alone. Call model.eval() first, and let BatchNorm track running statistics.",
+                stacklevel=2,
+            )
+        if reduction == "sum":
+            return gradients
+        shapes = [gradients.shape] if of == "input_grad" else [probe.shape for probe in self._outputs]
+        size = batch_size or batch_size_at(self._record, self._forward, shapes, batch_dim, self._label)
+        return replaced(gradients, lambda gradient: None if gradient is None else gradient * size)

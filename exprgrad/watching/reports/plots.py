@@ -1,0 +1,197 @@
+"""Gradient flow, the same over time, and histograms."""
+
+import math
+from collections.abc import Sequence
+from functools import reduce
+from operator import add
+from typing import Any
+
+import numpy as np
+
+from exprgrad.core.errors import ExprgradError
+from exprgrad.views import theme
+from exprgrad.views.figures.plots import Plot, as_label, new_plot
+from exprgrad.watching.diagnosis import stretches
+from exprgrad.watching.passes.log import Log
+from exprgrad.watching.passes.summary import ByCall, CallInfo, TensorKey
+from exprgrad.watching.reports.table import WORDS, norm_of, when
+from exprgrad.watching.tensors.histogram import EDGES, PER_DECADE, Histogram
+
+_MOST_LABELS = 40
+_MOST_HISTOGRAMS = 24
+_LONGEST_LABEL = 34
+
+
+def _colour(quantity: str) -> str:
+    return theme.VALUE if quantity == "output" else theme.ADJOINT
+
+
+def _short(label: str) -> str:
+    half = _LONGEST_LABEL // 2
+    return as_label(label if len(label) <= _LONGEST_LABEL else f"{label[: half - 1]}…{label[-half:]}")
+
+
+def _spread(count: int, most: int) -> list[int]:
+    """At most `most` positions, evenly spaced from the first to the last."""
+    return sorted({round(at) for at in np.linspace(0, count - 1, min(count, most))})
+
+
+def _height(rows: int) -> float:
+    return max(1.5 + 0.2 * min(rows, _MOST_LABELS), 2.8)
+
+
+def _name_rows(axes: Any, labels: Sequence[str]) -> None:
+    """One row for each call, the first at the top, as in the table."""
+    shown = _spread(len(labels), _MOST_LABELS)
+    axes.set_yticks(shown, [_short(labels[at]) for at in shown], fontsize=9)
+    axes.set_ylim(len(labels) - 0.5, -0.5)
+    axes.tick_params(axis="y", length=0, labelcolor=theme.INK)
+    axes.set_ylabel("layers, in execution order", color=theme.MUTED)
+
+
+def _decades(values: np.ndarray, at_least: int) -> tuple[float, float]:
+    """Limits at powers of ten. A healthy network must not be magnified until it looks steep."""
+    usable = values[np.isfinite(values) & (values > 0)]
+    low, high = (math.log10(usable.min()), math.log10(usable.max())) if usable.size else (0, 0)
+    slack = max(at_least - (high - low), 0.1) / 2
+    return 10.0 ** max(math.floor(low - slack), -307), 10.0 ** min(math.ceil(high + slack), 307)
+
+
+def _drawn_calls(log: Log, by_call: ByCall, quantity: str) -> list[CallInfo]:
+    calls = by_call.flow
+    if quantity == "param_grad":
+        calls = [call for call in calls if norm_of(log, by_call, call, quantity) is not None]
+    if not calls:
+        raise ExprgradError(" ".join([f"No layer has a recorded {WORDS[quantity]} to plot.", *log.notes]))
+    return calls
+
+
+def flow(log: Log, quantity: str) -> Plot:
+    by_call = ByCall(log.summaries[-1])
+    calls = _drawn_calls(log, by_call, quantity)
+    found = [norm_of(log, by_call, call, quantity) for call in calls]
+    norms = np.array([norm if norm and math.isfinite(norm) else math.nan for norm in found])
+    with new_plot(7, _height(len(calls))) as plot:
+        axes = plot.figure.subplots()
+        axes.set_xscale("log")
+        axes.set_xlim(*_decades(norms, at_least=3))
+        size = 4.5 if len(calls) <= 60 else 2.5
+        axes.plot(norms, range(len(calls)), "o-", color=_colour(quantity), markersize=size, linewidth=1.2)
+        across = axes.get_yaxis_transform()
+        # A log scale has no place for these, so they stand at the edges under their own names.
+        for label, edge, marker, colour, matches in (
+            ("exactly 0", 0.015, "<", theme.INK, lambda norm: norm == 0),
+            ("no gradient", 0.015, "x", theme.MUTED, lambda norm: norm is None),
+            ("NaN or infinite", 0.985, "X", theme.ALARM, lambda norm: not math.isfinite(norm or 0)),
+        ):
+            if rows := [at for at, norm in enumerate(found) if matches(norm)]:
+                axes.plot([edge] * len(rows), rows, marker, color=colour, transform=across, label=label)
+        for stretch in stretches(by_call, quantity) if quantity in ("output_grad", "input_grad") else ():
+            top, bottom = calls.index(stretch.first), calls.index(stretch.last)
+            is_vanishing = stretch.kind == "vanishing"
+            colour = theme.VALUE if is_vanishing else theme.ALARM
+            axes.axhspan(top - 0.5, bottom + 0.5, color=colour, alpha=0.07, linewidth=0)
+            side = (0.98, "right") if is_vanishing else (0.02, "left")
+            axes.text(side[0], top, stretch.kind, transform=across, ha=side[1], va="top", color=colour)
+        if axes.get_legend_handles_labels()[0]:
+            plot.figure.legend(loc="outside lower center", ncols=3)
+        _name_rows(axes, [by_call.label(call) for call in calls])
+        axes.grid(axis="x")
+        axes.set_xlabel(f"norm of the {WORDS[quantity]}")
+        subject = "Activations" if quantity == "output" else "Gradient flow"
+        axes.set_title(f"{subject} {when(log, by_call.summary.step)}", loc="left")
+    return plot
+
+
+def heatmap(log: Log, quantity: str) -> Plot:
+    passes = [ByCall(summary) for summary in log.summaries]
+    longest = max(passes[::-1], key=lambda by_call: len(by_call.flow))
+    _drawn_calls(log, longest, quantity)
+    rows = {
+        call.key: by_call.label(call)
+        for by_call in [longest, *passes]
+        for call in by_call.flow
+        if quantity != "param_grad" or norm_of(log, by_call, call, quantity) is not None
+    }
+    rows.update((call.key, longest.label(call)) for call in longest.flow if call.key in rows)
+    position = {key: at for at, key in enumerate(rows)}
+    norms = np.full((len(rows), len(passes)), -1.0)  # where there is no gradient
+    for column, by_call in enumerate(passes):
+        for call in by_call.flow:
+            if (norm := norm_of(log, by_call, call, quantity)) is not None:
+                norms[position[call.key], column] = norm
+    steps = np.array([by_call.summary.step for by_call in passes])
+    half = log.settings.every / 2
+    columns = np.concatenate([[steps[0] - half], (steps[1:] + steps[:-1]) / 2, [steps[-1] + half]])
+    lines = np.arange(len(rows) + 1) - 0.5
+    with new_plot(7.5, _height(len(rows))) as plot:
+        from matplotlib.colors import ListedColormap, LogNorm
+        from matplotlib.patches import Patch
+        from matplotlib.ticker import MaxNLocator
+
+        axes = plot.figure.subplots()
+        usable = np.ma.masked_where(~(np.isfinite(norms) & (norms > 0)), norms)
+        scale = LogNorm(*_decades(norms, at_least=3))
+        mesh = axes.pcolormesh(columns, lines, usable, norm=scale, cmap="viridis", rasterized=True)
+        plot.figure.colorbar(mesh, label=f"norm of the {WORDS[quantity]}", aspect=30).outline.set_visible(False)
+        keys = []
+        for label, colour, cells in (
+            ("exactly 0", "black", norms == 0),
+            ("no gradient", theme.HAIRLINE, norms == -1),
+            ("NaN or infinite", theme.ALARM, ~np.isfinite(norms)),
+        ):
+            if cells.any():
+                marked = np.ma.masked_where(~cells, np.ones_like(norms))
+                axes.pcolormesh(columns, lines, marked, cmap=ListedColormap([colour]), rasterized=True)
+                keys.append(Patch(color=colour, label=label))
+        if keys:
+            plot.figure.legend(handles=keys, loc="outside lower center", ncols=3)
+        _name_rows(axes, list(rows.values()))
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
+        axes.set_xlabel("step")
+        axes.set_title(f"{'Activations' if quantity == 'output' else 'Gradient flow'} over time", loc="left")
+    return plot
+
+
+def histograms(log: Log, found: dict[TensorKey, Histogram], quantity: str) -> Plot:
+    by_call = ByCall(log.summaries[-1])
+    if quantity == "param_grad":
+        rows = [(site.parameter_name, counts) for site, counts in found.items() if site.call is None]
+    else:
+        parts = {call: [found[r.site] for r in by_call.readings(call, quantity)] for call in by_call.flow}
+        rows = [(by_call.label(call), reduce(add, counts)) for call, counts in parts.items() if counts]
+    rows = [(label, counts) for label, counts in rows if counts.counts.any()]
+    if not rows:
+        raise ExprgradError(" ".join([f"No layer has a recorded {WORDS[quantity]} to plot.", *log.notes]))
+    total, rows = len(rows), [rows[at] for at in _spread(len(rows), _MOST_HISTOGRAMS)]
+    joined = PER_DECADE // 5
+    edges = EDGES[::joined]
+    sizes = np.array([counts.sizes.reshape(-1, joined).sum(axis=1) for _, counts in rows])
+    shares = sizes / np.maximum(sizes.max(axis=1, keepdims=True), 1)
+    visible = (shares > 0.01).any(axis=0)
+    with new_plot(7, 1.5 + 0.32 * max(len(rows), 4)) as plot:
+        axes = plot.figure.subplots()
+        axes.set_xscale("log")
+        axes.set_xlim(*_decades(np.concatenate([edges[:-1][visible], edges[1:][visible]]), at_least=2))
+        for at, ((_, counts), share) in enumerate(zip(rows, shares, strict=True)):
+            floor = at + 0.4
+            axes.stairs(floor - 0.85 * share, edges, baseline=floor, fill=True, color=_colour(quantity), alpha=0.8)
+            axes.axhline(floor, color=theme.HAIRLINE, linewidth=0.6)
+            aside = [
+                f"{_percent(count, int(counts.counts.sum()))} {what}"
+                for count, what in ((counts.zeros, "zero"), (counts.not_finite, "not finite"))
+                if count
+            ]
+            beside: dict[str, Any] = {"transform": axes.get_yaxis_transform(), "va": "center", "fontsize": 8.5}
+            axes.text(1.015, at, ", ".join(aside), color=theme.MUTED, **beside)
+        _name_rows(axes, [label for label, _ in rows])
+        axes.grid(axis="x")
+        axes.set_xlabel(f"absolute value of each element of the {WORDS[quantity]}")
+        some = f" ({len(rows)} of {total})" if total > len(rows) else ""
+        axes.set_title(f"Histograms {when(log, by_call.summary.step)}{some}", loc="left")
+    return plot
+
+
+def _percent(part: int, whole: int) -> str:
+    share = 100 * part / whole
+    return "<1%" if share < 1 else ">99%" if 99 < share < 100 else f"{share:.0f}%"

@@ -1,0 +1,90 @@
+"""The views of what was recorded, on one rank or merged over all."""
+
+import warnings
+from typing import Any
+
+from exprgrad.core.errors import ExprgradError, check_choice, check_count
+from exprgrad.views.figures.graph import Graph
+from exprgrad.views.figures.plots import Plot
+from exprgrad.views.tables.table import Table
+from exprgrad.watching.diagnosis import Diagnosis, diagnose
+from exprgrad.watching.passes.log import NO_HISTOGRAMS, Log
+from exprgrad.watching.passes.summary import TensorKey
+from exprgrad.watching.recording.records import QUANTITIES
+from exprgrad.watching.reports import graph, plots, table, tensorboard
+from exprgrad.watching.reports.history import History
+from exprgrad.watching.tensors.histogram import Histogram
+
+_GRADIENTS = ("output_grad", "input_grad")
+
+
+class Report:
+    def __init__(self, log: Log) -> None:
+        self._log = log
+
+    def __repr__(self) -> str:
+        return f"<Report, ranks: {self._log.ranks}, backward passes recorded: {self._log.passes:,}>"
+
+    @property
+    def history(self) -> History:
+        """Statistics for every recorded backward pass, as tidy rows."""
+        return History(self._log.summaries, self._log.passes - len(self._log.summaries))
+
+    @property
+    def notes(self) -> list[str]:
+        """Sentences on what is missing from the latest pass, and why. Empty if nothing is."""
+        return list(self._log.notes)
+
+    def table(self, *, digits: int = 2) -> Table:
+        """The norms at each call of the latest pass, in execution order."""
+        check_count("digits", digits, most=16)
+        return table.table(self._filled_log(), digits)
+
+    def plot(self, kind: str = "flow", *, of: str | None = None) -> Plot:
+        """The gradient "flow" along the layers, the same over time as a "heatmap", or a "histogram" of each."""
+        check_choice("kind", kind, ("flow", "heatmap", "histogram"))
+        quantity, log = self._quantity(of, (*_GRADIENTS, "param_grad", "output")), self._filled_log()
+        if kind == "histogram":
+            return plots.histograms(log, self._histograms(), quantity)
+        return plots.flow(log, quantity) if kind == "flow" else plots.heatmap(log, quantity)
+
+    def graph(self, *, of: str | None = None, direction: str = "down") -> Graph:
+        """The calls and what feeds them, coloured by the size of their gradients."""
+        check_choice("direction", direction, ("down", "right"))
+        return graph.graph(self._filled_log(), self._quantity(of, (*_GRADIENTS, "output")), direction)
+
+    def diagnose(self) -> Diagnosis:
+        """Vanishing and exploding stretches, dead units and the first NaN, in words."""
+        return diagnose(self._filled_log(), self._quantity(None, _GRADIENTS))
+
+    def tensorboard(self, target: Any, step: int | None = None) -> None:
+        """Write the latest pass's norms and histograms to a SummaryWriter or a folder."""
+        summary = self._filled_log().summaries[-1]
+        step = summary.step if step is None else step
+        check_count("step", step)
+        detail = self._log.settings.detail
+        tensorboard.write(target, summary, self._histograms() if detail else {}, step)
+        if not detail:
+            warnings.warn(f"Only the norms were written. {NO_HISTOGRAMS}", stacklevel=2)
+
+    def _quantity(self, asked: str | None, choices: tuple[str, ...]) -> str:
+        recorded = self._log.settings.quantities
+        if asked is None:
+            asked = next((choice for choice in choices if choice in recorded), choices[0])
+        check_choice("of", asked, [quantity for quantity in QUANTITIES if quantity in choices])
+        if asked not in recorded:
+            raise ExprgradError(f"{asked} was not recorded. Add {asked!r} to record= in watch().")
+        return asked
+
+    def _filled_log(self) -> Log:
+        if not self._log.summaries:
+            raise self._nothing_yet()
+        return self._log
+
+    def _nothing_yet(self) -> ExprgradError:
+        return ExprgradError("No rank had recorded a backward pass. Call backward() before merged().")
+
+    def _histograms(self) -> dict[TensorKey, Histogram]:
+        if self._log.histograms is None:
+            raise ExprgradError(NO_HISTOGRAMS)
+        return self._log.histograms
