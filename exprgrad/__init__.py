@@ -26,7 +26,8 @@ if _TYPE_CHECKING:
     # isort: off
     from exprgrad.api.classroom import assign, exercise, grade
     from exprgrad.api.own_operations import define
-    from exprgrad.api.expressions import derivative, from_sympy, to_sympy
+    from exprgrad.api.derivative import derivative
+    from exprgrad.api.symbolic import from_sympy, to_sympy
     from exprgrad.api.functions import (
         abs as abs, acos, acosh, asin, asinh, atan, atanh, cat, clamp, cos, cosh, cross_entropy, divide, erf, exp,
         linear, ln, log2, log10, log_softmax, logsumexp, matmul, max as max, mean, min as min, minus, mse_loss,
@@ -37,7 +38,9 @@ if _TYPE_CHECKING:
     from exprgrad.api.trace import Trace, load
     from exprgrad.api.front_ends import trace
     from exprgrad.core.errors import ExprgradError
-    from exprgrad.nodes.leaves import Const, Input, Var
+    from exprgrad.nodes.node import Const
+    from exprgrad.nodes.leaves import Input
+    from exprgrad.nodes.leaves import Var
     from exprgrad.nodes.node import Node
     from exprgrad.nodes.operations import (
         Abs, Cos, Divide, Exp, Ln, Max, Min, Minus, Multiply, Negate, Plus, Power, Relu, Sigmoid, Sin, Sqrt, Tanh,
@@ -49,13 +52,14 @@ if _TYPE_CHECKING:
 _HOMES = {
     "api.classroom": "assign exercise grade",
     "api.own_operations": "define",
-    "api.expressions": "derivative from_sympy to_sympy",
+    "api.derivative": "derivative",
+    "api.symbolic": "from_sympy to_sympy",
     "api.matrices": "hessian hvp jacobian",
     "api.trace": "Trace load",
     "api.front_ends": "trace",
     "core.errors": "ExprgradError",
-    "nodes.leaves": "Const Input Var",
-    "nodes.node": "Node",
+    "nodes.leaves": "Input Var",
+    "nodes.node": "Const Node",
     "nodes.operations": "Abs Cos Divide Exp Ln Max Min Minus Multiply Negate Plus Power Relu Sigmoid Sin Sqrt Tanh",
     "watching": "tap watch",
 }

@@ -9,7 +9,7 @@ import torch
 import exprgrad as eg
 from exprgrad.core.formulas import formulas_of, site_of
 from exprgrad.core.rules import evaluate
-from exprgrad.core.trace import shaped
+from exprgrad.core.values import shaped
 
 FORMULA = "ln(x1) + x1*x2 - sin(x2)"
 POINT = {"x1": 2, "x2": 5}

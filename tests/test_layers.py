@@ -1,6 +1,7 @@
 """Imports point downward only, as docs/architecture.md says."""
 
 import ast
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -11,8 +12,8 @@ PACKAGE = Path(exprgrad.__file__).parent
 LEVELS = [
     {"core"},
     {"notation"},
-    {"capture", "views"},
-    {"nodes", "formula"},
+    {"capture", "views", "formula"},
+    {"nodes"},
     {"analysis", "classroom", "watching"},
     {"api"},
     {"cli"},
@@ -20,13 +21,16 @@ LEVELS = [
 LEVEL = {name: number for number, names in enumerate(LEVELS) for name in names}
 
 
+def imports_of(path):
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
 def imports(layer):
-    for path in (PACKAGE / layer).rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.Import):
-                yield from (alias.name for alias in node.names)
-            elif isinstance(node, ast.ImportFrom):
-                yield from (f"{node.module}.{alias.name}" for alias in node.names)
+    return [name for path in (PACKAGE / layer).rglob("*.py") for name in imports_of(path)]
 
 
 def test_every_package_has_a_level():
@@ -39,6 +43,16 @@ def test_imports_point_downward(layer):
     assert [name for name in used if LEVEL.get(name, len(LEVELS)) >= LEVEL[layer]] == []
 
 
-@pytest.mark.parametrize("layer", ["core", "views"])
+@pytest.mark.parametrize("layer", ["core", "notation", "views", "formula", "analysis", "classroom", "cli"])
 def test_no_torch(layer):
     assert [name for name in imports(layer) if name.split(".")[0] == "torch"] == []
+
+
+def test_no_module_imports_itself_by_way_of_others():
+    paths = {".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts): path for path in PACKAGE.rglob("*.py")}
+    modules = {name: path for name, path in paths.items() if not name.endswith("__init__")}
+    needs = {
+        name: {home for used in imports_of(path) for home in (used, used.rpartition(".")[0]) if home in modules}
+        for name, path in modules.items()
+    }
+    assert len(list(TopologicalSorter(needs).static_order())) == len(modules)

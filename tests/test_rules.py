@@ -5,16 +5,22 @@ import math
 
 import numpy as np
 import pytest
+import sympy
 import torch
 from torch.nn import functional as F
 
 import exprgrad as eg
+from exprgrad.capture.replay import MeasuredReplay
 from exprgrad.core.formulas import pullbacks, site_of
-from exprgrad.core.rules import RULES, evaluate
-from exprgrad.nodes.operations import applied
+from exprgrad.core.replay import Replay
+from exprgrad.core.rules import RULES, evaluate, scalar, tensor
+from exprgrad.core.tangents import direction_of, tangents
+from exprgrad.core.terms import apply
+from exprgrad.core.values import shaped
+from exprgrad.nodes.node import applied
 from tests.support import check_rules, check_sums, close, randn
 
-ELEMENTWISE = [name for name, rule in RULES.items() if rule.elementwise and not callable(rule.torch)]
+ELEMENTWISE = [name for name, rule in RULES.items() if rule.elementwise and not rule.own]
 POINTS = [-2.0, -1.0, -0.3, 0.0, 0.6, 1.0, 2.0]  # with every kink and every edge of a domain
 
 
@@ -115,6 +121,7 @@ TENSOR_CASES = [
     ("outer", torch.outer, [(2,), (3,)]),
     *(("linear", F.linear, [x, (2, 3), (2,)]) for x in [(3,), (4, 3), (5, 4, 3)]),
     ("linear", F.linear, [(4, 3), (1, 3)]),
+    ("linear", F.linear, [(4, 3), (3,)]),
     *(
         (name, lambda a, name=name, options=options: getattr(torch, name)(a, **options), [(2, 3, 4)])
         for name in ("sum", "mean", "logsumexp")
@@ -132,6 +139,9 @@ TENSOR_CASES = [
         for case in [
             ("cross_entropy", lambda a, r=reduction: F.cross_entropy(a, CLASSES, reduction=r), [(2, 3)]),
             ("cross_entropy", lambda a, b, r=reduction: F.cross_entropy(a, b, reduction=r), [(2, 3), (2, 3)]),
+            ("cross_entropy", lambda a, r=reduction: F.cross_entropy(a, CLASSES * 51 - 100, reduction=r), [(2, 3)]),
+            ("cross_entropy", lambda a, r=reduction: F.cross_entropy(a, MASK.long(), reduction=r), [(2, 4, 3)]),
+            ("cross_entropy", lambda a, b, r=reduction: F.cross_entropy(a, b, reduction=r), [(2, 4, 3), (2, 4, 3)]),
             ("mse_loss", lambda a, b, r=reduction: F.mse_loss(a, b, reduction=r), [(2, 3), (2, 3)]),
         ]
     ),
@@ -145,6 +155,7 @@ TENSOR_CASES = [
     ("reshape", lambda a: a.unsqueeze(1), [(2, 3)]),
     ("broadcast", lambda a: a.expand(4, 2, 3), [(2, 1)]),
     ("cat", lambda a, b: torch.cat([a, b, a], -1), [(2, 3), (2, 1)]),
+    ("cat", lambda a: torch.cat([a.new_empty(0), a], 1), [(2, 3)]),
     ("stack", lambda a, b: torch.stack((a, b), dim=1), [(2, 3), (2, 3)]),
     *(
         ("index", lambda a, key=key: a[key], [(2, 3)])
@@ -166,8 +177,28 @@ def test_tensor_rule(name, function, shapes):
     assert t.steps[-1].op == name
     assert check_rules(t) == sum(len(step.uses) for step in t.steps)
     check_sums(t)
-    t._function_replay = None  # so that the tangent can only come from the rule
-    close(t.tangents(dict(zip(at, dots, strict=False)))["y"], tangent)
+    direction = direction_of(t._data, dict(zip(at, dots, strict=False)))
+    close(tangents(t._data, direction).values[-1], tangent)  # from the rule alone: this never asks PyTorch
+    check_reruns(t)
+    check_program(t)
+
+
+def check_reruns(t):
+    """The loop in numpy, and the rule run in PyTorch, each give the traced numbers."""
+    for replay in (Replay, MeasuredReplay):
+        again = replay(t._data).reseeded(0, t._data.outputs[0].seed, alone=True)
+        for step, traced in zip(again.steps, t.steps, strict=True):
+            close(step.value, traced.value)
+            close(step.adjoint, traced.adjoint)
+
+
+def check_program(t):
+    scope = {}
+    exec(t.program().source, scope)
+    value, gradient = scope["value_and_grad"](*(shaped(step.value, step.shape) for step in t._data.inputs))
+    close(value, t.value)
+    for name, adjoint in t.grad.items():
+        close(gradient[name], adjoint)
 
 
 def test_every_tensor_rule_has_a_case():
@@ -182,11 +213,48 @@ def test_rules_are_written_as_a_course_writes_them():
         assert rule in text
 
 
-def test_one_entry_adds_an_operation(monkeypatch):
-    from exprgrad.core.rules import scalar
+@pytest.mark.parametrize("name", ELEMENTWISE)
+def test_every_elementwise_entry_serves_a_program_and_sympy(name):
+    values = [0.6 + (name == "acosh"), 0.4, 1.3][: RULES[name].arity]
+    t = traced(name, values)
+    check_program(t)
+    close(float(eg.to_sympy(t).subs(dict(zip("abc", values, strict=False)))), t.value)
 
-    monkeypatch.setitem(RULES, "softsign", None)  # undone after the test
-    scalar.rule("softsign", lambda a: a / (1 + abs(a)), 1 / (1 + abs(scalar.a)) ** 2)
-    for t in (eg.trace("softsign(x)", {"x": 3}), eg.trace(eg.softsign(eg.Var("x", 3)))):
-        assert (t.value, t.grad["x"], check_rules(t)) == (0.75, pytest.approx(1 / 16), 1)
-        assert "v̄₁/(1 + |v₀|)²" in str(t.table())
+
+@pytest.fixture
+def new_rules():
+    before = dict(RULES)
+    yield
+    RULES.clear()
+    RULES.update(before)
+
+
+def test_one_line_adds_an_elementwise_operation(new_rules):
+    a = scalar.a
+    scalar.rule("squash", a / (2 + abs(a)), 2 / (2 + abs(a)) ** 2)
+    for t in (eg.trace("squash(x)", {"x": 2}), eg.trace(eg.squash(eg.Var("x", 2)))):
+        assert (t.value, t.grad["x"], check_rules(t)) == (0.5, pytest.approx(1 / 8), 1)
+        assert "2/(2 + |v₀|)²" in str(t.table())
+        check_program(t)
+        assert eg.to_sympy(t) == sympy.sympify("x/(2 + Abs(x))")
+
+
+def roll(a, shifts):
+    return np.roll(a, shifts)
+
+
+def test_one_entry_adds_a_tensor_operation_and_must_be_whole(new_rules):
+    entry = {
+        "signature": lambda input, shifts: ((input,), {"shifts": tensor.whole(shifts)}),
+        "pullback": lambda site: [apply("roll", tensor.seed, shifts=-site.settings["shifts"])],
+        "pushforward": tensor.LINEAR,
+        "cost": tensor.per_entry(7),
+    }
+    for left_out in entry:
+        with pytest.raises(TypeError, match=left_out):
+            tensor.rule("roll", roll, **{key: value for key, value in entry.items() if key != left_out})
+    tensor.rule("roll", roll, **entry)
+    t = eg.trace("roll(x, 1)", {"x": [1, 2, 3]}, seed=[4, 5, 6])
+    assert (t.value.tolist(), t.grad["x"].tolist(), t.cost().forward) == ([3, 1, 2], [5, 6, 4], 21)
+    check_reruns(t)
+    check_program(t)

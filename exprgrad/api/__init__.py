@@ -1,1 +1,1 @@
-"""What `import exprgrad` offers. Views import no torch, so each method imports what it needs when called."""
+"""What `import exprgrad` offers. Only nodes, functions and tensors make it import torch."""

@@ -1,22 +1,17 @@
 """The one entry point: nodes, a formula or a function in, a trace out."""
 
-import reprlib
+import sys
 from collections.abc import Mapping
 from typing import Any
 
-from torch import nn
-
 from exprgrad.api.trace import Trace
-from exprgrad.capture.functions import Runnable, runnable_function, runnable_module
-from exprgrad.capture.recorder import Recorder, recording_conditions
-from exprgrad.capture.replay import Replay
 from exprgrad.core.assembly import Options, assemble
-from exprgrad.core.errors import ExprgradError
-from exprgrad.core.recording import Recording
+from exprgrad.core.backprop import Tape
+from exprgrad.core.errors import ExprgradError, shape_text
+from exprgrad.core.memory import collector_paused
+from exprgrad.core.trace import TraceData
+from exprgrad.formula.meaning import given_values, run_formula
 from exprgrad.formula.parser import parse
-from exprgrad.formula.running import record_formula
-from exprgrad.nodes.expression import Expression
-from exprgrad.nodes.node import Node
 
 
 def trace(
@@ -29,7 +24,7 @@ def trace(
     names: str = "paper",
     adjoints: str = "bar",
 ) -> Trace:
-    """Run `f` forward and backward in PyTorch, and keep every step and every use.
+    """Run `f` forward and backward, and keep every step and every use.
 
     f         a formula as text, a Node (or a list or dict of them), a torch function, or an nn.Module
     at        the inputs' values, by name
@@ -40,36 +35,40 @@ def trace(
     adjoints  write them with a "bar" (v̄) or as a "partial" (∂y/∂v)
     """
     options = Options(order, share, names, adjoints)
-    with recording_conditions():
-        recording, runnable = _measured(front_end(f, at), seed)
-        data = assemble(recording, options)
-        del recording  # before the garbage collector is back, and would search it
-    return Trace(data, Replay(data, runnable, options) if runnable else None)
+    if not isinstance(f, str):
+        from exprgrad.api.measured import trace_in_torch
+
+        return trace_in_torch(f, at, seed, options)
+    if not isinstance(at, Mapping | None):
+        raise ExprgradError('A formula takes its values by name, as in at={"x1": 2, "x2": 5}.')
+    with collector_paused():
+        formula = parse(f, at or {})
+        values = given_values(formula, at or {})
+        if any(map(_is_tensor, values.values())) or any(operation.rule.own for operation in formula.operations):
+            from exprgrad.api.measured import trace_formula_in_torch
+
+            return trace_formula_in_torch(formula, values, seed, options)
+        with Tape.conditions():
+            recording = run_formula(formula, values, Tape()).finish(seed)
+        return Trace(assemble(recording, options))
 
 
-def _measured(source: Recorder | Runnable, seed: Any) -> tuple[Recording, Runnable | None]:
-    """A function of its own, so that PyTorch's graph is freed before the trace is built."""
-    if isinstance(source, Recorder):
-        return source.finish(seed), None
-    with source.recorded() as recorder:
-        return recorder.finish(seed), source
+def _is_tensor(value: Any) -> bool:
+    """Nobody has a tensor who has not imported torch."""
+    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
-def front_end(f: Any, at: Any) -> Recorder | Runnable:
-    """A recorder that has seen the forward pass, or where code must be observed, the program to run."""
-    if isinstance(f, str):
-        if not isinstance(at, Mapping | None):
-            raise ExprgradError('A formula takes its values by name, as in at={"x1": 2, "x2": 5}.')
-        return record_formula(parse(f, at or {}), at or {})
-    parts = f.values() if isinstance(f, Mapping) else f if isinstance(f, list | tuple) else [f]
-    if parts and all(isinstance(part, Node) for part in parts):
-        expression = Expression(f, at)
-        return expression.record() if expression.is_plain else expression.runnable()
-    if isinstance(f, nn.Module):
-        return runnable_module(f, at)
-    if callable(f) and not isinstance(f, type):
-        return runnable_function(f, at)
-    hint = " A tensor is a finished result: pass the function that computes it." if hasattr(f, "grad_fn") else ""
-    raise ExprgradError(
-        f"Only a formula, nodes, a function or an nn.Module can be traced, not {reprlib.repr(f)}.{hint}"
-    )
+def traced(f: Any, at: Any, **options: Any) -> Trace:
+    """A trace of `f`, whatever its outputs are. `f` may be one already."""
+    if not isinstance(f, Trace):
+        return trace(f, at, seed=1, **options)
+    if at is not None:
+        raise ExprgradError("A trace has its values already. Leave out `at`, or pass what was traced.")
+    return f
+
+
+def require_one_number(data: TraceData, what: str, way_out: str) -> None:
+    shape = data.steps[data.outputs[0].position].shape
+    if len(data.outputs) > 1 or not isinstance(data.outputs[0].seed, float):
+        found = f"there are {len(data.outputs)} outputs" if len(data.outputs) > 1 else f"it is {shape_text(shape)}"
+        raise ExprgradError(f"{what} needs an output of one number, but {found}. {way_out}")

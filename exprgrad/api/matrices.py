@@ -6,19 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from exprgrad.analysis import sweeping
-from exprgrad.analysis.checks.differences import unit
 from exprgrad.analysis.costs.counts import adjoint_operations, plural, primal_operations, tangent_operations
 from exprgrad.analysis.matrix import Axis, Matrix, Sweeps, Working, entry_names, entry_symbol
-from exprgrad.analysis.programs.accumulations import NoFormula, adjoint_lines
+from exprgrad.analysis.programs.accumulations import NoFormula, accumulations
 from exprgrad.analysis.programs.gradient_trace import gradient_trace
-from exprgrad.api.analysing import Inputs
-from exprgrad.api.expressions import require_one_number, traced
-from exprgrad.api.trace import Trace
+from exprgrad.api.front_ends import require_one_number, traced
+from exprgrad.api.trace import Inputs, Trace
 from exprgrad.core.errors import ExprgradError, check_choice, check_count, listed
 from exprgrad.core.terms import Shape, Term, phrase
 from exprgrad.core.trace import Step
-from exprgrad.core.values import as_array, fitted
+from exprgrad.core.values import as_array, fitted, unit
 from exprgrad.notation import notes
 from exprgrad.notation.numbers import MOST_DIGITS
 from exprgrad.notation.statements import heading
@@ -80,18 +77,18 @@ def _by_columns(t: Trace, directions: Sequence[Direction], mode: str, why: str) 
 
 
 def _by_rows(t: Trace, inputs: Sequence[Step], outputs: Sequence[tuple[str, Shape]]) -> tuple[np.ndarray, Working]:
-    array = np.array(list(sweeping.jacobian_rows(t._replay, inputs)))
+    array = np.array(list(t._replay.jacobian_rows(inputs)))
     entries = [(number, entry) for number, (_, shape) in enumerate(outputs) for entry in range(math.prod(shape))]
 
     def table(row: int) -> Table:
         output, entry = entries[row]
         seed = unit(outputs[output][1], entry)
-        data = sweeping.reseeded(t._replay, output, seed, alone=False)
+        data = t._replay.reseeded(output, seed, alone=False)
         if not all(np.isfinite(step.adjoint).all() for step in data.inputs):  # another output's 0 × ∞
-            data = sweeping.reseeded(t._replay, output, seed, alone=True)
+            data = t._replay.reseeded(output, seed, alone=True)
         return Trace(data).table()
 
-    lines = adjoint_lines(t._data, [step.position for step in inputs], everywhere=False)
+    lines = accumulations(t._data, [step.position for step in inputs], everywhere=False)
     each = sum(adjoint_operations(t._data, line) for line in lines)
     return array, _counted(t, "reverse", Sweeps(len(entries), table), each, "one for each output")
 
@@ -99,11 +96,11 @@ def _by_rows(t: Trace, inputs: Sequence[Step], outputs: Sequence[tuple[str, Shap
 def _second_order(t: Trace, inputs: Sequence[Step], directions: Sequence[Direction]) -> tuple[np.ndarray, Working]:
     require_one_number(t._data, "A Hessian", "Take its sum or one entry.")
     if t._data.outputs[0].seed != 1:
-        t = Trace(sweeping.reseeded(t._replay, 0, np.ones(()), alone=True), t._function_replay)
+        t = Trace(t._replay.reseeded(0, np.ones(()), alone=True), t._function_replay)
     try:
         gradient = Trace(gradient_trace(t._notation, inputs))
     except NoFormula as gap:
-        array = sweeping.hessian_products(t._replay, inputs, np.array([_flat(inputs, v) for v in directions])).T
+        array = t._replay.hessian_products(inputs, np.array([_flat(inputs, v) for v in directions])).T
         note = f"{gap.cause} So PyTorch differentiated its own backward pass, and the sweeps have no tables."
         working = Working("reverse over reverse", Sweeps(0, lambda _: t.table()), None, [note])
     else:

@@ -32,7 +32,7 @@ def define(name: str, forward: Callable[..., Any], partials: Any) -> Callable[..
     taken = functions().get(name) or RULES.get(name) if isinstance(name, str) else None
     if not isinstance(name, str) or not name.isidentifier() or name in ("input", "e", "pi", "inf", "nan"):
         raise ExprgradError(f"An operation's name must be a word of its own, such as 'softsign', not {name!r}.")
-    if taken and not callable(taken.torch):
+    if taken and not taken.own:
         raise ExprgradError(f"{name} is a built-in operation. Choose another name, such as my_{name}.")
     if not callable(forward):
         raise ExprgradError(
@@ -51,7 +51,7 @@ def define(name: str, forward: Callable[..., Any], partials: Any) -> Callable[..
         return on_tensors(*(torch.tensor(array, dtype=torch.float64) for array in arrays)).numpy()
 
     shown: Any = tuple(terms) if all(terms) else None
-    RULES[name] = on_tensors.rule = Rule(name, on_arrays, torch=on_tensors, arity=len(operands), partials=shown)
+    RULES[name] = on_tensors.rule = Rule(name, on_arrays, own=on_tensors, arity=len(operands), partials=shown)
     return function(name)
 
 

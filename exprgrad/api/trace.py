@@ -1,33 +1,55 @@
-"""The trace that users hold."""
+"""The trace that users hold. A method imports its view or analysis when it is called, so a table waits for no other."""
 
-from collections.abc import Callable, Iterator
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from exprgrad.api.analysing import Analysing
-from exprgrad.api.base import Wrt
-from exprgrad.api.presenting import Presenting
-from exprgrad.api.teaching import Teaching
-from exprgrad.core.errors import ExprgradError, UnknownName, check_choice, check_count
+from exprgrad.core.errors import ExprgradError, UnknownName, check_choice, check_count, check_flag, listed
 from exprgrad.core.files import FilePath, decode, read_bytes, write_file
+from exprgrad.core.replay import Replay
+from exprgrad.core.tangents import Tangents, direction_of
 from exprgrad.core.terms import Value
-from exprgrad.core.trace import Step
+from exprgrad.core.trace import Step, TraceData
 from exprgrad.notation import notes, trace_file
+from exprgrad.notation.numbers import MOST_DIGITS
 from exprgrad.notation.statements import formula_text, heading
+from exprgrad.notation.symbols import Notation
 from exprgrad.views import check_trace_name
-from exprgrad.views.figures.folds import folded
-from exprgrad.views.figures.graph import Graph
-from exprgrad.views.figures.trace_diagram import WAY_ROUND, TraceDiagram, neighbourhood
+from exprgrad.views.steps import PARTS
 from exprgrad.views.tables.table import Table
 from exprgrad.views.tables.trace_records import TraceRecords
 from exprgrad.views.tables.trace_tables import TraceTables
 
+if TYPE_CHECKING:
+    from exprgrad.analysis.checks.check import Check
+    from exprgrad.analysis.costs.cost import Cost
+    from exprgrad.analysis.costs.swell import Swell
+    from exprgrad.analysis.paths.table import Paths
+    from exprgrad.analysis.programs.program import Program
+    from exprgrad.classroom.worksheet import Worksheet
+    from exprgrad.views.figures.graph import Graph
+    from exprgrad.views.steps.script import Script
+    from exprgrad.views.steps.slides import Slides
+    from exprgrad.views.steps.stepper import Stepper
 
-class Trace(Presenting, Teaching, Analysing):
+Wrt = str | Mapping[str, Any] | None
+Input = Any  # a name, or a Var
+Inputs = Input | Sequence[Input]
+
+
+class Trace:
     """A computation's steps, with the value and the adjoint of each and the gradient through every use.
 
     It is a copy: later changes to a model or a tensor do not reach it.
     """
+
+    def __init__(self, data: TraceData, replay: Replay | None = None) -> None:
+        self._data = data
+        self._function_replay = replay
+
+    # The numbers
 
     @property
     def value(self) -> Any:
@@ -84,6 +106,8 @@ class Trace(Presenting, Teaching, Analysing):
         named = {step.name: dots[step.position] for step in self.steps} | outputs
         return _ByName(named, lambda name: dots[self[name].position])
 
+    # Views
+
     def table(self, mode: str = "reverse", *, wrt: Wrt = None, style: str = "full", digits: int = 3) -> Table:
         """The "reverse", "forward" or "primal" table. style="paper" has just the columns of Baydin et al."""
         check_choice("style", style, ("full", "paper"))
@@ -116,6 +140,10 @@ class Trace(Presenting, Teaching, Analysing):
         `around` names a step, and keeps only what lies within `radius` links of it.
         `fold` draws each call of a submodule, that many levels down, as one box.
         """
+        from exprgrad.views.figures.folds import folded
+        from exprgrad.views.figures.graph import Graph
+        from exprgrad.views.figures.trace_diagram import WAY_ROUND, TraceDiagram, neighbourhood
+
         check_choice("direction", direction, ("right", "down"))
         check_count("radius", radius)
         tangents = self._tangents_for(mode, ("reverse", "forward", "primal", "structure"), wrt, digits)
@@ -127,6 +155,103 @@ class Trace(Presenting, Teaching, Analysing):
         if around is not None:
             raise ExprgradError("around and fold are two ways to make a graph smaller. Choose one.")
         return Graph(folded(diagram(), self._data, fold))
+
+    def stepper(
+        self,
+        mode: str = "reverse",
+        *,
+        wrt: Wrt = None,
+        digits: int = 3,
+        quiz: bool = False,
+        direction: str | None = None,
+    ) -> Stepper:
+        """A page that steps through the "reverse" or the "forward" sweep. With `quiz`, it opens as a quiz."""
+        from exprgrad.views.steps import stepper
+        from exprgrad.views.steps.script import check_size
+
+        check_flag("quiz", quiz)
+        check_size(self._data, stepper.MOST_STEPS, stepper.MOST_USES, "a step-through page")
+        return stepper.Stepper(self._script(mode, wrt, digits, direction), quiz, direction)
+
+    def slides(
+        self,
+        mode: str = "reverse",
+        *,
+        wrt: Wrt = None,
+        digits: int = 3,
+        show: str = "both",
+        direction: str | None = None,
+    ) -> Slides:
+        """The steps of `stepper` as slides. `show` may keep just the "graph" or the "table", which is then larger."""
+        from exprgrad.views.steps import slides
+        from exprgrad.views.steps.script import check_size
+
+        check_choice("show", show, PARTS)
+        check_size(self._data, slides.MOST_STEPS, slides.MOST_USES, "slides")
+        return slides.Slides(self._script(mode, wrt, digits, direction), show, direction)
+
+    def worksheet(
+        self,
+        *,
+        formulas: bool = False,
+        contributions: bool = False,
+        hints: bool = False,
+        given: Iterable[str] = (),
+        title: str | None = None,
+        student: str = "",
+    ) -> Worksheet:
+        """A sheet with a box for each inner step's value and for every adjoint.
+
+        formulas       ask for each local derivative too, in place of showing it
+        contributions  ask for each use's contribution to a shared step too
+        hints          add reminders of what is easily got wrong here
+        given          the ids of cells to leave filled in
+        """
+        from exprgrad.classroom.sheets.cells import Questions
+        from exprgrad.classroom.worksheet import TITLE, Worksheet, sheet_options
+
+        questions = Questions(self._data, sheet_options(formulas, contributions, hints, given))
+        return Worksheet(questions, TITLE if title is None else title, student)
+
+    # Analyses
+
+    def paths(self, wrt: Input = None, *, most: int = 100, digits: int = 3) -> Paths:
+        """The paths from an input, or any step, to the output. All are counted, and the `most` strongest listed."""
+        from exprgrad.analysis.paths.table import MOST_PATHS, Paths
+
+        check_count("most", most, 1, MOST_PATHS)
+        check_count("digits", digits, 0, MOST_DIGITS)
+        source = self._only_input() if wrt is None else self._data.find(wrt)
+        with self._replay.puller() as pull:
+            return Paths(self._notation, source, most, pull, digits)
+
+    def check(self, *, most: int = 200, digits: int = 6) -> Check:
+        """Every gradient against central differences. An input of more than `most` entries goes by directions."""
+        from exprgrad.analysis.checks.check import Check
+
+        check_count("most", most, 1)
+        check_count("digits", digits, 0, MOST_DIGITS)
+        return Check(self._notation, self._replay, most, digits)
+
+    def program(self, wrt: Inputs = None) -> Program:
+        """The forward pass and the backward pass as a Python function, for all inputs or for those named."""
+        from exprgrad.analysis.programs.program import Program
+
+        return Program(self._notation, self._inputs(wrt))
+
+    def swell(self, wrt: Input = None) -> Swell:
+        """The size of the derivative written out as one formula, against its size as a trace."""
+        from exprgrad.analysis.costs.swell import Swell
+
+        return Swell(self._notation, self._only_input() if wrt is None else self._data.find_input(wrt))
+
+    def cost(self) -> Cost:
+        """The operations of both passes, which values the sweep must keep, and when each is freed."""
+        from exprgrad.analysis.costs.cost import Cost
+
+        return Cost(self._notation)
+
+    # Keeping it
 
     def save(self, path: FilePath) -> None:
         """Write the trace as JSON, for `load`."""
@@ -141,6 +266,52 @@ class Trace(Presenting, Teaching, Analysing):
 
     def _repr_html_(self) -> str:
         return self.table()._repr_html_()
+
+    # What the methods share
+
+    @cached_property
+    def _notation(self) -> Notation:
+        return Notation(self._data)
+
+    @cached_property
+    def _replay(self) -> Replay:
+        if self._function_replay is None and any(step.rule.own for step in self.steps):
+            from exprgrad.capture.replay import MeasuredReplay
+
+            return MeasuredReplay(self._data)
+        return self._function_replay or Replay(self._data)
+
+    def _tangents(self, wrt: Wrt) -> Tangents:
+        return self._replay.tangents(direction_of(self._data, wrt))
+
+    def _tangents_for(self, mode: str, modes: tuple[str, ...], wrt: Wrt, digits: int) -> Tangents | None:
+        """Check the options that all views take. The result is None unless `mode` is "forward"."""
+        check_choice("mode", mode, modes)
+        check_count("digits", digits, 0, MOST_DIGITS)
+        if wrt is not None and mode != "forward":
+            raise ExprgradError(
+                'wrt belongs to mode "forward". Reverse mode gives the derivative for every input at once.'
+            )
+        return self._tangents(wrt) if mode == "forward" else None
+
+    def _inputs(self, wrt: Inputs) -> list[Step]:
+        if wrt is None:
+            return list(self._data.inputs)
+        steps = map(self._data.find_input, wrt if isinstance(wrt, list | tuple) and wrt else [wrt])
+        return list({step.position: step for step in steps}.values())
+
+    def _only_input(self) -> Step:
+        if len(self._data.inputs) != 1:
+            names = listed((step.label for step in self._data.inputs), last="or") or "this trace has none"
+            raise ExprgradError(f"Name the input with wrt (--wrt on the command line): {names}.")
+        return self._data.inputs[0]
+
+    def _script(self, mode: str, wrt: Wrt, digits: int, direction: str | None) -> Script:
+        from exprgrad.views.steps.script import Script
+
+        if direction is not None:
+            check_choice("direction", direction, ("right", "down"))
+        return Script(self._notation, self._tangents_for(mode, ("reverse", "forward"), wrt, digits), digits)
 
 
 class _ByName(dict[str, Value]):

@@ -18,7 +18,7 @@ from torch.autograd.graph import GradientEdge, Node
 from exprgrad.capture.tensors import snapshot
 from exprgrad.core.errors import ExprgradError
 from exprgrad.core.recording import Operation
-from exprgrad.core.trace import frozen
+from exprgrad.core.values import frozen
 
 Edge = tuple[Any, int]  # an autograd node, and which of its results
 NO_EDGE: Edge = (None, 0)
@@ -41,7 +41,7 @@ def _read_scalars(operation: Operation, sent: Gradients, received: Gradients) ->
             contributions.append(value if gradient is adjoint else None if gradient is None else gradient.item())
 
 
-class Backward:
+class AutogradGraph:
     """Where each step lies in the autograd graph, and the pass that measures it."""
 
     def __init__(self, operations: list[Operation]) -> None:
@@ -102,7 +102,7 @@ class Backward:
     def measure(self, objective: Tensor) -> None:
         """Run the backward pass from one number, and fill in every adjoint and contribution."""
         received: dict[int, Tensor] = {}
-        self.runs_user_code |= any(callable(self.operations[position].rule.torch) for position in self.outlets)
+        self.runs_user_code |= any(self.operations[position].rule.own for position in self.outlets)
         for position, (operation, (node, number)) in enumerate(zip(self.operations, self.edges, strict=True)):
             if position in self.outlets:
                 node.register_prehook(partial(self._read_adjoint, position, number, received))

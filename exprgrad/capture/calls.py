@@ -27,7 +27,7 @@ _COPIES = {"clone", "contiguous", "to", "type", "type_as", "float", "double", "h
 _RULES_BY_NAME = {
     name: rule
     for rule in RULES.values()
-    if isinstance(rule.torch, str) and (rule.typed or rule.form.kind == "comparison")
+    if not rule.own and (rule.typed or rule.form.kind == "comparison")
     for name in (rule.name, rule.torch, *rule.aliases)
     if name
 }

@@ -1,5 +1,6 @@
 """Recording a Python function or an nn.Module."""
 
+import copy
 import itertools
 import numbers
 import re
@@ -20,8 +21,7 @@ from exprgrad.capture.state import RandomState
 from exprgrad.capture.tensors import as_tensor
 from exprgrad.core.errors import ExprgradError, listed
 from exprgrad.core.recording import Literal
-from exprgrad.core.trace import frozen
-from exprgrad.core.values import as_array, fitted
+from exprgrad.core.values import as_array, fitted, frozen
 
 Body = Callable[[dict[str, Any], Observer], Any]  # runs the user's code on values given by name
 
@@ -42,6 +42,11 @@ class Runnable:
                 "Dicts and other objects are passed on unopened. "
                 'Give the values by name, as in at={"x": 2.0}.'
             )
+
+    def in_float64(self) -> "Runnable":
+        twin = copy.copy(self)
+        twin._inputs = {name: tensor.double() for name, tensor in self._inputs.items()}
+        return twin
 
     @contextmanager
     def recorded(self, values: Mapping[str, Any] | None = None) -> Iterator[Recorder]:

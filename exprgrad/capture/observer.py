@@ -93,7 +93,7 @@ class Observer(Writes, TorchFunctionMode):
         name = calls.name_of(func)
         if name == "backward":
             raise ExprgradError("The traced function calls backward(). Return the loss instead: trace runs that pass.")
-        self.backward.runs_user_code |= name == "register_hook"
+        self.graph.runs_user_code |= name == "register_hook"
         if (generator := kwargs.get("generator")) is not None:
             self.outside.protect_generator(generator)
         written = [args[0]] if in_place else list(tensors_in([kwargs.get("out")]))

@@ -1,4 +1,4 @@
-"""The one recorder behind nodes, formulas and functions."""
+"""The recorder behind nodes, functions, and formulas that are given tensors."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -9,15 +9,14 @@ import torch
 from torch import Tensor
 from torch.autograd import set_detect_anomaly
 
-from exprgrad.capture.backward import NO_EDGE, Backward, Edge
-from exprgrad.capture.tensors import snapshot
+from exprgrad.capture.backward import NO_EDGE, AutogradGraph, Edge
+from exprgrad.capture.tensors import as_tensor, snapshot
 from exprgrad.capture.torch_rules import function_of, run
-from exprgrad.core.memory import collector_paused
-from exprgrad.core.recording import Literal, Operand, Operation, Output, Recording
+from exprgrad.core.recording import Literal, Operand, Operation
 from exprgrad.core.rules import INPUT, RULES, Rule, unknown_rule
-from exprgrad.core.seeds import seeds_for
+from exprgrad.core.runner import Runner
 from exprgrad.core.terms import NO_SETTINGS, Settings
-from exprgrad.core.trace import shaped
+from exprgrad.core.values import shaped
 
 # Once Python has seen them, PyTorch frees a chain of nodes by recursion, and a long one crashes it. Past this
 # many steps each node holds its operands in a Python container, which Python frees without recursion.
@@ -29,33 +28,31 @@ is_recording = ContextVar("is_recording", default=False)  # a watch stands aside
 LINKED_IN_ORDER = frozenset(RULES[name] for name in ("plus", "minus", "multiply", "divide", "power", "max", "min"))
 
 
-@contextmanager
-def recording_conditions() -> Iterator[None]:
-    """Gradients on, whatever the caller has set, and NaN no error."""
-    token = is_recording.set(True)
-    try:
-        with collector_paused(), torch.inference_mode(False), torch.enable_grad(), set_detect_anomaly(False):
-            yield
-    finally:
-        is_recording.reset(token)
-
-
-class Recorder:
+class Recorder(Runner):
     """Collects steps, either by running them (`apply`) or by being told what ran (`add`)."""
 
     def __init__(self) -> None:
-        self.recording = Recording()
-        self.operations = self.recording.operations
-        self.backward = Backward(self.operations)
+        super().__init__()
+        self.graph = AutogradGraph(self.operations)
         self.tensors: dict[int, Tensor] = {}  # the results that `apply` may need again
-        self.results: list[tuple[str, int]] = []  # each output's name and position
         self.scope = ""
         self._one_node: dict[Rule, Callable[..., Tensor]] = {}
         self._numbers: dict[tuple[Any, torch.dtype], Tensor] = {}
 
-    def input(self, name: str, value: Tensor, writable: bool = False) -> int:
+    @classmethod
+    @contextmanager
+    def conditions(cls) -> Iterator[None]:
+        """Gradients on, whatever the caller has set, and NaN no error."""
+        token = is_recording.set(True)
+        try:
+            with torch.inference_mode(False), torch.enable_grad(), set_detect_anomaly(False):
+                yield
+        finally:
+            is_recording.reset(token)
+
+    def input(self, name: str, value: Any, writable: bool = False) -> int:
         """What nothing will write to in place, like a parameter, costs one copy and not two."""
-        return self._leaf(INPUT, (), NO_SETTINGS, value, name, writable)
+        return self._leaf(INPUT, (), NO_SETTINGS, as_tensor(value, name), name, writable)
 
     def _leaf(
         self,
@@ -67,10 +64,10 @@ class Recorder:
         writable: bool = False,
     ) -> int:
         position = len(self.operations)
-        self.backward.leaves[position] = leaf = value.detach().clone().requires_grad_()
+        self.graph.leaves[position] = leaf = value.detach().clone().requires_grad_()
         self.tensors[position] = result = leaf.clone() if writable else leaf[...]
-        self.backward.positions[result.grad_fn, 0] = position
-        self.backward.edges.append((result.grad_fn, 0))
+        self.graph.positions[result.grad_fn, 0] = position
+        self.graph.edges.append((result.grad_fn, 0))
         self.operations.append(
             Operation(rule, operands, settings, snapshot(leaf, copy=False), tuple(leaf.shape), label)
         )
@@ -78,7 +75,7 @@ class Recorder:
 
     def add_without_gradient(self, rule: Rule, operands: Sequence[Operand], result: Tensor) -> int:
         """A step that the backward pass never comes to, such as the condition of a `where`."""
-        self.backward.edges.append(NO_EDGE)
+        self.graph.edges.append(NO_EDGE)
         self.operations.append(
             Operation(rule, operands, NO_SETTINGS, snapshot(result), tuple(result.shape), None, self.scope)
         )
@@ -88,21 +85,21 @@ class Recorder:
         self, rule: Rule, operands: list[Operand], edges: tuple[Edge, ...], settings: Settings, result: Tensor
     ) -> int:
         """Record an operation that ran. `edges` are its operands', as they were before it."""
-        position, node, backward = len(self.operations), result.grad_fn, self.backward
+        position, node, graph = len(self.operations), result.grad_fn, self.graph
         assert node is not None
         if not result.ndim and rule.arity and node.next_functions == edges:  # the common case, which needs no outlets
             edge: Edge = node, 0
             operation = Operation(rule, operands, settings, result.item(), (), None, self.scope)
         else:
             edge = node, result.output_nr
-            if others := backward.find_outlets(position, node, edges):
+            if others := graph.find_outlets(position, node, edges):
                 rule, operands = unknown_rule(rule.name), [*operands, *others]
-                edges += tuple(backward.edges[other] for other in others)
+                edges += tuple(graph.edges[other] for other in others)
             operation = Operation(rule, operands, settings, snapshot(result), tuple(result.shape), None, self.scope)
         if position > _SAFE_DEPTH:
             node.metadata["exprgrad"] = edges  # type: ignore[index]
-        backward.positions[edge] = position
-        backward.edges.append(edge)
+        graph.positions[edge] = position
+        graph.edges.append(edge)
         self.operations.append(operation)
         return position
 
@@ -123,7 +120,7 @@ class Recorder:
             return self._leaf(rule, operands, settings, result, None)
         if position > _SAFE_DEPTH:
             node.metadata["exprgrad"] = tensors  # type: ignore[index]
-        self.backward.edges.append((node, 0))
+        self.graph.edges.append((node, 0))
         self.operations.append(Operation(rule, operands, settings, result.item(), ()))
         return position
 
@@ -132,7 +129,7 @@ class Recorder:
     ) -> Tensor:
         edges: list[Edge] = []
         for slot, operand in enumerate(operands):
-            edge = NO_EDGE if isinstance(operand, Literal) else self.backward.edges[operand]
+            edge = NO_EDGE if isinstance(operand, Literal) else self.graph.edges[operand]
             if isinstance(operand, int) and rule not in LINKED_IN_ORDER and edge in edges:
                 tensors[slot], edge = self.alias(tensors[slot], operand)
             edges.append(edge)
@@ -142,14 +139,14 @@ class Recorder:
         if result is tensors[0]:
             result = result.clone()  # PyTorch had nothing to do and gave the operand back
         position = self.add(rule, operands, tuple(edges), settings, result)
-        if position not in self.backward.outlets and rule.arity <= 2 and not callable(rule.torch):
+        if position not in self.graph.outlets and rule.arity <= 2 and not rule.own:
             self._one_node[rule] = function_of(rule)
         return result
 
     def alias(self, tensor: Tensor, position: int, copy: bool = False) -> tuple[Tensor, Edge]:
         """The same step with an edge of its own, so that two uses by one operation can be told apart."""
         twin = tensor.clone() if copy else tensor.view_as(tensor)
-        self.backward.positions[twin.grad_fn, 0] = position
+        self.graph.positions[twin.grad_fn, 0] = position
         return twin, (twin.grad_fn, 0)
 
     def _constant(self, literal: Literal, beside: Sequence[Operand]) -> Tensor:
@@ -163,18 +160,12 @@ class Recorder:
         return self._numbers[key]
 
     def output(self, name: str, operand: Operand, tensor: Tensor | None = None) -> None:
-        position = self.apply(RULES["constant"], [operand]) if isinstance(operand, Literal) else operand
+        super().output(name, operand)
         if tensor is not None:
-            self.tensors[position] = tensor
-        self.results.append((name, position))
+            self.tensors[self.results[-1][1]] = tensor
 
-    def finish(self, seed: Any) -> Recording:
-        """Run the backward pass from the outputs."""
-        positions = [position for _, position in self.results]
-        seeds = seeds_for(self.recording, self.results, seed)
-        outputs = [self.tensors[position] for position in positions]
+    def backward(self) -> None:
         # Starting from Σ seed × output gives each output its seed as its adjoint.
-        weighted = [(out * out.new_tensor(value)).sum() for out, value in zip(outputs, seeds, strict=True)]
-        self.backward.measure(sum(weighted[1:], weighted[0]))
-        self.recording.outputs = [Output(*result, value) for result, value in zip(self.results, seeds, strict=True)]
-        return self.recording
+        outputs = [(self.tensors[position], seed) for _, position, seed in self.recording.outputs]
+        weighted = [(out * out.new_tensor(seed)).sum() for out, seed in outputs]
+        self.graph.measure(sum(weighted[1:], weighted[0]))

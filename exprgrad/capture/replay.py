@@ -1,73 +1,89 @@
-"""Running a trace's computation again, for what its stored numbers cannot tell."""
+"""Running a computation again in PyTorch, for the steps that only it can differentiate."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from typing import Any
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import cache, cached_property
 
 import numpy as np
 import torch
-from torch.autograd.graph import GradientEdge
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from exprgrad.capture import products
 from exprgrad.capture.functions import Runnable
-from exprgrad.capture.recorder import Recorder, recording_conditions
-from exprgrad.capture.tensors import snapshot
-from exprgrad.core.assembly import Options, assemble
+from exprgrad.capture.recorder import Recorder
+from exprgrad.core import order
+from exprgrad.core.assembly import Options
 from exprgrad.core.errors import ExprgradError
-from exprgrad.core.recording import Output
-from exprgrad.core.rules import INPUT
-from exprgrad.core.tangents import Direction, Tangents
-from exprgrad.core.terms import Value
-from exprgrad.core.trace import TraceData, frozen, shaped
+from exprgrad.core.replay import Pull, Replay, Rerun
+from exprgrad.core.rules import NotComputable
+from exprgrad.core.runner import Runner
+from exprgrad.core.tangents import Direction, Tangents, tangents
+from exprgrad.core.terms import Term, Value
+from exprgrad.core.trace import Step, TraceData, Use
 
 
-class Replay:
-    """A traced function runs again itself. Any other trace, a loaded one too, runs from its steps."""
+class MeasuredRerun(Rerun):
+    def __init__(self, recorder: Recorder, trace: TraceData, options: Options) -> None:
+        super().__init__(recorder, trace)
+        self.recorder, self._options = recorder, options
 
-    def __init__(self, trace: TraceData, program: Runnable | None = None, options: Options | None = None) -> None:
-        self.trace, self.program = trace, program
-        self.options = options or Options(order="execution")
+    @cached_property
+    def ran_at(self) -> Sequence[int]:
+        recording = copy.copy(self.recorder.recording)
+        recording.operations = list(map(copy.copy, self.recorder.operations))
+        positions = {id(operation): at for at, operation in enumerate(recording.operations)}
+        if self._options.share:
+            order.share(recording)
+        order.arrange(recording, self._options.order)
+        return [positions[id(operation)] for operation in recording.operations]
+
+    @cached_property
+    def epsilon(self) -> float:  # type: ignore[override]
+        dtypes = {node._input_metadata[number].dtype for node, number in self.recorder.graph.edges if node}
+        return max(torch.finfo(dtype).eps for dtype in dtypes)
+
+
+class MeasuredReplay(Replay):
+    """Runs the trace's steps in PyTorch, as an operation from `define` needs."""
+
+    runner = Recorder
+
+    def _lined_up(self, runner: Runner) -> Rerun:
+        assert isinstance(runner, Recorder)
+        return MeasuredRerun(runner, self.trace, self.options)
 
     @contextmanager
-    def recorded(self, changes: Mapping[str, Value] | None = None) -> Iterator[Recorder]:
-        """A recorder that has seen the forward pass at the trace's inputs, or at changed ones."""
-        values: dict[Any, Value] = {step.label: step.value for step in self.trace.inputs} | dict(changes or {})
-        with recording_conditions():
-            if self.program:
-                with self.program.recorded(values) as recorder:
-                    yield recorder
-                return
-            recorder = Recorder()
-            for step in self.trace.steps:
-                if step.rule is INPUT:
-                    value = torch.tensor(shaped(values[step.label], step.shape), dtype=torch.float64)
-                    recorder.input(step.label or "", value)
-                else:
-                    recorder.apply(step.rule, list(step.operands), step.settings)
-            for name, position, _ in self.trace.outputs:
-                recorder.output(name, position)
-            recorder.recording.packing = self.trace.packing
-            yield recorder
+    def _recorded(self) -> Iterator[MeasuredRerun]:
+        with self.unchanged() as run:
+            assert isinstance(run, MeasuredRerun)
+            yield run
+
+    def jacobian_rows(self, inputs: Sequence[Step]) -> Iterator[np.ndarray]:
+        with self._recorded() as run:
+            for _, at in run.recorder.results:
+                entries = run.recorder.tensors[at].reshape(-1)
+                for entry in range(len(entries)):
+                    yield products.gradient(entries[entry], run.recorder, inputs).numpy()
 
     def tangents(self, direction: Direction) -> Tangents:
-        """Forward mode through operations with no rule, using only their backward passes."""
+        """By the rules, or through operations with no rule, by their backward passes."""
+        try:
+            return tangents(self.trace, direction)
+        except NotComputable:
+            pass
         # The fused attention kernels cannot be differentiated twice.
-        with sdpa_kernel(SDPBackend.MATH), self.recorded() as recorder:
+        with sdpa_kernel(SDPBackend.MATH), self._recorded() as run:
             try:
-                found = dict(zip(map(id, recorder.operations), _tangents(recorder, direction), strict=True))
+                found = products.tangents(run.recorder, direction)
             except RuntimeError as error:
                 reason = str(error).partition("\n")[0]
                 raise ExprgradError(
                     f"PyTorch cannot take this function forward: {reason}. Use reverse mode."
                 ) from error
-        recording = recorder.recording
-        recording.outputs = [Output(name, position, 1.0) for name, position in recorder.results]
-        again = assemble(recording, self.options)
-        dots = [found[id(operation)] for operation in recording.operations]
-        if not _alike([step.value for step in again.steps], [step.value for step in self.trace.steps]):
-            raise ExprgradError(
-                "The function no longer gives the traced values, so it cannot be run forward. Trace it again."
-            )
+            dots = [found[at] for at in run.ran_at]
         self._check_against_adjoints(direction, dots)
         return Tangents(direction, dots)
 
@@ -75,35 +91,90 @@ class Replay:
         """ȳ·ẏ must equal x̄·ẋ. It does not if a custom backward leaves autograd."""
         forward = [np.multiply(seed, dots[position]) for _, position, seed in self.trace.outputs]
         reverse = [np.multiply(self.trace.steps[position].adjoint, dot) for position, dot in direction.items()]
-        scale = sum(np.abs(products).sum() for products in forward + reverse)
+        scale = sum(np.abs(terms).sum() for terms in forward + reverse)
         if abs(sum(map(np.sum, forward)) - sum(map(np.sum, reverse))) > 0.02 * scale + 1e-5:
             raise ExprgradError("A custom backward in this function cannot be taken forward. Use reverse mode.")
 
+    @contextmanager
+    def puller(self) -> Iterator[Pull]:
+        """A step that has no formula is run again, and asked through its own backward."""
+        with ExitStack() as stack:
+            by_formula = stack.enter_context(super().puller())
+            again = cache(lambda: stack.enter_context(self._recorded()))
 
-def _tangents(recorder: Recorder, direction: Direction) -> list[Value]:
-    """The backward pass is linear in its seeds u: it gives Jᵀu. So differentiating ẋ·Jᵀu by u gives Jẋ."""
-    backward, operations = recorder.backward, recorder.operations
-    live = [position for position, (node, _) in enumerate(backward.edges) if node is not None]
-    leaves = [backward.leaves[position] for position in direction]
-    dots = [frozen(np.zeros_like(operation.value)) for operation in operations]
-    if not leaves:
-        return dots
-    seeds = [
-        leaves[0].new_zeros(operations[position].shape, dtype=torch.float64, requires_grad=True) for position in live
-    ]
-    edges: Any = [GradientEdge(*backward.edges[position]) for position in live]
-    gradients = torch.autograd.grad(edges, leaves, seeds, create_graph=True)
-    along = sum(
-        (gradient * gradient.new_tensor(dot)).sum() for gradient, dot in zip(gradients, direction.values(), strict=True)
-    )
-    for position, dot in zip(live, torch.autograd.grad(along, seeds, allow_unused=True), strict=True):  # type: ignore[arg-type]
-        if dot is not None:
-            dots[position] = snapshot(dot)
-    return dots
+            def pull(use: Use, formula: Term | None, adjoint: Value) -> Value:
+                if formula is not None:
+                    return by_formula(use, formula, adjoint)
+                return products.contribution(again().recorder, again().ran_at[use.consumer_position], use.slot, adjoint)
+
+            yield pull
+
+    def hessian_products(self, inputs: Sequence[Step], directions: np.ndarray) -> np.ndarray:
+        with sdpa_kernel(SDPBackend.MATH), self._recorded() as run:
+            recorder = run.recorder
+            v = np.random.default_rng(0).standard_normal(directions.shape[1:])
+            try:
+                gradient = products.gradient(_objective(recorder), recorder, inputs, create_graph=True)
+                rows = [*directions, *[v] * recorder.graph.runs_user_code]
+                found = [products.gradient(gradient @ gradient.new_tensor(row), recorder, inputs) for row in rows]
+            except RuntimeError as error:
+                reason = str(error).partition("\n")[0]
+                raise ExprgradError(f"PyTorch cannot differentiate this function twice: {reason}") from error
+        if len(found) > len(directions) and not self._is_confirmed(inputs, v, found.pop().numpy()):
+            raise ExprgradError(
+                "A custom backward in this function cannot be differentiated again: its second derivatives "
+                "disagree with differences of the gradient. Write it in PyTorch's operations, on its saved inputs."
+            )
+        return np.array([product.numpy() for product in found])
+
+    def _is_confirmed(self, inputs: Sequence[Step], v: np.ndarray, product: np.ndarray) -> bool:
+        """A backward that leaves autograd has, silently, the second derivative 0."""
+        parts = np.split(v, np.cumsum([np.size(step.value) for step in inputs])[:-1])
+
+        def gradient_at(source: Replay, h: float) -> np.ndarray:
+            moved = {
+                s.label or "": s.value + h * x.reshape(np.shape(s.value)) for s, x in zip(inputs, parts, strict=True)
+            }
+            with source.rerun(moved) as run:
+                assert isinstance(run, MeasuredRerun)
+                return products.gradient(_objective(run.recorder), run.recorder, inputs).numpy()
+
+        for source, h in ((self.in_float64(), 1e-6), (self, 1e-3)):
+            try:
+                after, before = gradient_at(source, h), gradient_at(source, -h)
+            except (RuntimeError, TypeError, ExprgradError):  # it holds float32 constants, say
+                continue
+            gap = np.linalg.norm((after - before) / (2 * h) - product)
+            if not gap > 0.01 * np.linalg.norm(product) + h * np.linalg.norm(after):
+                return True
+        return False
+
+    def in_float64(self) -> Replay:
+        return self
 
 
-def _alike(these: list[Value], those: list[Value]) -> bool:
-    return len(these) == len(those) and all(
-        np.shape(this) == np.shape(that) and np.allclose(this, that, rtol=1e-3, atol=1e-5, equal_nan=True)
-        for this, that in zip(these, those, strict=True)
-    )
+class FunctionReplay(MeasuredReplay):
+    """Runs the traced function itself, which may branch otherwise at another point."""
+
+    runs_function = True
+
+    def __init__(self, trace: TraceData, function: Runnable, options: Options) -> None:
+        super().__init__(trace)
+        self._function, self.options = function, options
+
+    @contextmanager
+    def rerun(self, changes: Mapping[str, Value] | None = None) -> Iterator[Rerun]:
+        values = {step.label or "": step.value for step in self.trace.inputs} | dict(changes or {})
+        with Recorder.conditions(), self._function.recorded(values) as recorder:
+            yield self._lined_up(recorder)
+
+    def in_float64(self) -> Replay:
+        return FunctionReplay(self.trace, self._function.in_float64(), self.options)
+
+    def more_precise(self) -> Sequence[Replay]:
+        # The steps know nothing of a branch or a cut gradient, on which the recorder remarks.
+        return [self.in_float64(), *[Replay(self.trace)] * (not self.trace.remarks)]
+
+
+def _objective(recorder: Recorder) -> torch.Tensor:
+    return recorder.tensors[recorder.results[0][1]].sum()

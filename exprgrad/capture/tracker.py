@@ -40,8 +40,8 @@ class Slice(NamedTuple):
 class Tracker:
     def __init__(self, recorder: Recorder) -> None:
         super().__init__()
-        self.recorder, self.backward = recorder, recorder.backward
-        self.positions = recorder.backward.positions
+        self.recorder, self.graph = recorder, recorder.graph
+        self.positions = recorder.graph.positions
         self.remarks = Remarks()
         self.constant_names: dict[int, str] = {}
         self._constants: dict[int, tuple[Tensor, int, Operand]] = {}
@@ -55,7 +55,7 @@ class Tracker:
         if node is None or tensor.is_complex():
             return None
         edge = node, tensor.output_nr
-        if edge not in self.positions and self.backward.reaches_a_step(node):
+        if edge not in self.positions and self.graph.reaches_a_step(node):
             self._discover(tensor)
         return self.positions.get(edge)
 
@@ -65,7 +65,7 @@ class Tracker:
         if piece and (whole := self.position(piece.whole)) is not None:
             self.recorder.add(RULES["index"], [whole], (edge_of(piece.whole),), {"key": piece.key}, tensor)
             return
-        self.backward.runs_user_code = True
+        self.graph.runs_user_code = True
         name = type(tensor.grad_fn).__name__.rstrip("0123456789").removesuffix("Backward")
         name = {"AsStrided": "view", "CopySlices": "update"}.get(name, name)
         self.recorder.add(unknown_rule(name), [], (), NO_SETTINGS, tensor)
@@ -109,7 +109,7 @@ class Tracker:
 
         made = [t for t in tensors_in([args[0] if in_place else result]) if t.grad_fn and t.is_floating_point()]
         for number, tensor in enumerate(made):
-            if (edge := edge_of(tensor)) not in self.positions and self.backward.reaches_a_step(edge[0]):
+            if (edge := edge_of(tensor)) not in self.positions and self.graph.reaches_a_step(edge[0]):
                 rule, things, settings = calls.read(func, args[::-1] if word.reflected else args, kwargs, tensor)
                 operands = [before.get(id(thing)) or (self.operand(thing), NO_EDGE) for thing in things]
                 settings = {**settings, "result": number} if len(made) > 1 else settings

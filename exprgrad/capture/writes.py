@@ -38,7 +38,7 @@ class Writes(Tracker):
             # The whole is PyTorch's own, as behind linear() on a 3-D batch. The view simply is the new part.
             view.copy_(part)
             self.positions[edge_of(view)] = written
-            self.backward.share(whole.grad_fn)
+            self.graph.share(whole.grad_fn)
         else:
             view.copy_(part)
         return view if result is part else result

@@ -1,4 +1,4 @@
-"""The command line. Its modules import torch only once the arguments are known to be good."""
+"""The command line. Its modules import even numpy only once they need it, so that --help is instant."""
 
 import os
 import sys

@@ -1,7 +1,6 @@
 """The arguments that say what to trace, for every command that takes a formula."""
 
 import argparse
-import gc
 import os
 import re
 import sys
@@ -105,18 +104,8 @@ def read_formula(arguments: argparse.Namespace) -> tuple[str, dict[str, Any]]:
     return formula.strip(" "), read_values(words)
 
 
-def import_torch_quickly() -> None:
-    """Its import makes a great many objects that stay for good, so collecting garbage meanwhile is wasted."""
-    if "torch" not in sys.modules:
-        gc.disable()
-        import torch  # noqa: F401
-
-        gc.freeze()
-        gc.enable()
-
-
 def read_source(arguments: argparse.Namespace) -> "tuple[str | Trace, dict[str, Any]]":
-    """A saved trace, or a formula that is known to parse, with the values."""
+    """A saved trace, or a formula, with the values."""
     text, at = read_formula(arguments)
     name = arguments.file or arguments.formula
     if re.match(r'\s*\{\s*"', text) or name.lower().endswith(".json"):
@@ -126,10 +115,6 @@ def read_source(arguments: argparse.Namespace) -> "tuple[str | Trace, dict[str, 
             raise ExprgradError("A saved trace has its values, seed and notation already. Leave them out.")
         return from_json(text, f"'{name}'"), at
 
-    from exprgrad.formula.parser import parse
-
-    parse(text, at)  # a typing mistake should not wait for torch
-    import_torch_quickly()
     return text, at
 
 

@@ -1,4 +1,4 @@
-"""From a recording to a trace: order the steps, name them, and run the sweep."""
+"""From a recording to a trace: order the steps, name them, and list their uses."""
 
 import re
 from collections import defaultdict
@@ -13,8 +13,9 @@ from exprgrad.core.errors import check_choice
 from exprgrad.core.names import canonical
 from exprgrad.core.recording import Literal, Recording
 from exprgrad.core.rules import INPUT
-from exprgrad.core.sweep import sweep
-from exprgrad.core.trace import Step, TraceData, Use, frozen
+from exprgrad.core.trace import Step, TraceData, Use
+from exprgrad.core.uses import uses_in_order
+from exprgrad.core.values import frozen
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ def assemble(recording: Recording, options: Options) -> TraceData:
 def link(recording: Recording, names: Sequence[str], options: Options) -> TraceData:
     """Give each operation its name and its uses."""
     operations = recording.operations
-    uses = sweep(operations, names, recording.outputs)
+    uses = uses_in_order(operations, names, recording.outputs)
     uses_of: list[list[Use]] = [[] for _ in operations]
     for use in uses:
         uses_of[use.position].append(use)

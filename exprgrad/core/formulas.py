@@ -8,25 +8,48 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache, reduce
+from typing import Any
 
 import numpy as np
 
-from exprgrad.core.recording import Literal
+from exprgrad.core.recording import Literal, Operation
 from exprgrad.core.rules import RULES, Case, Rule, Site, evaluate
+from exprgrad.core.rules.evaluation import is_gate, value_of
 from exprgrad.core.rules.tensor import ENTRYWISE, unbroadcast
-from exprgrad.core.terms import SEED, Apply, Number, Slot, Term, apply, as_term, rewrite
-from exprgrad.core.trace import Step, TraceData, shaped
+from exprgrad.core.terms import SEED, Apply, Number, Slot, Term, Value, apply, as_term, rewrite
+from exprgrad.core.trace import Step, TraceData
+from exprgrad.core.values import shaped
+
+
+def slot_values(trace: TraceData, step: Step, seed: Value) -> list[Any]:
+    """The numbers for a contribution's slots, with `seed` as the step's adjoint."""
+    operands = [trace.operand(operand) for operand in step.operands]
+    return [*(shaped(x.value, x.shape) for x in operands), shaped(seed, step.shape), shaped(step.value, step.shape)]
 
 
 def site_of(trace: TraceData, step: Step) -> Site:
-    operands = [trace.operand(operand) for operand in step.operands]
-    values = [*(shaped(operand.value, operand.shape) for operand in operands), None, shaped(step.value, step.shape)]
-    return Site([operand.shape for operand in operands], step.shape, step.settings, dict(_literals(step)), values)
+    return _site(step, slot_values(trace, step, step.adjoint))
 
 
-def _literals(step: Step) -> tuple[tuple[int, float], ...]:
+def _site(step: Step | Operation, slots: Sequence[Any]) -> Site:
+    shapes = [np.shape(value) for value in slots[:-2]]
+    fixed = {slot: slots[slot] for slot, x in enumerate(step.operands) if type(x) is Literal}
+    return Site(shapes, step.shape, step.settings, dict(_literals(step)), slots, fixed)
+
+
+def _literals(step: Step | Operation) -> tuple[tuple[int, float], ...]:
     operands = enumerate(step.operands)
     return tuple((at, x.value) for at, x in operands if type(x) is Literal and type(x.value) is float and not x.written)
+
+
+def tensor_contributions(step: Operation, slots: Sequence[Any]) -> list[tuple[int, int, Any]]:
+    """The slot, the position and the contribution of each operand that gets one, by the rule's pullback."""
+    formulas = zip(step.operands, pullbacks(step.rule, _site(step, slots)), strict=True) if step.operands else ()
+    return [
+        (slot, operand, np.reshape(value_of(formula, slots), np.shape(slots[slot])))
+        for slot, (operand, formula) in enumerate(formulas)
+        if formula is not None and isinstance(operand, int)
+    ]
 
 
 def holds(case: Case, site: Site) -> np.ndarray:
@@ -54,7 +77,7 @@ def chain(seed: Term, partial: Term, drop_ones: bool) -> Term:
         top = partial.args[0]
         if partial.op == "divide" and isinstance(top, Number) and top.value == 1:
             return seed / partial.args[1]
-        if partial.op == "mask" or (partial.op in RULES and RULES[partial.op].form.kind == "comparison"):
+        if is_gate(partial):
             return apply("mask", seed, partial)
     return seed * partial
 

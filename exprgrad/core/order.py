@@ -7,7 +7,7 @@ import numpy as np
 from exprgrad.core.recording import Literal, Operand, Recording
 from exprgrad.core.rules import INPUT
 from exprgrad.core.terms import Value
-from exprgrad.core.trace import frozen
+from exprgrad.core.values import frozen
 
 
 def arrange(recording: Recording, order: str) -> None:

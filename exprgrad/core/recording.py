@@ -1,8 +1,9 @@
-"""What the recorder hands over: operations in the order they ran, with PyTorch's numbers copied out."""
+"""A computation before it is a trace: its operations, in the order they were written or ran."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from exprgrad.core.rules import Rule
 from exprgrad.core.terms import Number, Settings, Shape, Term, Value
@@ -28,15 +29,17 @@ Operand = int | Literal  # an int is the position of an earlier step
 
 @dataclass(slots=True, eq=False)
 class Operation:
+    """A rule applied to operands. Running it gives it numbers, and in a finished trace it is a `Step`."""
+
     rule: Rule
     operands: Sequence[Operand]
     settings: Settings
-    value: Value
-    shape: Shape
+    value: Value = math.nan
+    shape: Shape = ()
     label: str | None = None  # the user's name for the result
     scope: str = ""  # the calls of submodules that it ran in, from the outside in: "0#1/0.fc#2"
     adjoint: Value | None = None  # None where the backward pass did not come
-    contributions: Sequence[Value | None] = ()  # one for each operand; None where no gradient flows
+    contributions: Any = ()  # a Value for each operand; None where no gradient flows
 
 
 class Output(NamedTuple):

@@ -8,11 +8,10 @@ import numpy as np
 from exprgrad.core.errors import ExprgradError, listed
 from exprgrad.core.formulas import formulas_of, pushforward, site_of
 from exprgrad.core.recording import Literal
-from exprgrad.core.rules import INPUT, evaluate
-from exprgrad.core.rules.rule import NotComputable
+from exprgrad.core.rules import INPUT, NotComputable, evaluate
 from exprgrad.core.terms import Term, Value
-from exprgrad.core.trace import Step, TraceData, frozen, name_of, shaped
-from exprgrad.core.values import fitted, is_finite
+from exprgrad.core.trace import Step, TraceData, name_of
+from exprgrad.core.values import fitted, frozen, is_finite, shaped
 
 Direction = Mapping[int, Value]  # the tangents of the inputs that move, by position
 

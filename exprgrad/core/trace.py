@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from exprgrad.core.errors import UnknownName, listed, suggestion
 from exprgrad.core.names import canonical
 from exprgrad.core.recording import Literal, Operand, Output, Remark
@@ -125,18 +123,3 @@ class TraceData:
 def name_of(thing: Any) -> Any:
     """Wherever a name is asked for, a `Var` or a step may stand for its own."""
     return getattr(thing, "name", thing)
-
-
-def shaped(value: Value, shape: Shape) -> Any:
-    """A value in its tensor's shape. A trace keeps a single number as a float, whatever its shape."""
-    return np.full(shape, value) if shape and not isinstance(value, np.ndarray) else value
-
-
-def frozen(array: Any) -> Value:
-    """A number or an array as a trace keeps it: a float, or an array that cannot be changed."""
-    if not isinstance(array, np.ndarray):
-        return float(array)
-    if array.size == 1:
-        return float(array.item())
-    array.flags.writeable = False
-    return array

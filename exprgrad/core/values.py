@@ -1,4 +1,4 @@
-"""Numbers and arrays as users give them."""
+"""Numbers and arrays: as users give them, and as a trace keeps them."""
 
 import math
 import reprlib
@@ -8,7 +8,27 @@ import numpy as np
 
 from exprgrad.core.errors import ExprgradError, shape_text
 from exprgrad.core.terms import Shape, Value
-from exprgrad.core.trace import frozen
+
+
+def shaped(value: Value, shape: Shape) -> Any:
+    """A value in its tensor's shape. A trace keeps a single number as a float, whatever its shape."""
+    return np.full(shape, value) if shape and not isinstance(value, np.ndarray) else value
+
+
+def frozen(array: Any) -> Value:
+    """A number or an array as a trace keeps it: a float, or an array that cannot be changed."""
+    if not isinstance(array, np.ndarray):
+        return float(array)
+    if array.size == 1:
+        return float(array.item())
+    array.flags.writeable = False
+    return array
+
+
+def unit(shape: tuple[int, ...], entry: int) -> np.ndarray:
+    array = np.zeros(shape)
+    array.flat[entry] = 1
+    return array
 
 
 def is_finite(value: Value) -> bool:

@@ -264,8 +264,8 @@ class Expressions(Calls):
             doubled
             and inner.kind == "|"
             and isinstance(value, int)
-            and (made := self.program.instructions[value]).start == opening.end
-            and made.rule.name == "abs"
+            and self.program.places[value][0] == opening.end
+            and (made := self.program.operations[value]).rule.name == "abs"
         ):
             made.rule = RULES["norm"]  # ||x||
             return value

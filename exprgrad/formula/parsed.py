@@ -1,4 +1,4 @@
-"""What the parser builds: a flat list of instructions, so that nothing later needs recursion."""
+"""What the parser builds: a flat list of operations, so that nothing later needs recursion."""
 
 import math
 from collections.abc import Sequence
@@ -6,30 +6,23 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from exprgrad.core.recording import Literal, Operand
+from exprgrad.core.recording import Literal, Operand, Operation
 from exprgrad.core.rules import RULES, Rule, evaluate
 from exprgrad.core.terms import NO_SETTINGS, Apply, Settings
-from exprgrad.core.trace import frozen, shaped
+from exprgrad.core.values import frozen, shaped
 from exprgrad.formula.source import Source
 
 _LARGEST_CONSTANT = 12  # operations in a number such as 1/√(2π), which is shown in place like any literal
 
 
-@dataclass(slots=True)
-class Instruction:
-    rule: Rule
-    operands: Sequence[Operand]  # an int is the position of an earlier instruction
-    settings: Settings
-    start: int  # its place in the text
-    end: int
-    sign: str = ""  # how a product was written, which matters between tensors
-    label: str | None = None
+Place = tuple[int, int, str]  # where an operation starts and ends in the text, and the sign it was written with
 
 
 @dataclass
 class ParsedFormula:
     source: Source
-    instructions: list[Instruction] = field(default_factory=list)
+    operations: list[Operation] = field(default_factory=list)
+    places: list[Place] = field(default_factory=list)  # one for each operation
     inputs: dict[str, int] = field(default_factory=dict)  # in the order that the table will have
     defaults: dict[str, Literal] = field(default_factory=dict)  # inputs that get their values in the text
     aliases: dict[str, int] = field(default_factory=dict)
@@ -46,11 +39,13 @@ class ParsedFormula:
         sign: str = "",
         settings: Settings = NO_SETTINGS,
     ) -> Operand:
-        literals = [operand for operand in operands if isinstance(operand, Literal)]
-        if literals and len(literals) == len(operands) and (constant := self._constant(rule, literals, settings)):
-            return constant
-        self.instructions.append(Instruction(rule, operands, settings, start, end, sign))
-        return len(self.instructions) - 1
+        if operands and isinstance(operands[0], Literal):
+            literals = [operand for operand in operands if isinstance(operand, Literal)]
+            if len(literals) == len(operands) and (constant := self._constant(rule, literals, settings)):
+                return constant
+        self.operations.append(Operation(rule, operands, settings))
+        self.places.append((start, end, sign))
+        return len(self.operations) - 1
 
     def _constant(self, rule: Rule, operands: Sequence[Literal], settings: Settings) -> Literal | None:
         """Numbers alone are no steps. They become one literal that remembers how it was written."""
@@ -61,7 +56,7 @@ class ParsedFormula:
         if rule is RULES["negate"] and not first.written:
             return Literal(frozen(-first.value), first.shape)
         size = 1 + sum(self._sizes.get(operand, 0) for operand in operands)
-        if size > _LARGEST_CONSTANT or not rule.elementwise or callable(rule.torch) or any(x.shape for x in operands):
+        if size > _LARGEST_CONSTANT or not rule.elementwise or rule.own or any(x.shape for x in operands):
             return None
         written = Apply(rule.name, tuple(x.term for x in operands))
         if not math.isfinite(value := float(evaluate(written))):

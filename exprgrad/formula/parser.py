@@ -91,7 +91,7 @@ class _Statements(Expressions):
 
     def _statement(self) -> tuple[str, Operand]:
         self.operand_after_bar = None
-        start, made_before = self.next.start, len(self.program.instructions)
+        start, made_before = self.next.start, len(self.program.operations)
         targets, functions = [], []
         while length := self._target_length():
             name, *rest = (self.take() for _ in range(length))
@@ -112,7 +112,7 @@ class _Statements(Expressions):
             value = self.operand(self.run(self.sum()))
 
         self.words.defined_as_functions.update(functions)
-        is_new = isinstance(value, int) and value >= made_before and self.program.instructions[value].rule is not INPUT
+        is_new = isinstance(value, int) and value >= made_before and self.program.operations[value].rule is not INPUT
         names = [self.words.assign(target.text, value, is_new, is_last=self._is_last()) for target in targets]
         return names[0] if names else "", value
 

@@ -3,11 +3,8 @@
 import re
 from typing import Any
 
+from exprgrad.core.backprop import Tape
 from exprgrad.core.errors import ExprgradError
-from exprgrad.core.recording import Literal, Operand
-from exprgrad.core.rules import evaluate
-from exprgrad.core.terms import Apply, Number
-from exprgrad.core.trace import shaped
 from exprgrad.formula.parser import parse
 
 _DECIMAL_COMMA = re.compile(r"([-+−–]?)\s*([0-9]*),([0-9]+)([eE][-+−]?[0-9]+)?")
@@ -29,17 +26,13 @@ def read_value(text: str, what: str) -> Any:
         program = parse(text)
         if program.inputs or program.output_name:
             raise ExprgradError("It must be a number, not an assignment.")
-        results: list[Any] = []
-
-        def value(operand: Operand) -> Any:
-            return shaped(operand.value, operand.shape) if isinstance(operand, Literal) else results[operand]
-
-        for step in program.instructions:
-            operands = tuple(Number(value(operand)) for operand in step.operands)
-            results.append(evaluate(Apply(step.rule.name, operands, step.settings)))
-        return value(program.output)
+        tape = Tape()
+        with tape.conditions():
+            for operation in program.operations:
+                tape.apply(operation.rule, list(operation.operands), operation.settings)
+            tape.output("", program.output)
+        return tape.values[tape.results[0][1]]
     except ExprgradError as error:
         reason = re.sub(r" has no value\. Give it one, as in .*?\}\)\.", " is not a number.", str(error), count=1)
-        raise ExprgradError(f"{what} cannot be read: {reason}") from None
-    except (ValueError, IndexError, TypeError, OverflowError) as error:
-        raise ExprgradError(f"{what} cannot be read: {error}. The rows of a matrix must be equally long.") from None
+        advice = ". The rows of a matrix must be equally long." * reason.startswith("stack cannot")
+        raise ExprgradError(f"{what} cannot be read: {reason}{advice}") from None

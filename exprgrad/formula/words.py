@@ -30,7 +30,7 @@ _ADVICE = {
 def functions() -> dict[str, Rule]:
     """Every name by which a formula may call an operation."""
     typed = [rule for rule in RULES.values() if rule.typed]
-    others = {name: rule for rule in typed for name in (rule.torch, *rule.aliases) if name and isinstance(name, str)}
+    others = {name: rule for rule in typed for name in (rule.torch, *rule.aliases) if name}
     return others | {rule.name: rule for rule in typed}
 
 
@@ -84,8 +84,8 @@ class Vocabulary:
         if isinstance(value, Literal) and is_first and not self.given and not is_last:
             self.program.defaults[name] = value  # x = 2 in the text, where no values came with it
             value = self.input(name)
-        elif isinstance(value, int) and is_new and not self.program.instructions[value].label:
-            self.program.instructions[value].label = name
+        elif isinstance(value, int) and is_new and not self.program.operations[value].label:
+            self.program.operations[value].label = name
         elif isinstance(value, int):
             self.program.aliases[name] = value
         self.values[key] = value

@@ -16,12 +16,11 @@ from exprgrad.core.errors import ExprgradError, listed, suggestion
 from exprgrad.core.names import canonical
 from exprgrad.core.recording import Literal, Operand
 from exprgrad.nodes.evaluation import Evaluation
-from exprgrad.nodes.leaves import Const, Input, Number
-from exprgrad.nodes.node import Node
-from exprgrad.nodes.operations import Applied
+from exprgrad.nodes.leaves import Input
+from exprgrad.nodes.node import Applied, Const, Node, PlainNumber
 from exprgrad.nodes.walk import post_order
 
-_PLAIN_FORWARDS = {Applied.forward, Const.forward, Input.forward, Number.forward}
+_PLAIN_FORWARDS = {Applied.forward, Const.forward, Input.forward, PlainNumber.forward}
 
 
 class Expression:
@@ -81,7 +80,7 @@ class Expression:
                 for operand in node._operands:  # quicker than a comprehension, for so few
                     operands.append(made[operand])
                 made[node] = recorder.apply(node._rule, operands, node._settings)
-            elif isinstance(node, Number):
+            elif isinstance(node, PlainNumber):
                 made[node] = (
                     Literal(node.value) if node._is_scalar else Literal(snapshot(node.value), tuple(node.value.shape))
                 )

@@ -1,53 +1,43 @@
-"""The base class of expressions."""
+"""`Node`, and the kinds of node that its operators build: an operation, a parameter and a plain number."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any, NoReturn
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from exprgrad.capture.calls import name_of, read_unevaluated
-from exprgrad.core.errors import ExprgradError
-from exprgrad.core.values import as_array
+from exprgrad.capture.tensors import as_key, as_tensor
+from exprgrad.capture.torch_rules import run
+from exprgrad.core.errors import ExprgradError, shape_text
+from exprgrad.core.rules import RULES, Rule
+from exprgrad.core.terms import Settings
 from exprgrad.nodes import pickling
-from exprgrad.nodes.evaluation import Evaluation, current
-from exprgrad.nodes.module import GraphModule
+from exprgrad.nodes.evaluation import Evaluated, current
 from exprgrad.nodes.walk import post_order
 
 LONGEST_SUBTREE = 1_000_000
 
 
-def _build(name: str, *args: Any, **keywords: Any) -> Node:
-    from exprgrad.nodes.operations import build  # its classes derive from Node
-
-    return build(name, *args, **keywords)
-
-
 def _operator(name: str, reflected: bool = False) -> Callable[[Node, Any], Node]:
-    return (
-        (lambda node, other: _build(name, other, node)) if reflected else lambda node, other: _build(name, node, other)
-    )
+    return (lambda node, other: build(name, other, node)) if reflected else lambda node, other: build(name, node, other)
 
 
-class Node(GraphModule):
+class Node(Evaluated):
     """An expression, and an nn.Module.
 
     To make one of your own, pass its operands to `__init__` and write `forward(x)`, calling each as `operand(x)`.
     """
 
-    output: list[Tensor]  # after retain_grad(): one tensor for each use, in the order they were asked for
-    _retains = False
     _name = ""
-    _is_scalar = True  # whether all below is arithmetic on single numbers
     __array_ufunc__ = None  # numpy then leaves np.float64(2) * node to __rmul__
 
     def __init__(self, *operands: Any) -> None:
         super().__init__()
         if operands:
-            from exprgrad.nodes.leaves import as_node  # its classes derive from Node
-
             vars(self)["_operands"] = nodes = tuple(map(as_node, operands))
             if not all(node._is_scalar for node in nodes):
                 vars(self)["_is_scalar"] = False
@@ -63,47 +53,6 @@ class Node(GraphModule):
 
     def _default_name(self) -> str:
         return type(self).__name__
-
-    # Evaluating
-
-    def __call__(self, x: Any = None) -> Tensor:
-        """The value for each row of the batch `x`, as a column. Without an `Input`, `x` may be left out."""
-        evaluation = current.get()
-        if evaluation is not None and evaluation.x is x:
-            return evaluation.use(self)
-        with self._evaluation(x).running() as evaluation:
-            return evaluation.use(self)
-
-    def _evaluation(self, x: Any) -> Evaluation:
-        if x is not None:
-            x = x if isinstance(x, Tensor) else torch.from_numpy(as_array(x, "The batch"))
-            x = x if x.is_floating_point() else x.double()
-        if (outer := current.get()) is None:
-            return Evaluation(x, self._is_scalar)
-        # A subclass or a hook calls an operand on another batch, whose columns are not the trace's inputs.
-        kept = outer.stand_ins and {node: value for node, value in outer.stand_ins.items() if node._parameters}
-        return Evaluation(x, outer.as_columns, kept)
-
-    def forward(self, x: Tensor | None = None) -> Tensor:
-        raise ExprgradError(f"{type(self).__name__} has no forward(self, x). Write one that calls its operands.")
-
-    def _is_handed_operands(self) -> bool:
-        """Whether the evaluation computes this node's operands for it."""
-        return False
-
-    # One gradient for each use
-
-    def retain_grad(self, retain: bool = True, recurse: bool = True) -> Node:
-        """From now on, keep a tensor in `output` for each use of this node and of all below it."""
-        for node in post_order([self]) if recurse else [self]:
-            vars(node)["_retains"] = bool(retain)
-        return self
-
-    def clear_history(self, recurse: bool = True) -> Node:
-        """Empty `output`, here and in all below."""
-        for node in post_order([self]) if recurse else [self]:
-            vars(node)["output"] = []
-        return self
 
     def get_subtree(self) -> list[Node]:
         """This node and all below it in pre-order, with a shared node once for each use."""
@@ -150,29 +99,29 @@ class Node(GraphModule):
     __lt__, __le__ = _operator("less"), _operator("less_equal")
 
     def __neg__(self) -> Node:
-        return _build("negate", self)
+        return build("negate", self)
 
     def __pos__(self) -> Node:
         return self
 
     def __abs__(self) -> Node:
-        return _build("abs", self)
+        return build("abs", self)
 
     def __getitem__(self, index: Any) -> Node:
-        return _build("index", self, index)
+        return build("index", self, index)
 
     @property
     def T(self) -> Node:
-        return _build("transpose", self)
+        return build("transpose", self)
 
     def sum(self, dim: Any = None, keepdim: bool = False) -> Node:
-        return _build("sum", self, dim, keepdim)
+        return build("sum", self, dim, keepdim)
 
     def mean(self, dim: Any = None, keepdim: bool = False) -> Node:
-        return _build("mean", self, dim, keepdim)
+        return build("mean", self, dim, keepdim)
 
     def reshape(self, *shape: Any) -> Node:
-        return _build("reshape", self, *shape)
+        return build("reshape", self, *shape)
 
     def __iter__(self) -> NoReturn:
         raise TypeError("A node has no length until it is evaluated. Index it, as node[0], or use node.operands.")
@@ -185,10 +134,172 @@ class Node(GraphModule):
     @classmethod
     def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Node:
         """torch.sin(node) is sin(node)."""
-        from exprgrad.nodes.operations import applied  # its classes derive from Node
-
         try:
             return applied(*read_unevaluated(function, args, kwargs or {}))
         except (LookupError, TypeError):
             message = f"There is no node for this call of {name_of(function)}. Trace a function that makes it."
             raise ExprgradError(message) from None
+
+
+_CLASSES: dict[str, type[Applied]] = {}
+
+
+class Applied(Node):
+    """Any operation of the rules table. The most common have a class of their own, in operations.py."""
+
+    _op: str
+    _defined: Rule | None = None  # a user's operation, as it was when this node was built
+    _settings: Settings = {}  # noqa: RUF012  (never changed: a node with settings gets its own)
+
+    def __init__(self, *operands: Any) -> None:
+        if self._rule.elementwise and len(operands) != self._rule.arity:
+            raise ExprgradError(f"{self._default_name()} takes {self._rule.arity} operands, not {len(operands)}.")
+        super().__init__(*operands)
+
+    def __init_subclass__(cls) -> None:
+        if cls.__module__ == "exprgrad.nodes.operations":
+            cls._op = cls.__name__.lower()
+            cls._rule = RULES[cls._op]  # type: ignore[assignment, method-assign]  # quicker than the property
+            _CLASSES[cls._op] = cls
+
+    @property
+    def _rule(self) -> Rule:
+        if (rule := self._defined or RULES.get(self._op)) is None:
+            raise ExprgradError(f"The operation {self._op} is not defined here. Define it with exprgrad.define.")
+        return rule
+
+    @property
+    def operands(self) -> tuple[Node, ...]:
+        return self._operands
+
+    def _default_name(self) -> str:
+        return self._op.title().replace("_", "") if type(self) is Applied else type(self).__name__
+
+    def _is_handed_operands(self) -> bool:
+        return type(self).forward is Applied.forward
+
+    def forward(self, x: Tensor | None = None) -> Tensor:
+        evaluation = current.get()
+        is_ours = evaluation is not None and evaluation.x is x
+        if evaluation is not None and is_ours and self in evaluation.ready:
+            return run(self._rule, evaluation.ready.pop(self), self._settings)
+        with nullcontext(evaluation) if is_ours else self._evaluation(x).running() as evaluation:
+            assert evaluation is not None
+            return run(self._rule, [evaluation.use(operand) for operand in self._operands], self._settings)
+
+    def __bool__(self) -> bool:
+        if self._rule.form.kind == "comparison":
+            raise ExprgradError(
+                "A node has no value yet, so Python cannot branch on it. "
+                "Use exprgrad's max, min or where, or trace a function."
+            )
+        return True
+
+
+def applied(rule: Rule, operands: Any, settings: Settings) -> Node:
+    """The node for a rule with these operands and settings."""
+    if rule.name in _CLASSES:
+        return _CLASSES[rule.name](*operands)
+    node = Applied.__new__(Applied)
+    vars(node).update(_op=rule.name, _settings=dict(settings))
+    if rule.own:
+        vars(node)["_defined"] = rule
+    Applied.__init__(node, *operands)
+    node._is_scalar &= rule.elementwise
+    return node
+
+
+def bound(rule: Rule, args: Any, keywords: Any) -> Any:
+    try:
+        if rule.name == "index":
+            return args[:1], {"key": as_key(args[1])}
+        return rule.bind(args, keywords)
+    except TypeError as error:
+        reason = str(error).partition("() ")[2] or str(error)
+        raise ExprgradError(f"{rule.name} cannot be called like this: {reason}.") from None
+
+
+def build(name: str, *args: Any, **keywords: Any) -> Node:
+    return applied(RULES[name], *bound(RULES[name], args, keywords))
+
+
+class Leaf(Node):
+    @property
+    def operands(self) -> tuple[Node, ...]:
+        return ()
+
+    def _stand_in(self) -> Tensor | None:
+        evaluation = current.get()
+        return evaluation.stand_ins.get(self) if evaluation and evaluation.stand_ins else None
+
+    def _for_batch(self, value: Tensor, x: Tensor | None) -> Tensor:
+        """In the batch's dtype. In arithmetic on numbers a number is a column, and beside tensors it has no axes."""
+        evaluation = current.get()
+        if x is not None and not (evaluation and evaluation.stand_ins is not None and value.requires_grad):
+            value = value.to(x)
+        if not self._is_scalar:
+            return value
+        if evaluation and not evaluation.as_columns:
+            return value.reshape(()) if value.ndim else value
+        rows = None if x is None else x.shape[0] if x.ndim else 1
+        return value if rows is None or value.shape == (rows, 1) else value.expand(rows, 1)
+
+
+class Const(Leaf):
+    """A number or a tensor to differentiate by. `value` is an nn.Parameter, of shape [1] for a number."""
+
+    def __init__(self, value: Any) -> None:
+        super().__init__()
+        if not isinstance(value, nn.Parameter):
+            tensor = as_tensor(value, self._name or "a Const")
+            value = nn.Parameter(tensor.clone() if tensor.ndim else tensor.reshape(1).clone())
+        self.value = value
+        self._is_scalar = value.shape in ((), (1,))
+
+    def _default_name(self) -> str:
+        return f"Const({self.value.item():.3f})" if self._is_scalar else f"Const({shape_text(tuple(self.value.shape))})"
+
+    def _flat_name(self) -> str:
+        return self._name
+
+    def forward(self, x: Tensor | None = None) -> Tensor:
+        value = self._stand_in()
+        return self._for_batch(self.value if value is None else value, x)
+
+
+class PlainNumber(Leaf):
+    """A plain number or tensor in an expression, like the 2 of 2*x. Nothing is differentiated by it."""
+
+    def __init__(self, value: Any) -> None:
+        super().__init__()
+        self.value: Any
+        if type(value) is float:
+            vars(self)["value"] = value
+        elif (tensor := as_tensor(value, "an operand that is no node")).ndim == 0:
+            self.value = tensor.item()
+        else:
+            self.register_buffer("value", tensor.clone(), persistent=False)
+            self._is_scalar = False
+
+    def _default_name(self) -> str:
+        return f"{self.value:g}" if self._is_scalar else f"Number({shape_text(tuple(self.value.shape))})"
+
+    def forward(self, x: Tensor | None = None) -> Tensor:
+        return self._for_batch(torch.tensor(self.value, dtype=torch.float64) if self._is_scalar else self.value, x)
+
+
+def as_node(operand: Any) -> Node:
+    """The one place where plain numbers become nodes."""
+    if isinstance(operand, Node):
+        return operand
+    if isinstance(operand, bool):
+        raise ExprgradError(
+            "An operand is True or False: == and != ask whether nodes are one object. Use <, <=, > or >=."
+        )
+    if isinstance(operand, nn.Parameter):
+        return Const(operand)
+    if isinstance(operand, Tensor) and operand.requires_grad:
+        raise ExprgradError(
+            "This tensor needs a gradient, which an expression would not give it. Make it a Var, or detach it."
+        )
+    return PlainNumber(float(operand) if type(operand) is int and abs(operand) < 1e308 else operand)

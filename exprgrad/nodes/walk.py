@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Container, Iterable
-from typing import TYPE_CHECKING, TypeVar
+from typing import Any, Protocol, TypeVar
 
-if TYPE_CHECKING:
-    from exprgrad.nodes.module import GraphModule
 
-N = TypeVar("N", bound="GraphModule")
+class HasOperands(Protocol):
+    @property
+    def operands(self) -> tuple[Any, ...]: ...
+
+
+N = TypeVar("N", bound=HasOperands)
 
 
 def post_order(roots: Iterable[N], skip: Container[int] = ()) -> list[N]:

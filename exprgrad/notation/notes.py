@@ -9,11 +9,11 @@ import numpy as np
 from exprgrad.core.errors import listed
 from exprgrad.core.formulas import holds, site_of
 from exprgrad.core.rules import INPUT, RULES, Case
-from exprgrad.core.rules.arrays import scatter
+from exprgrad.core.rules.rearrangements import scatter
 from exprgrad.core.tangents import Tangents
 from exprgrad.core.terms import Number, Term, Value, partial
-from exprgrad.core.trace import Step, TraceData, Use, shaped
-from exprgrad.core.values import is_altered, is_finite
+from exprgrad.core.trace import Step, TraceData, Use
+from exprgrad.core.values import is_altered, is_finite, shaped
 from exprgrad.notation.symbols import Notation
 
 _FAULTS: dict[str, Callable[[Any], Any]] = {"NaN": np.isnan, "infinite": np.isinf}

@@ -78,7 +78,7 @@ def _digest(content: Any) -> str:
 
 
 def _rule_kind(rule: Rule) -> str:
-    if rule is INPUT or (rule.compute and not callable(rule.torch)):
+    if rule is INPUT or (rule.built_in):
         return "built-in"
     return "own" if rule.elementwise else "none"
 

@@ -12,7 +12,7 @@ import exprgrad as eg
 from exprgrad.core.rules import RULES
 from tests.analysis.expressions import AT, BAYDIN, SYMBOLS, TENSOR_CASES, Random, WrongCube, logistic, tensors
 
-ELEMENTWISE = [name for name, rule in RULES.items() if rule.elementwise and rule.typed and not callable(rule.torch)]
+ELEMENTWISE = [name for name, rule in RULES.items() if rule.elementwise and rule.typed and not rule.own]
 
 
 def run(program, *values):

@@ -22,9 +22,7 @@ def test_both_ways_on_random_expressions(seed):
     assert t.grad["b"] == pytest.approx(case.number(slope.diff(SYMBOLS[1])), abs=1e-9)
 
 
-@pytest.mark.parametrize(
-    "name", [n for n, rule in RULES.items() if rule.elementwise and rule.typed and not callable(rule.torch)]
-)
+@pytest.mark.parametrize("name", [n for n, rule in RULES.items() if rule.elementwise and rule.typed and not rule.own])
 def test_every_operation_goes_there_and_back(name):
     at = dict(zip("abc", [1.4 if name == "acosh" else 0.4, 0.2, 0.9][: RULES[name].arity], strict=False))
     node = getattr(eg, name)(*(eg.Var(*pair) for pair in at.items()))

@@ -9,8 +9,8 @@ from exprgrad.analysis.checks.blame import Suspect, suspects
 from exprgrad.analysis.checks.differences import Differences, Estimate, Probe, probes_of
 from exprgrad.analysis.checks.error_plot import error_plot
 from exprgrad.analysis.matrix import entry_symbol
-from exprgrad.capture.replay import Replay
 from exprgrad.core.errors import UnknownName, listed
+from exprgrad.core.replay import Replay
 from exprgrad.core.terms import Number
 from exprgrad.core.trace import Step
 from exprgrad.notation import notes
@@ -137,7 +137,7 @@ class Check(Table):
         for step, passed, expected in found[:3]:
             if step.rule.kinks:  # such as relu(x) − relu(−x) at 0, where the kinks cancel and the conventions do not
                 yield f"{self._row_of(step)} is at a kink, and PyTorch's choice there is not the slope of the whole."
-            elif step.rule.compute and not callable(step.rule.torch):
+            elif step.rule.built_in:
                 yield f"The gradient is changed or cut at {self._row_of(step)}, by a hook or by detaching an operand."
             elif step.name not in self.wrong_steps:
                 self.wrong_steps.append(step.name)

@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from exprgrad.analysis.matrix import entry_names
-from exprgrad.analysis.reruns import Rerun, in_float64
-from exprgrad.capture.replay import Replay
 from exprgrad.core.errors import ExprgradError
+from exprgrad.core.replay import Replay, Rerun
 from exprgrad.core.terms import Value
 from exprgrad.core.trace import Step
+from exprgrad.core.values import unit
 
 _DIRECTIONS = 8  # for an input with too many entries to take one by one
 _RUNG = 4.0  # the ratio of one step size to the next
@@ -48,12 +48,6 @@ class Probe(NamedTuple):
         return float(sizes.mean() if isinstance(self.along, np.ndarray) else sizes[self.along])
 
 
-def unit(shape: tuple[int, ...], entry: int) -> np.ndarray:
-    array = np.zeros(shape)
-    array.flat[entry] = 1
-    return array
-
-
 def probes_of(step: Step, most: int) -> Iterator[Probe]:
     if math.prod(step.shape) <= most:
         yield from (Probe(name, step, entry) for entry, name in enumerate(entry_names(step.label or "", step.shape)))
@@ -81,11 +75,11 @@ class Differences:
 
     def __init__(self, replay: Replay) -> None:
         self.trace = trace = replay.trace
-        with replay.recorded() as recorder:
-            centre = Rerun(recorder, replay)
-        traced_epsilon = centre.epsilon if replay.program else _epsilon_of_steps(centre)
+        with replay.rerun() as run:
+            centre = run
+        traced_epsilon = centre.epsilon if replay.runs_function else _epsilon_of_steps(centre)
         self._replay = replay
-        if replay.program:
+        if replay.runs_function:
             self._replay, centre = _most_precise(replay, max(1e-3, 20 * traced_epsilon))
         self.epsilon = centre.epsilon
         self.centre = self._objective(centre)
@@ -106,8 +100,8 @@ class Differences:
         """None where the function refuses the changed input."""
         changed = np.asarray(probe.input.value, dtype=float) + h * probe.direction
         try:
-            with self._replay.recorded({probe.input.label or "": changed}) as recorder:
-                return Rerun(recorder, self._replay)
+            with self._replay.rerun({probe.input.label or "": changed}) as run:
+                return run
         except Exception:  # such as a check of its arguments, in the user's code or in PyTorch's
             return None
 
@@ -197,15 +191,11 @@ def _epsilon_of_steps(again: Rerun) -> float:
 
 def _most_precise(replay: Replay, tolerance: float) -> tuple[Replay, Rerun]:
     """The function in float64, or else its steps in float64, or else the function as it is."""
-    trace = replay.trace
-    # The steps know nothing of a branch or a cut gradient, on which the recorder remarks.
-    for candidate in (in_float64(replay), *[Replay(trace)] * (not trace.remarks), replay):
+    for candidate in (*replay.more_precise(), replay):
         try:
-            with warnings.catch_warnings(), candidate.recorded() as recorder:
+            with warnings.catch_warnings(), candidate.rerun() as run:
                 warnings.simplefilter("ignore")
-                if (run := Rerun(recorder, candidate)).reproduces_trace(tolerance) and (
-                    run.epsilon < _FLOAT32 or candidate is replay
-                ):
+                if run.reproduces_trace(tolerance) and (run.epsilon < _FLOAT32 or candidate is replay):
                     return candidate, run
         except Exception:  # it holds float32 constants, say
             continue

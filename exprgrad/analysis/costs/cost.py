@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from exprgrad.analysis.costs.counts import adjoint_operations, plural, primal_operations
-from exprgrad.analysis.programs.accumulations import adjoint_lines
+from exprgrad.analysis.programs.accumulations import accumulations
 from exprgrad.core.errors import listed
 from exprgrad.core.terms import OUT, SEED, Apply, Slot, Term, equation, phrase, separated
 from exprgrad.core.trace import Step
@@ -33,7 +33,7 @@ class Cost(Table):
         self._readers: dict[int, dict[int, None]] = defaultdict(dict)  # for each value, in the order of the sweep
         self._first_write: dict[int, int] = {}
         self._guessed: dict[str, None] = {}
-        for line in adjoint_lines(self._trace, range(len(self._trace.inputs)), everywhere=False):
+        for line in accumulations(self._trace, range(len(self._trace.inputs)), everywhere=False):
             step = steps[line.use.consumer_position]
             self._backward[step.position] += adjoint_operations(self._trace, line)
             self._first_write.setdefault(line.use.position, step.position)

@@ -7,27 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from exprgrad.analysis.programs.accumulations import Line, slot_values, with_literals
-from exprgrad.core.formulas import formulas_of
-from exprgrad.core.rules import INPUT, evaluate
+from exprgrad.analysis.programs.accumulations import Accumulation, with_literals
+from exprgrad.core.formulas import formulas_of, slot_values
+from exprgrad.core.rules import INPUT, RULES, Rule, Site, evaluate
 from exprgrad.core.simplify import is_constant, unsigned
-from exprgrad.core.terms import Apply, Shape, Term
+from exprgrad.core.terms import Apply, Settings, Shape, Term
 from exprgrad.core.trace import Step, TraceData
 
-_ONLY_MOVING = frozenset("copy constant transpose permute reshape cat stack index scatter assign broadcast".split())  # noqa: SIM905
-# For each entry of the first operand. Softmax, for one, takes an exponential, an addition and a division.
-_PER_ENTRY = {"mean": 1, "norm": 2, "logsumexp": 2, "softmax": 3, "log_softmax": 3, "cross_entropy": 3, "mse_loss": 3}
 
-
-def _operations(op: str, operands: Sequence[Shape], result: Shape) -> int:
-    size = math.prod(result)
-    if op in _ONLY_MOVING:
-        return 0
-    if op in ("matmul", "linear"):
-        return size * (max(2 * operands[0][-1] - 1, 0) + (len(operands) == 3))
-    if op == "sum":
-        return max(math.prod(operands[0]) - size, 0)
-    return _PER_ENTRY[op] * math.prod(operands[0]) if op in _PER_ENTRY else size
+def _operations(rule: Rule, operands: Sequence[Shape], result: Shape, settings: Settings) -> int:
+    return rule.cost(Site(operands, result, settings)) if rule.cost else math.prod(result)
 
 
 def _in_formula(term: Term, values: Sequence[Any] | None) -> int:
@@ -35,7 +24,9 @@ def _in_formula(term: Term, values: Sequence[Any] | None) -> int:
     if not isinstance(term, Apply) or is_constant(term):
         return 0
     *operands, result = (() if values is None else np.shape(evaluate(part, values)) for part in (*term.args, term))
-    return _operations(term.op, operands, result) + sum(_in_formula(arg, values) for arg in term.args)
+    return _operations(RULES[term.op], operands, result, term.settings) + sum(
+        _in_formula(arg, values) for arg in term.args
+    )
 
 
 def _values(trace: TraceData, step: Step) -> list[Any] | None:
@@ -44,10 +35,10 @@ def _values(trace: TraceData, step: Step) -> list[Any] | None:
 
 def primal_operations(trace: TraceData, step: Step) -> int:
     shapes = [trace.operand(operand).shape for operand in step.operands]
-    return 0 if step.rule is INPUT else _operations(step.op, shapes, step.shape)
+    return 0 if step.rule is INPUT else _operations(step.rule, shapes, step.shape, step.settings)
 
 
-def adjoint_operations(trace: TraceData, line: Line) -> int:
+def adjoint_operations(trace: TraceData, line: Accumulation) -> int:
     """A line's formula, and its addition, which absorbs a minus sign. No formula counts once for each entry."""
     size = math.prod(trace.steps[line.use.position].shape)
     if line.formula is None:

@@ -56,10 +56,10 @@ class Swell(Table):
         # Written out, an operand counts each time it occurs. In a trace it counts once, so those are sets, as bits.
         sizes: list[int] = []
         parts: list[int] = []
-        for at, (rule, operands, _) in enumerate(extension.instructions):
-            sizes.append(int(rule is not INPUT))
+        for at, operation in enumerate(extension.operations):
+            sizes.append(int(operation.rule is not INPUT))
             parts.append(sizes[at] << at)
-            for x in operands:
+            for x in operation.operands:
                 if isinstance(x, int):
                     sizes[at] += sizes[x]
                     parts[at] |= parts[x]
@@ -105,10 +105,10 @@ class Swell(Table):
     def _written(self, operand: Operand) -> Term:
         if isinstance(operand, Literal):
             return self._notation.literal(operand)
-        rule, operands, settings = self._extension.instructions[operand]
-        if rule is INPUT:
+        operation = self._extension.operations[operand]
+        if operation.rule is INPUT:
             return self._notation.named(self._notation.trace.steps[operand].label or "")
-        return Apply(rule.name, tuple(map(self._written, operands)), settings)
+        return Apply(operation.rule.name, tuple(map(self._written, operation.operands)), operation.settings)
 
     def _notes(self) -> list[str]:
         name = self._notation.grouped(self._notation.named(self._by.label or ""))

@@ -1,17 +1,17 @@
 """The reverse sweep as lines of a program: for each use that matters, the formula of its contribution."""
 
 from collections.abc import Collection, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from exprgrad.core.errors import ExprgradError
-from exprgrad.core.formulas import formulas_of, pullbacks, site_of
+from exprgrad.core.formulas import formulas_of, pullbacks, site_of, slot_values
 from exprgrad.core.recording import Literal
 from exprgrad.core.rules import evaluate
 from exprgrad.core.simplify import is_number, simplify
-from exprgrad.core.terms import Apply, Slot, Term, Value, rewrite
-from exprgrad.core.trace import Step, TraceData, Use, shaped
+from exprgrad.core.terms import Apply, Slot, Term, rewrite
+from exprgrad.core.trace import Step, TraceData, Use
 
 
 class NoFormula(ExprgradError):
@@ -23,13 +23,15 @@ class NoFormula(ExprgradError):
         super().__init__(f"{self.cause} {way_out}")
 
 
-class Line(NamedTuple):
+class Accumulation(NamedTuple):
+    """One line of the backward pass: v̄ᵢ += formula."""
+
     use: Use
     formula: Term | None  # a pattern with the consumer's slots, [*operands, SEED, OUT]
     adds: bool  # whether the adjoint has been written before
 
 
-def adjoint_lines(trace: TraceData, wanted: Collection[int], everywhere: bool = True) -> Iterator[Line]:
+def accumulations(trace: TraceData, wanted: Collection[int], everywhere: bool = True) -> Iterator[Accumulation]:
     """The lines that lead to the adjoints of the `wanted` steps, without those that add 0.
 
     With `everywhere`, the formulas hold at any point, kinks included. Otherwise they are the table's.
@@ -45,7 +47,7 @@ def adjoint_lines(trace: TraceData, wanted: Collection[int], everywhere: bool = 
                 known[kind] = _contributions(trace, step, everywhere)
             formula = known[kind][use.slot]
             if formula is None or not is_number(formula, 0):
-                yield Line(use, formula, use.position in written)
+                yield Accumulation(use, formula, use.position in written)
                 written.add(use.position)
 
 
@@ -82,9 +84,3 @@ def with_literals(pattern: Term, step: Step) -> Term:
         return part
 
     return simplify(rewrite(pattern, filled))
-
-
-def slot_values(trace: TraceData, step: Step, seed: Value) -> list[Any]:
-    """The numbers for a contribution's slots, with `seed` as the step's adjoint."""
-    operands = [trace.operand(operand) for operand in step.operands]
-    return [*(shaped(x.value, x.shape) for x in operands), shaped(seed, step.shape), shaped(step.value, step.shape)]

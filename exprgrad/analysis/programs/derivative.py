@@ -1,4 +1,4 @@
-"""Instructions as nodes: for an expression that was none, and for its derivatives."""
+"""Operations as nodes: for an expression that was none, and for its derivatives."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -7,10 +7,10 @@ from exprgrad.analysis.programs.accumulations import NoFormula
 from exprgrad.analysis.programs.extension import Extension
 from exprgrad.core.recording import Literal, Operand
 from exprgrad.core.rules import INPUT, RULES
-from exprgrad.core.trace import Step, TraceData, shaped
-from exprgrad.nodes.leaves import Number, Var
-from exprgrad.nodes.node import Node
-from exprgrad.nodes.operations import applied
+from exprgrad.core.trace import Step, TraceData
+from exprgrad.core.values import shaped
+from exprgrad.nodes.leaves import Var
+from exprgrad.nodes.node import Node, PlainNumber, applied
 
 
 def derivative_nodes(trace: TraceData, wanted: Sequence[int], existing: Mapping[int, Node]) -> list[Node]:
@@ -25,11 +25,12 @@ def derivative_nodes(trace: TraceData, wanted: Sequence[int], existing: Mapping[
             return nodes[operand]
         key = operand if operand.shape else repr(operand.value)
         if key not in constants:
-            constants[key] = Number(shaped(operand.value, operand.shape))
+            constants[key] = PlainNumber(shaped(operand.value, operand.shape))
         return constants[key]
 
     for at in extension.needed(results):
-        rule, operands, settings = extension.instructions[at]
+        operation = extension.operations[at]
+        rule = operation.rule
         if rule is INPUT:
             nodes[at] = _leaf(trace.steps[at], existing.get(at))
         elif at in existing:
@@ -37,7 +38,7 @@ def derivative_nodes(trace: TraceData, wanted: Sequence[int], existing: Mapping[
         elif rule.compute is None:
             raise NoFormula(trace.steps[at])
         else:
-            nodes[at] = applied(rule, list(map(node_of, operands)), settings)
+            nodes[at] = applied(rule, list(map(node_of, operation.operands)), operation.settings)
     return list(map(node_of, results))
 
 

@@ -2,21 +2,15 @@
 
 from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
-from exprgrad.analysis.programs.accumulations import NoFormula, adjoint_lines, with_literals
+from exprgrad.analysis.programs.accumulations import NoFormula, accumulations, with_literals
 from exprgrad.core.formulas import pushforward, site_of
-from exprgrad.core.recording import Literal, Operand
-from exprgrad.core.rules import RULES, Rule, evaluate
+from exprgrad.core.recording import Literal, Operand, Operation
+from exprgrad.core.rules import RULES, evaluate
 from exprgrad.core.simplify import ONE, ZERO, is_constant, is_number, negated, simplify, unsigned
-from exprgrad.core.terms import Apply, Number, Settings, Shape, Slot, Term, Value, apply, rewrite, substitute
-from exprgrad.core.trace import Step, TraceData, shaped
-
-
-class Instruction(NamedTuple):
-    rule: Rule
-    operands: Sequence[Operand]
-    settings: Settings
+from exprgrad.core.terms import Apply, Number, Shape, Slot, Term, Value, apply, rewrite, substitute
+from exprgrad.core.trace import Step, TraceData
+from exprgrad.core.values import shaped
 
 
 @dataclass(slots=True, eq=False)
@@ -27,15 +21,15 @@ class _Tensor(Term):
 
 
 class Extension:
-    """The first instructions are the trace's steps. Nothing is computed twice, so the rest share their values.
+    """The first operations are the trace's steps. Nothing is computed twice, so the rest share their values.
 
-    In the terms here, Slot(i) is the result of instruction i.
+    In the terms here, Slot(i) is the result of operation i.
     """
 
     def __init__(self, trace: TraceData) -> None:
         self.trace = trace
-        self.instructions = [Instruction(step.rule, step.operands, step.settings) for step in trace.steps]
-        self._positions = {_key(instruction): at for at, instruction in enumerate(self.instructions)}
+        self.operations = [Operation(step.rule, step.operands, step.settings) for step in trace.steps]
+        self._positions = {_key(operation): at for at, operation in enumerate(self.operations)}
 
     def adjoints(self, wanted: Sequence[int]) -> list[Operand]:
         """Reverse mode: v̄ᵢ = Σⱼ v̄ⱼ ∂vⱼ/∂vᵢ, with operations in place of numbers."""
@@ -43,7 +37,7 @@ class Extension:
         adjoints: dict[int, Term] = {}
         for _, at, seed in self.trace.outputs:
             adjoints[at] = self._computed(adjoints.get(at, ZERO) + _constant(seed, steps[at].shape))
-        for use, formula, _ in adjoint_lines(self.trace, wanted):
+        for use, formula, _ in accumulations(self.trace, wanted):
             step = steps[use.consumer_position]
             if formula is None:
                 raise NoFormula(step)
@@ -66,15 +60,15 @@ class Extension:
         return dots
 
     def needed(self, results: Iterable[Operand]) -> list[int]:
-        """The positions of the instructions that `results` depend on, in order."""
+        """The positions of the operations that `results` depend on, in order."""
         found = {result for result in results if isinstance(result, int)}
         for at in range(max(found, default=-1), -1, -1):
             if at in found:
-                found.update(x for x in self.instructions[at].operands if isinstance(x, int))
+                found.update(x for x in self.operations[at].operands if isinstance(x, int))
         return sorted(found)
 
     def operand(self, term: Term) -> Operand:
-        """Where the value of a term is, after adding the instructions that it still needs."""
+        """Where the value of a term is, after adding the operations that it still needs."""
         if isinstance(term, Slot):
             return term.index
         if isinstance(term, _Tensor):
@@ -82,10 +76,10 @@ class Extension:
         if is_constant(term):
             return Literal(float(evaluate(term)), written=None if isinstance(term, Number) else term)
         assert isinstance(term, Apply)
-        instruction = Instruction(RULES[term.op], [self.operand(arg) for arg in term.args], term.settings)
-        at = self._positions.setdefault(_key(instruction), len(self.instructions))
-        if at == len(self.instructions):
-            self.instructions.append(instruction)
+        operation = Operation(RULES[term.op], [self.operand(arg) for arg in term.args], term.settings)
+        at = self._positions.setdefault(_key(operation), len(self.operations))
+        if at == len(self.operations):
+            self.operations.append(operation)
         return at
 
     def _computed(self, term: Term) -> Term:
@@ -116,8 +110,8 @@ def _with_quotient_reused(term: Term) -> Term:
     return term
 
 
-def _key(instruction: Instruction) -> Hashable:
-    rule, operands, settings = instruction
+def _key(operation: Operation) -> Hashable:
+    rule, operands, settings = operation.rule, operation.operands, operation.settings
     if "key" in settings:  # an index may hold arrays, which have no reliable text
         return object()
     same = [x if isinstance(x, int) or x.shape else repr(x.value) for x in operands]

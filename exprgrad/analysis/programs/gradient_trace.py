@@ -2,16 +2,13 @@
 
 from collections.abc import Sequence
 
-import torch
-
 from exprgrad.analysis.programs.accumulations import NoFormula
 from exprgrad.analysis.programs.extension import Extension
-from exprgrad.capture.recorder import Recorder, recording_conditions
 from exprgrad.core.assembly import Options, assemble
+from exprgrad.core.backprop import Tape
 from exprgrad.core.recording import Operand, Output
-from exprgrad.core.rules import INPUT
 from exprgrad.core.terms import partial
-from exprgrad.core.trace import Step, TraceData, shaped
+from exprgrad.core.trace import Step, TraceData
 from exprgrad.notation.symbols import Notation
 
 
@@ -20,28 +17,23 @@ def gradient_trace(notation: Notation, inputs: Sequence[Step]) -> TraceData:
     trace = notation.trace
     extension = Extension(trace)
     results = extension.adjoints([step.position for step in inputs])
-    recorder = Recorder()
-    moved: dict[int, int] = {}
+    if gap := next((step for step in trace.steps if step.operands and not step.rule.compute), None):
+        raise NoFormula(gap)
+    tape = Tape()
+    moved = {step.position: step.position for step in trace.steps}
 
     def placed(operand: Operand) -> Operand:
         return moved[operand] if isinstance(operand, int) else operand
 
-    with recording_conditions():
-        for step in trace.steps:
-            if step.rule is INPUT:
-                recorder.input(step.label or "", torch.tensor(shaped(step.value, step.shape), dtype=torch.float64))
-            elif step.rule.compute is None:
-                raise NoFormula(step)
-            else:
-                recorder.operations[recorder.apply(step.rule, list(step.operands), step.settings)].label = step.label
-            moved[step.position] = step.position
+    with tape.conditions():
+        tape.repeat(trace.steps)
         for at in extension.needed(results):
             if at not in moved:
-                rule, operands, settings = extension.instructions[at]
-                moved[at] = recorder.apply(rule, list(map(placed, operands)), settings)
+                added = extension.operations[at]
+                moved[at] = tape.apply(added.rule, list(map(placed, added.operands)), added.settings)
         for step, result in zip(inputs, results, strict=True):
             name = partial(notation.objective, notation.grouped(notation.named(step.label or "")))
-            recorder.output(notation.speller(name), placed(result))
-    recorder.recording.outputs = [Output(name, at, 0.0) for name, at in recorder.results]
-    recorder.recording.packing = "dict"
-    return assemble(recorder.recording, Options("execution", names=trace.names, adjoints=trace.adjoints))
+            tape.output(notation.speller(name), placed(result))
+    tape.recording.outputs = [Output(name, at, 0.0) for name, at in tape.results]
+    tape.recording.packing = "dict"
+    return assemble(tape.recording, Options("execution", names=trace.names, adjoints=trace.adjoints))

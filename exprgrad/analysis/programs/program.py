@@ -5,7 +5,8 @@ from dataclasses import replace
 from functools import cached_property
 from html import escape
 
-from exprgrad.analysis.programs.python_source import PythonSource
+from exprgrad.analysis.programs.gradient_trace import gradient_trace
+from exprgrad.analysis.programs.python_source import python_source
 from exprgrad.core.errors import check_choice, check_count
 from exprgrad.core.files import FilePath, format_of, write_file
 from exprgrad.core.terms import Number, equation
@@ -29,7 +30,7 @@ class Program:
     @cached_property
     def source(self) -> str:
         """A module that needs only numpy. Its `value_and_grad` returns the value, and a dict of adjoints."""
-        return PythonSource(self._notation.trace, self._inputs).text()
+        return python_source(self._notation.trace, self._inputs)
 
     def save(self, path: FilePath) -> None:
         """Write the source to a .py file."""
@@ -38,8 +39,6 @@ class Program:
 
     def graph(self, *, digits: int = 3, direction: str = "right") -> Graph:
         """The forward graph, and beside it the operations that `derivative` adds to it."""
-        from exprgrad.analysis.programs.gradient_trace import gradient_trace  # which needs torch
-
         check_count("digits", digits, 0, MOST_DIGITS)
         check_choice("direction", direction, ("right", "down"))
         forward = TraceDiagram(self._notation, "primal").build(digits, direction)

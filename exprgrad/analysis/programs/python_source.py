@@ -3,25 +3,32 @@
 import keyword
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
-from exprgrad.analysis.programs.accumulations import NoFormula, adjoint_lines
-from exprgrad.analysis.programs.python_terms import HELPERS, PythonWriter, literal
+from exprgrad.analysis.programs.accumulations import NoFormula, accumulations
+from exprgrad.analysis.programs.python_terms import PythonWriter, literal
 from exprgrad.core.names import printable
 from exprgrad.core.recording import Literal
 from exprgrad.core.rules import INPUT
 from exprgrad.core.simplify import simplify
 from exprgrad.core.terms import Apply, Number, Slot, Term
-from exprgrad.core.trace import Step, TraceData, shaped
+from exprgrad.core.trace import Step, TraceData
+from exprgrad.core.values import shaped
 from exprgrad.notation.notes import needed_steps
 from exprgrad.notation.symbols import Notation
 
 
-class PythonSource:
-    def __init__(self, trace: TraceData, inputs: Sequence[Step]) -> None:
+def python_source(trace: TraceData, inputs: Sequence[Step]) -> str:
+    draft = _Source(trace, inputs, ())
+    text, helpers = draft.text(), draft.write.helpers.definitions
+    return _Source(trace, inputs, helpers).text() if draft.hides(helpers) else text
+
+
+class _Source:
+    def __init__(self, trace: TraceData, inputs: Sequence[Step], reserved: Iterable[str]) -> None:
         self.trace, self.inputs = trace, inputs
         self.write = PythonWriter()
-        self._taken = {"np", "math", "__debug__", *HELPERS, *keyword.kwlist}
+        self._taken = {"np", "math", "__debug__", *reserved, *keyword.kwlist}
         self.values = [self._identifier(step.label or step.name) for step in trace.steps]
         self.adjoints = [self._identifier(f"{name}_bar") for name in self.values]
         tensors = dict.fromkeys(x for step in trace.steps for x in step.operands if isinstance(x, Literal) and x.shape)
@@ -39,7 +46,13 @@ class PythonSource:
             [f"return {self._result()}, {{{gradient}}}"],
         ]
         body = "\n\n".join("\n".join(f"    {line}" for line in block) for block in blocks if block)
-        return "\n\n\n".join([*self.write.preamble(), f"def value_and_grad({', '.join(parameters)}):\n{body}\n"])
+        return "\n\n\n".join(
+            [*self.write.helpers.preamble(), f"def value_and_grad({', '.join(parameters)}):\n{body}\n"]
+        )
+
+    def hides(self, names: Iterable[str]) -> bool:
+        """Whether one of its variables has one of these names."""
+        return not self._taken.isdisjoint(names)
 
     def _identifier(self, name: str) -> str:
         """Any name as one that Python takes, and that nothing else has."""
@@ -73,7 +86,7 @@ class PythonSource:
             earlier = f"{self.adjoints[at]} + " * (at in written)
             yield f"{self.adjoints[at]} = {earlier}{literal(shaped(seed, steps[at].shape))}"
             written.add(at)
-        for use, formula, adds in adjoint_lines(self.trace, [step.position for step in self.inputs]):
+        for use, formula, adds in accumulations(self.trace, [step.position for step in self.inputs]):
             step, target = steps[use.consumer_position], self.adjoints[use.position]
             if formula is None:
                 raise NoFormula(step)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from exprgrad.analysis.programs.python_helpers import Helpers
 from exprgrad.core.errors import ExprgradError
 from exprgrad.core.rules import RULES
 from exprgrad.core.simplify import is_comparison
@@ -23,66 +24,15 @@ _OPERATORS = {
 _RELATIONS = {"≥": ">=", "≤": "<=", "=": "==", "≠": "!="}
 _NUMPY_KEYWORDS = {"dim": "axis", "keepdim": "keepdims", "dims": "axes"}
 
-# An operation that is not listed here or below is the numpy function of its rule.
-_CALLS = {
-    "abs": "np.abs({0})",
-    "relu": "np.maximum({0}, 0)",
-    "softplus": "np.logaddexp(0, {0})",
-    "clamp": "np.clip({0}, {1}, {2})",
-    "where": "np.where({0}, {1}, {2})",
-    "mask": "np.where({1}, {0}, 0.0)",
-    "copy": "np.copy({0})",
-    "constant": "np.float64({0})",
-    "sum": "np.sum({all})",
-    "mean": "np.mean({all})",
-    "norm": "np.linalg.norm({0})",
-    "permute": "np.transpose({all})",
-    "reshape": "np.reshape({0}, {shape})",
-    "broadcast": "np.broadcast_to({0}, {shape})",
-    "stack": "np.stack([{operands}], {dim})",
-}
-
-# What numpy lacks is defined above the function. Each is a signature and what it returns.
-HELPERS = {
-    "sigmoid": ("a", "1 / (1 + np.exp(-a))"),
-    "erf": ("a", "np.vectorize(math.erf, otypes=[float])(a)"),
-    "transpose": ("a, dim0=-2, dim1=-1", "np.swapaxes(a, dim0, dim1) if np.ndim(a) > 1 else a"),
-    "linear": ("x, weight, bias=0", "x @ weight.T + bias"),
-    "cat": ("*parts, axis=0", "np.concatenate([np.atleast_1d(part) for part in parts], axis)"),
-    "logsumexp": ("a, axis=None, keepdims=False", "np.logaddexp.reduce(a, axis, keepdims=keepdims)"),
-    "log_softmax": ("a, axis=-1", "a - logsumexp(a, axis, keepdims=True)"),
-    "softmax": ("a, axis=-1", "np.exp(log_softmax(a, axis))"),
-    "onehot": ("a, classes", "np.equal.outer(a, np.arange(classes)) * 1.0"),
-    "reduced": ("losses, how", '{"mean": np.mean, "sum": np.sum, "none": np.asarray}[how](losses)'),
-    "mse_loss": ('a, b, reduction="mean"', "reduced((a - b) ** 2, reduction)"),
-    "cross_entropy": (
-        'logits, target, reduction="mean"',
-        "if np.shape(target) != logits.shape:\n"
-        "    target = onehot(target, logits.shape[-1]).reshape(logits.shape)\n"
-        "reduced(-np.sum(target * log_softmax(logits), -1, where=target != 0), reduction)",
-    ),
-    "scatter": ("a, key, shape", "result = np.zeros(shape)\nnp.add.at(result, key, a)\nresult"),
-    "assign": ("a, b, key", "result = np.array(a)\nresult[key] = np.reshape(b, ()) if np.size(b) == 1 else b\nresult"),
-}
-
 
 class PythonWriter:
     """Writes terms, and remembers which helpers they call."""
 
     def __init__(self) -> None:
-        self._called: set[str] = set()
+        self.helpers = Helpers(self)
 
     def __call__(self, term: Term, slots: Sequence[str] = ()) -> str:
         return self._written(term, slots)[0]
-
-    def preamble(self) -> list[str]:
-        """The imports, and a definition for each helper."""
-        definitions: list[str] = []
-        for name, (parameters, body) in reversed(HELPERS.items()):  # a helper calls only earlier ones
-            if name in self._called or any(f"{name}(" in text for text in definitions):
-                *lines, result = body.split("\n")
-                definitions.insert(0, "\n    ".join([f"def {name}({parameters}):", *lines, f"return {result}"]))
-        return ["import math\n\n" * ("erf" in self._called) + "import numpy as np", *definitions]
 
     def _written(self, term: Term, slots: Sequence[str]) -> tuple[str, int]:
         if isinstance(term, Slot):
@@ -123,21 +73,19 @@ class PythonWriter:
         settings = {
             name: f"np.s_[{_index(value)}]" if name == "key" else repr(value) for name, value in term.settings.items()
         }
-        arguments = ", ".join([*operands, *(f"{_NUMPY_KEYWORDS.get(k, k)}={text}" for k, text in settings.items())])
-        if term.op in _CALLS:
-            parts = {"all": arguments, "operands": ", ".join(operands), "dim": 0, **settings}
-            return _CALLS[term.op].format(*operands, **parts)
-        if term.op in HELPERS:
-            self._called.add(term.op)
-            return f"{term.op}({arguments})"
-        compute = RULES[term.op].compute if term.op in RULES else None
-        name = getattr(compute, "__name__", "")
-        if getattr(np, name, "") is not compute:
+        rule = RULES.get(term.op)
+        if rule is None or not rule.built_in:
             raise ExprgradError(
                 f"{term.op} has no counterpart in numpy, so it cannot be printed as Python. "
                 "Write it with simpler operations."
             )
-        return f"np.{name}({arguments})"
+        name = getattr(rule.compute, "__name__", "")
+        if not rule.python and getattr(np, name, "") is not rule.compute:
+            arguments = [*operands, *(f"{key}={text}" for key, text in settings.items())]
+            return f"{self.helpers.name_of(rule)}({', '.join(arguments)})"
+        arguments = [*operands, *(f"{_NUMPY_KEYWORDS.get(key, key)}={text}" for key, text in settings.items())]
+        parts = {"all": ", ".join(arguments), "operands": ", ".join(operands), "dim": 0, **settings}
+        return (rule.python or f"np.{name}({{all}})").format(*operands, **parts)
 
 
 def literal(value: Any) -> str:

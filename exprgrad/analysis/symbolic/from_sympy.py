@@ -5,13 +5,12 @@ from collections.abc import Mapping
 from functools import cache, reduce
 from typing import Any
 
-from exprgrad.analysis.symbolic.to_sympy import FUNCTIONS, RELATIONS, import_sympy
+from exprgrad.analysis.symbolic.to_sympy import function_of, import_sympy
 from exprgrad.core.errors import ExprgradError, listed
 from exprgrad.core.names import canonical
 from exprgrad.core.rules import RULES
-from exprgrad.nodes.leaves import Var, as_node
-from exprgrad.nodes.node import Node
-from exprgrad.nodes.operations import applied
+from exprgrad.nodes.leaves import Var
+from exprgrad.nodes.node import Node, applied, as_node
 
 _RECIPROCALS = {"cot": "tan", "sec": "cos", "csc": "sin", "coth": "tanh", "sech": "cosh", "csch": "sinh"}
 
@@ -29,7 +28,7 @@ def node_of(expression: Any, at: Mapping[Any, Any]) -> Node:
         else Var(name, float(value) if isinstance(value, sympy.Number | sympy.NumberSymbol) else value)
         for name, value in given.items()
     }
-    ours = {getattr(sympy, theirs): name for name, theirs in (FUNCTIONS | RELATIONS).items()}
+    ours = {function: name for name, rule in RULES.items() if isinstance(function := function_of(rule), type)}
 
     def build(op: str, *operands: Any) -> Node:
         return applied(RULES[op], operands, {})

@@ -2,29 +2,26 @@
 
 import math
 import operator
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from exprgrad.analysis.costs.counts import count_text
 from exprgrad.core.errors import ExprgradError, import_extra
 from exprgrad.core.recording import Literal
-from exprgrad.core.rules import INPUT
-from exprgrad.core.terms import Apply, Number, Symbol, Term
+from exprgrad.core.rules import INPUT, RULES, Rule
+from exprgrad.core.terms import Apply, Number, Slot, Symbol, Term
 from exprgrad.core.trace import Step, TraceData
 from exprgrad.notation.notes import needed_steps
 
 LARGEST_WRITTEN_OUT = 100_000
 _MOST_PRECISE_STEPS = 2000
-_SAME_NAME = "exp sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh erf sign".split()  # noqa: SIM905
-FUNCTIONS = {name: name for name in _SAME_NAME} | {"ln": "log", "abs": "Abs", "max": "Max", "min": "Min"}
-RELATIONS = {
-    "greater": "Gt",
-    "greater_equal": "Ge",
-    "less": "Lt",
-    "less_equal": "Le",
-    "equal": "Eq",
-    "not_equal": "Ne",
+_OPERATORS: dict[str, Callable[..., Any]] = {
+    "plus": operator.add,
+    "minus": operator.sub,
+    "multiply": operator.mul,
+    "divide": operator.truediv,
+    "power": operator.pow,
+    "negate": operator.neg,
 }
 
 
@@ -32,59 +29,58 @@ def import_sympy() -> Any:
     return import_extra("sympy", "sympy", "Converting to or from sympy")
 
 
-@cache
-def _operations() -> dict[str, Callable[..., Any]]:
-    sympy = import_sympy()
+def function_of(rule: Rule) -> Any:
+    """sympy's own function for an elementwise rule. None if it has none, or the rule is defined by others."""
+    is_basic = rule.built_in and rule.elementwise and rule.definition is None
+    return getattr(import_sympy(), rule.sympy or rule.name, None) if is_basic else None
 
-    def where(test: Any, a: Any, b: Any) -> Any:
+
+def _applied(rule: Rule, operands: Sequence[Any], digits: int) -> Any:
+    sympy = import_sympy()
+    if rule.name in _OPERATORS:
+        return _OPERATORS[rule.name](*operands)
+    if rule.name == "where":
+        test, a, b = operands
         is_indicator = isinstance(test, sympy.Piecewise) and [piece.expr for piece in test.args] == [1, 0]
         return sympy.Piecewise((a, test.args[0].cond if is_indicator else sympy.Ne(test, 0)), (b, True))
+    if rule.definition:
+        return _expression(rule.definition, operands, digits)
+    if (function := function_of(rule)) is None:
+        raise ExprgradError(f"sympy has no function for {rule.name}. Write it with simpler operations.")
+    result = function(*operands)
+    return sympy.Piecewise((1, result), (0, True)) if rule.form.kind == "comparison" else result
 
-    def indicator(relation: Any) -> Callable[..., Any]:
-        return lambda a, b: sympy.Piecewise((1, relation(a, b)), (0, True))
 
-    return {
-        **{name: getattr(sympy, theirs) for name, theirs in FUNCTIONS.items()},
-        **{name: indicator(getattr(sympy, theirs)) for name, theirs in RELATIONS.items()},
-        **{"plus": operator.add, "minus": operator.sub, "multiply": operator.mul, "divide": operator.truediv},
-        **{"power": operator.pow, "negate": operator.neg, "copy": operator.pos, "constant": operator.pos},
-        "sqrt": sympy.sqrt,
-        "log2": lambda a: sympy.log(a, 2),
-        "log10": lambda a: sympy.log(a, 10),
-        "sigmoid": lambda a: 1 / (1 + sympy.exp(-a)),
-        "softplus": lambda a: sympy.log(1 + sympy.exp(a)),
-        "relu": lambda a: sympy.Max(a, 0),
-        "clamp": lambda a, low, high: sympy.Min(sympy.Max(a, low), high),
-        "where": where,
-        "mask": lambda a, test: where(test, a, 0),
-    }
+def _expression(term: Term, slots: Sequence[Any], digits: int) -> Any:
+    sympy = import_sympy()
+    if isinstance(term, Apply):
+        return _applied(RULES[term.op], [_expression(arg, slots, digits) for arg in term.args], digits)
+    if isinstance(term, Slot):
+        return slots[term.index]
+    if isinstance(term, Symbol):
+        return sympy.pi if term.base == "π" else sympy.E
+    assert isinstance(term, Number)
+    value = float(term.value)
+    return sympy.Integer(value) if value.is_integer() and abs(value) < 1e6 else sympy.Float(value, digits)
 
 
 def _outputs(trace: TraceData, inputs: Callable[[Step], Any], digits: int = 15) -> list[Any]:
     """The steps, applied by sympy to what stands for the inputs."""
-    sympy, operations = import_sympy(), _operations()
-
-    def number(term: Term) -> Any:
-        if isinstance(term, Apply):
-            return operations[term.op](*map(number, term.args))
-        if isinstance(term, Symbol):
-            return sympy.pi if term.base == "π" else sympy.E
-        assert isinstance(term, Number)
-        value = float(term.value)
-        return sympy.Integer(value) if value.is_integer() and abs(value) < 1e6 else sympy.Float(value, digits)
-
+    sympy = import_sympy()
     made: dict[int, Any] = {}
     for step in (trace.steps[at] for at in sorted(needed_steps(trace))):
-        if not isinstance(step.value, float) or (step.rule is not INPUT and step.op not in operations):
+        if not isinstance(step.value, float) or (
+            step.rule is not INPUT and not (step.rule.built_in and step.rule.elementwise)
+        ):
             what = f"the result of {step.op}" if isinstance(step.value, float) else "a tensor"
             raise ExprgradError(f"Only built-in operations on single numbers go to sympy, and {step.name} is {what}.")
-        operands = [number(x.written or Number(x.value)) if isinstance(x, Literal) else made[x] for x in step.operands]
+        operands = [_expression(x.term, (), digits) if isinstance(x, Literal) else made[x] for x in step.operands]
         if step.rule is INPUT:
             made[step.position] = inputs(step)
         elif not math.isfinite(step.value) and all(operand.is_number for operand in operands):
             made[step.position] = sympy.Float(step.value)  # sympy would work out 9^9^9 to its last digit
         else:
-            made[step.position] = operations[step.op](*operands)
+            made[step.position] = _applied(step.rule, operands, digits)
     return [made[output.position] for output in trace.outputs]
 
 

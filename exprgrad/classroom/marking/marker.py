@@ -16,7 +16,8 @@ from exprgrad.core.errors import ExprgradError, listed
 from exprgrad.core.names import canonical
 from exprgrad.core.rules import evaluate
 from exprgrad.core.terms import OUT, Apply, Number, Slot, Term, Value
-from exprgrad.core.trace import Use, frozen, shaped
+from exprgrad.core.trace import Use
+from exprgrad.core.values import frozen, shaped
 
 LEAST_DECIMALS = 2
 _MARGIN = 1.1  # slack is worked out to first order

@@ -13,7 +13,8 @@ from exprgrad.classroom.sheets.cells import Questions, SheetCell
 from exprgrad.core.errors import listed
 from exprgrad.core.recording import Literal
 from exprgrad.core.terms import SEED, Apply, Slot, Term
-from exprgrad.core.trace import Step, Use, shaped
+from exprgrad.core.trace import Step, Use
+from exprgrad.core.values import shaped
 
 _MOST_COMBINATIONS = 64
 

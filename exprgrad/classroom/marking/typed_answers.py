@@ -142,7 +142,7 @@ def read_formula(answer: object, names: Mapping[str, Term]) -> Term:
     except ExprgradError:
         raise ExprgradError(f"Write it in terms of {', '.join(names)}, with brackets round arguments.") from None
     inputs = {position: stand_ins[name] for name, position in program.inputs.items() if name in stand_ins}
-    if len(inputs) < len(program.inputs) or len(program.instructions) > 40 or ";" in text:
+    if len(inputs) < len(program.inputs) or len(program.operations) > 40 or ";" in text:
         raise ExprgradError("It must be one short expression.")
 
     def term(operand: Operand) -> Term:
@@ -150,7 +150,7 @@ def read_formula(answer: object, names: Mapping[str, Term]) -> Term:
             if operand.shape:
                 raise ExprgradError("It must be a formula between numbers.")
             return Number(operand.value)
-        step = program.instructions[operand]
+        step = program.operations[operand]
         if step.rule is not INPUT and not step.rule.elementwise:
             raise ExprgradError("It must be a formula between numbers.")
         return inputs[operand] if step.rule is INPUT else Apply(step.rule.name, tuple(map(term, step.operands)))

@@ -41,7 +41,7 @@ def describe_slides(parser: argparse.ArgumentParser) -> None:
 
 
 def _options(arguments: argparse.Namespace, endings: Mapping[str, str], what: str) -> dict[str, Any]:
-    """The options that both commands have. Mistakes in them are refused before torch is loaded."""
+    """The options that both commands have."""
     for path in arguments.output:
         format_of(path, endings, what)
     inputs.check_outputs(arguments, arguments.output)

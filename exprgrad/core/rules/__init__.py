@@ -1,9 +1,11 @@
 """The rules table: all that exprgrad knows about each operation.
 
-`scalar.py` and `tensor.py` hold the entries. `rule.py` says what an entry is made of.
+`rule.py` says what an entry is made of. `scalar.py` holds the elementwise entries, and the other files one
+family of tensor operations each, written in the vocabulary of `tensor.py`.
 """
 
-from exprgrad.core.rules import scalar, tensor  # noqa: F401  (importing them fills the table)
-from exprgrad.core.rules.rule import INPUT, RULES, Case, Rule, Site, evaluate, unknown_rule
+from exprgrad.core.rules import losses, products, rearrangements, reductions, scalar  # noqa: F401  (they fill it)
+from exprgrad.core.rules.evaluation import NotComputable, evaluate
+from exprgrad.core.rules.rule import INPUT, RULES, Case, Rule, Site, unknown_rule
 
-__all__ = ["INPUT", "RULES", "Case", "Rule", "Site", "evaluate", "unknown_rule"]
+__all__ = ["INPUT", "RULES", "Case", "NotComputable", "Rule", "Site", "evaluate", "unknown_rule"]

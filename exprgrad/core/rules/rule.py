@@ -1,30 +1,16 @@
-"""What a rule is, and how a term is evaluated."""
+"""What an entry of the rules table is made of."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from exprgrad.core.errors import ExprgradError
-from exprgrad.core.terms import (
-    CALL,
-    CONSTANTS,
-    NO_SETTINGS,
-    Apply,
-    Form,
-    Number,
-    Settings,
-    Shape,
-    Slot,
-    Symbol,
-    Term,
-)
+from exprgrad.core.terms import CALL, NO_SETTINGS, Form, Number, Settings, Shape, Term, Value
 
 Bound = tuple[Sequence[Any], Settings]  # a call's arguments, sorted into operands and settings
+NO_GRADIENT = Number(0.0, exact=True)  # the partial of an operand that is only tested, and so has no use
 
 
 class Site(NamedTuple):
@@ -35,6 +21,11 @@ class Site(NamedTuple):
     settings: Settings = NO_SETTINGS
     literals: Mapping[int, float] = {}  # the operands that are plain numbers, by slot
     values: Sequence[Any] | None = None  # of the operands; None asks for a formula that holds everywhere
+    fixed: Mapping[int, Value] = {}  # the operands that are no steps, and so are the same everywhere
+
+    def known(self, slot: int) -> Any:
+        """An operand's value, or None if the formula must hold whatever it is."""
+        return self.fixed.get(slot) if self.values is None else self.values[slot]
 
 
 class Case(NamedTuple):
@@ -52,9 +43,11 @@ class Rule:
     name: str
     compute: Callable[..., Any] | None = None  # on numpy arrays
     form: Form = CALL
-    torch: str | Callable[..., Any] = ""  # PyTorch's name for it if that differs, or the function itself
     aliases: tuple[str, ...] = ()  # other names, in formulas and in PyTorch
     typed: bool = True  # False for what only rules and recorded functions use
+    signature: Callable[..., Bound] | None = None  # for what takes more than its operands
+    check: Callable[..., None] | None = None  # raises ValueError for what numpy takes and PyTorch does not
+    cost: Callable[[Site], int] | None = None  # operations on single numbers; by default, one for each entry
 
     # An elementwise operation states its partials, which serve both modes.
     arity: int = 0
@@ -65,9 +58,19 @@ class Rule:
     pullback: Callable[[Site], Sequence[Term | None]] | None = None
     pushforward: Callable[[Site, Sequence[Term | None]], Term | None] | None = None
 
-    signature: Callable[..., Bound] | None = None  # for what takes more than its operands
     kinks: tuple[Case, ...] = ()
     domain: tuple[Case, ...] = ()  # why a finite operand may give NaN or infinity
+    quirks: tuple[Case, ...] = ()  # where PyTorch's arithmetic leaves the mathematics: computed, never printed
+    blocks: Mapping[int, Term] = field(default_factory=dict)  # by slot: where nothing passes, not even of ∞
+
+    # The same operation elsewhere. Each is needed only where the name alone will not do.
+    definition: Term | None = None  # an elementwise operation in simpler ones, which serves for all three below
+    torch: str = ""  # PyTorch's name for it
+    in_torch: Callable[..., Any] | None = None  # (torch, *operands, **settings), if it takes them in another way
+    sympy: str = ""  # sympy's name for it
+    python: str = ""  # how a printed program writes it, in place of a copy of `compute`
+
+    own: Callable[..., Any] | None = None  # for an operation from `define`: the user's function of tensors
 
     def __repr__(self) -> str:
         return f"<rule {self.name}>"
@@ -76,10 +79,28 @@ class Rule:
     def elementwise(self) -> bool:
         return self.arity > 0
 
+    @property
+    def built_in(self) -> bool:
+        """Whether numpy alone can run it, forward and back."""
+        return self.compute is not None and self.own is None
+
+    @cached_property
+    def general_partials(self) -> Sequence[Term]:
+        """The partials that hold for any operands, away from kinks."""
+        assert self.partials is not None
+        return self.partials(Site([()] * self.arity, ())) if callable(self.partials) else self.partials
+
+    @cached_property
+    def exceptions(self) -> Sequence[Case]:
+        """The cases in which a partial is not what its formula gives. An earlier one wins."""
+        return [case for case in (*self.quirks, *self.kinks) if case.partials]
+
     def bind(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Bound:
         """Sort a call's arguments into operands and settings. TypeError means the rule does not cover it."""
         if self.signature:
             return self.signature(*args, **keywords)
+        if not keywords and len(args) == self.arity:
+            return args, NO_SETTINGS
         operands, rest = list(args[: self.arity]), dict(keywords)
         for name in ("input", "other", "exponent"):
             if name in rest:
@@ -101,27 +122,3 @@ INPUT = Rule("input", typed=False)
 def unknown_rule(name: str) -> Rule:
     """Stands for an operation that is not in the table. Its numbers are still measured."""
     return Rule(name, typed=False)
-
-
-class NotComputable(ExprgradError):
-    """A term holds an operation that only PyTorch, or the program that defined it, can run."""
-
-
-def evaluate(term: Term, slots: Sequence[Any] = ()) -> Any:
-    """The value of `term`, with slots[i] in Slot(i). NaN and infinity are values like any other."""
-    with np.errstate(all="ignore"):
-        return _value(term, slots)
-
-
-def _value(term: Term, slots: Sequence[Any]) -> Any:
-    if isinstance(term, Slot):
-        return slots[term.index]
-    if isinstance(term, Number):
-        return term.value
-    if isinstance(term, Symbol):
-        return CONSTANTS[term.base]
-    assert isinstance(term, Apply)
-    compute = RULES[term.op].compute if term.op in RULES else None
-    if compute is None:
-        raise NotComputable(f"The operation {term.op} is not defined here. Define it with exprgrad.define.")
-    return compute(*(_value(arg, slots) for arg in term.args), **term.settings)

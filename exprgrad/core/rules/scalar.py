@@ -1,25 +1,29 @@
 """Operations on numbers, applied entry by entry to tensors.
 
-An entry gives the operation's name, its value in numpy, and one partial for each operand:
+An entry gives the operation's name, its value, and one partial for each operand. The value is a function of
+numpy, or a formula in the operations above it.
 
     a, b, c     the operands
     out         the result, for partials that reuse it as PyTorch does
     a > b       1 where it holds and 0 elsewhere, written [a > b]
+    NO_GRADIENT for an operand that is only tested
     kinks       where there is no derivative, and which number PyTorch takes there
     domain      why the result may be NaN or infinite
 
-One entry is all that a new operation needs. Formulas, nodes, recorded functions and every view
-read this table, and the tests hold each entry against PyTorch.
+One entry is all that a new operation needs. Formulas, nodes, recorded functions, printed programs, sympy
+and every view read this table, and the tests hold each entry against PyTorch.
 """
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from exprgrad.core.rules.rule import RULES, Bound, Case, Rule, Site
+from exprgrad.core.rules.evaluation import value_of
+from exprgrad.core.rules.rule import NO_GRADIENT, RULES, Bound, Case, Rule, Site
 from exprgrad.core.terms import CALL, OUT, PI, PREFIX, SILENT, Form, Slot, Term, apply, as_term
 
 a, b, c, out = Slot(0), Slot(1), Slot(2), OUT
@@ -28,9 +32,12 @@ ln, exp, sqrt, sin, cos, sinh, cosh, sign, sigmoid, equal = (
 )
 
 
-def rule(name: str, compute: Callable[..., Any], *partials: Term | float, **details: Any) -> None:
-    defaults = {"form": PREFIX if len(partials) == 1 else CALL, "partials": tuple(map(as_term, partials))}
-    RULES[name] = Rule(name, compute, **{"arity": len(partials), **defaults, **details})
+def rule(name: str, value: Callable[..., Any] | Term, *partials: Term | float, **details: Any) -> None:
+    entry: dict[str, Any] = {"arity": len(partials), "partials": tuple(map(as_term, partials))}
+    entry["form"] = PREFIX if len(partials) == 1 else CALL
+    if isinstance(value, Term):
+        entry |= {"definition": value, "compute": lambda *operands: value_of(value, operands)}
+    RULES[name] = Rule(name, **{"compute": value, **entry, **details})
 
 
 def power_partials(site: Site) -> Sequence[Term]:
@@ -62,17 +69,28 @@ def where_signature(condition: Any, input: Any, other: Any) -> Bound:
     return (condition, input, other), {}
 
 
-def comparison(name: str, holds: Callable[..., Any], sign: str, alias: str) -> None:
+def comparison(name: str, holds: Callable[..., Any], sign: str, short: str) -> None:
     """A comparison is flat on both sides of its jump, so no gradient passes through it."""
     rule(
         name,
-        lambda a, b: holds(a, b) * 1.0,
-        0,
-        0,
+        lambda a, b: 1.0 * holds(a, b),
+        NO_GRADIENT,
+        NO_GRADIENT,
         form=Form("comparison", sign),
-        aliases=(alias,),
+        aliases=(short,),
+        in_torch=lambda torch, a, b: getattr(torch, short)(a, b).to(a.dtype),
+        sympy=short.title(),
         typed=False,
     )
+
+
+def erf(a: Any) -> Any:
+    return np.vectorize(math.erf, otypes=[float])(a)
+
+
+def free(site: Site) -> int:
+    """The cost of what only moves numbers."""
+    return 0
 
 
 LOGARITHM = (
@@ -81,6 +99,7 @@ LOGARITHM = (
 )
 BEYOND_ONE = Case(abs(a) > 1, "its operand must lie between −1 and 1")
 TIE = Case(equal(a, b), "its operands are tied, so PyTorch gives each half of the gradient", (0.5, 0.5))
+NAN_PASSES = Case(apply("not_equal", out, out), "", (1, 1))  # no comparison with NaN holds, so none blocks
 
 # fmt: off
 # Arithmetic
@@ -92,7 +111,8 @@ rule("divide",   np.divide,   1 / b, -a / b**2,
      form=Form("product", "/"), torch="div", aliases=("true_divide",), options={"rounding_mode": None},
      domain=(Case(equal(b, 0), "it divides by zero"),))
 rule("negate",   np.negative, -1,       form=Form("negative"), torch="neg", aliases=("negative",))
-rule("power",    np.power,    arity=2, partials=power_partials, form=Form("power"), torch="pow",
+rule("power",    np.float_power, arity=2, partials=power_partials, form=Form("power"), torch="pow",
+     blocks={0: equal(b, 0)},
      # At a = 0 the formulas give 0 × ∞. PyTorch takes the limit, which is 0.
      kinks=(Case(equal(a, 0) * equal(b, 0), "0 to the power 0 is taken as 1, with slope 0", (0, 0)),
             Case(equal(a, 0) * (b > 0), "", (None, 0))),
@@ -101,9 +121,9 @@ rule("power",    np.power,    arity=2, partials=power_partials, form=Form("power
 
 # Exponentials, logarithms and roots
 rule("exp",      np.exp,      out)
-rule("ln",       np.log,      1 / a,            domain=LOGARITHM, torch="log")
-rule("log2",     np.log2,     1 / (a * ln(2)),  domain=LOGARITHM)
-rule("log10",    np.log10,    1 / (a * ln(10)), domain=LOGARITHM)
+rule("ln",       np.log,      1 / a,            domain=LOGARITHM, torch="log", sympy="log")
+rule("log2",     np.log2,     1 / (a * ln(2)),  domain=LOGARITHM, definition=ln(a) / ln(2))
+rule("log10",    np.log10,    1 / (a * ln(10)), domain=LOGARITHM, definition=ln(a) / ln(10))
 rule("sqrt",     np.sqrt,     1 / (2 * out),    form=Form("root"),
      domain=(Case(a < 0, "a negative number has no real square root"),))
 
@@ -124,40 +144,47 @@ rule("atanh",    np.arctanh,  1 / (1 - a**2),      aliases=("arctanh", "artanh")
      domain=(Case(abs(a) >= 1, "its operand must lie strictly between −1 and 1"),))
 
 # Smooth activations
-rule("sigmoid",  lambda a: 1 / (1 + np.exp(-a)),         out * (1 - out),
-     form=Form("call", "σ"), aliases=("σ", "expit"))
-rule("softplus", lambda a: np.logaddexp(0, a),           sigmoid(a), options={"beta": 1, "threshold": 20})
-rule("erf",      np.vectorize(math.erf, otypes=[float]), 2 / sqrt(PI) * exp(-(a**2)))
+rule("sigmoid",  1 / (1 + exp(-a)), out * (1 - out), form=Form("call", "σ"), aliases=("σ", "expit"))
+rule("softplus", ln(1 + exp(a)),    sigmoid(a),      options={"beta": 1, "threshold": 20},
+     # Beyond its threshold, PyTorch takes it as the identity.
+     compute=lambda a: np.where(a > 20, a, np.logaddexp(0, a)), quirks=(Case(a > 20, "", (1,)),),
+     python="np.logaddexp(0, {0})")
+rule("erf",      erf,               2 / sqrt(PI) * exp(-(a**2)))
 
 # Functions with kinks
-rule("relu",     lambda a: np.maximum(a, 0), a > 0, options={"inplace": False},
-     kinks=(Case(equal(a, 0), "its operand is 0, where PyTorch takes the slope as 0"),))
 rule("abs",      np.abs,      sign(a),          form=Form("bars", "|"), aliases=("absolute", "fabs"),
+     sympy="Abs", python="np.abs({0})",
      kinks=(Case(equal(a, 0), "its operand is 0, where PyTorch takes the slope as 0"),))
-rule("max",      np.maximum,  a > b, b > a,     torch="maximum", kinks=(TIE,))
-rule("min",      np.minimum,  a < b, b < a,     torch="minimum", kinks=(TIE,))
-rule("clamp",    lambda a, b, c: np.minimum(np.maximum(a, b), c), arity=3, partials=clamp_partials,
-     signature=clamp_signature, aliases=("clip",),
+rule("max",      np.maximum,  a > b, b > a,     torch="maximum", sympy="Max", kinks=(TIE,), quirks=(NAN_PASSES,))
+rule("min",      np.minimum,  a < b, b < a,     torch="minimum", sympy="Min", kinks=(TIE,), quirks=(NAN_PASSES,))
+rule("relu",     apply("max", a, 0), a > 0,     options={"inplace": False}, python="np.maximum({0}, 0)",
+     kinks=(Case(equal(a, 0), "its operand is 0, where PyTorch takes the slope as 0"),), quirks=(NAN_PASSES,))
+rule("clamp",    apply("min", apply("max", a, b), c), arity=3, partials=clamp_partials,
+     signature=clamp_signature, aliases=("clip",), python="np.clip({0}, {1}, {2})",
      kinks=(Case(b > c, "its lower bound is above its upper bound, which wins", (0, 0, 1)),
             Case(equal(b, c) * (a < b), "its bounds are equal, and neither is credited", (0, 0, 0)),
-            Case(equal(a, b) + equal(a, c), "its operand is on a bound, where the slope is taken as 1")))
-rule("where",    lambda a, b, c: np.where(a != 0, b, c), 0, apply("not_equal", a, 0), equal(a, 0),
-     signature=where_signature)
+            Case(equal(a, b) + equal(a, c), "its operand is on a bound, where the slope is taken as 1")),
+     quirks=(Case(apply("not_equal", c, c), "", (None, 0, None)),))
+rule("where",    lambda a, b, c: np.where(a != 0, b, c), NO_GRADIENT, apply("not_equal", a, 0), equal(a, 0),
+     signature=where_signature, python="np.where({0}, {1}, {2})",
+     in_torch=lambda torch, test, a, b: torch.where(test if test.dtype == torch.bool else test != 0, a, b))
 
 # Functions with jumps
-rule("sign",     np.sign,     0,                aliases=("sgn",),
+rule("sign",     lambda a: 1.0 * (a > 0) - (a < 0), 0, aliases=("sgn",), python="np.sign({0})",  # of NaN, it is 0
      kinks=(Case(equal(a, 0), "it jumps at 0, where PyTorch takes the slope as 0"),))
-comparison("greater",       np.greater,       ">", "gt")
-comparison("greater_equal", np.greater_equal, "≥", "ge")
-comparison("less",          np.less,          "<", "lt")
-comparison("less_equal",    np.less_equal,    "≤", "le")
-comparison("equal",         np.equal,         "=", "eq")
-comparison("not_equal",     np.not_equal,     "≠", "ne")
+comparison("greater",       operator.gt, ">", "gt")
+comparison("greater_equal", operator.ge, "≥", "ge")
+comparison("less",          operator.lt, "<", "lt")
+comparison("less_equal",    operator.le, "≤", "le")
+comparison("equal",         operator.eq, "=", "eq")
+comparison("not_equal",     operator.ne, "≠", "ne")
 
 # Bookkeeping
-rule("copy",     np.positive, 1, form=CALL,   torch="clone", typed=False)
-rule("constant", np.positive, 1, form=SILENT, torch="clone", typed=False)  # an output that no input reaches
+rule("copy",     a, 1, form=CALL,   torch="clone", python="np.copy({0})",    cost=free, typed=False)
+# An output that no input reaches
+rule("constant", a, 1, form=SILENT, torch="clone", python="np.float64({0})", cost=free, typed=False)
 # a × [b], but 0 where b is 0 even if a is infinite: PyTorch blocks a gradient, it does not multiply it.
-rule("mask",     lambda a, b: np.where(b != 0, a, 0.0), apply("not_equal", b, 0), 0,
-     form=Form("product", "×"), typed=False)
+rule("mask",     apply("where", b, a, 0), apply("not_equal", b, 0), NO_GRADIENT,
+     form=Form("product", "×"), python="np.where({1}, {0}, 0.0)", typed=False,
+     in_torch=lambda torch, a, b: torch.where(b != 0, a, 0.0))
 # fmt: on

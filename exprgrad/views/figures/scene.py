@@ -48,7 +48,7 @@ class Text(NamedTuple):
     room: float  # the width that it must keep within
 
 
-class Line(NamedTuple):
+class Stroke(NamedTuple):
     points: Sequence[Point]
     colour: str
 
@@ -56,7 +56,7 @@ class Line(NamedTuple):
 class Layer(NamedTuple):
     """What shows from one time until just before another."""
 
-    marks: Sequence[Text | Line]
+    marks: Sequence[Text | Stroke]
     since: int = 0
     until: int | None = None
 
@@ -146,7 +146,7 @@ class Scene:
         shown = cell if len(text) <= _LONGEST_TEXT else text[: _LONGEST_TEXT - 1] + "…"
         return Text((middle[0], middle[1] + 0.34 * size), align, shown, size, colour, room)
 
-    def _content(self, cell: Cell, at: Point, align: str, size: float, colour: str, room: float) -> list[Text | Line]:
+    def _content(self, cell: Cell, at: Point, align: str, size: float, colour: str, room: float) -> list[Text | Stroke]:
         """Text, or a small matrix between two brackets."""
         rows = _matrix(cell)
         if not rows:
@@ -154,8 +154,8 @@ class Scene:
         width, height = self._content_size(cell, size)
         left, top = at[0] - (width if align == "right" else width / 2), at[1] - height / 2 + 2
         bottom, columns = top + height - 4, self._columns(rows)
-        marks: list[Text | Line] = [
-            Line([(x + serif, top), (x, top), (x, bottom), (x + serif, bottom)], colour)
+        marks: list[Text | Stroke] = [
+            Stroke([(x + serif, top), (x, top), (x, bottom), (x + serif, bottom)], colour)
             for x, serif in ((left, 3), (left + width, -3))
         ]
         for down, row in enumerate(rows):
@@ -168,13 +168,13 @@ class Scene:
         card, (x, y), (width, _) = box
         left, right, badge = x + _PADDING, x + width - _PADDING, self._badge_width(card)
         middle, room = y + _HEADING / 2 + 1, right - left
-        fixed: list[Text | Line] = [
+        fixed: list[Text | Stroke] = [
             self._text(card.heading, (x + (width - badge) / 2, middle), "center", _LARGE, theme.INK, room - badge + 6)
         ]
         if card.badge:
             fixed.append(self._text(card.badge, (right, middle + 1), "right", _SMALL, theme.MUTED, badge))
         if card.entries:
-            fixed.append(Line([(left - 2, y + _HEADING), (right + 2, y + _HEADING)], card.colours[1]))
+            fixed.append(Stroke([(left - 2, y + _HEADING), (right + 2, y + _HEADING)], card.colours[1]))
         y += _HEADING + 3
         for at, entry in enumerate(card.entries):
             height = self._entry_size(card, at, entry)[1]

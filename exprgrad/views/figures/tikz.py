@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from exprgrad.views.figures.diagram import Diagram
 from exprgrad.views.figures.layout import Point
-from exprgrad.views.figures.scene import CORNER, TURNED_ARROWS, Line, OneLine, Scene, Text
+from exprgrad.views.figures.scene import CORNER, TURNED_ARROWS, OneLine, Scene, Stroke, Text
 from exprgrad.views.formats import latex
 from exprgrad.views.formats.latex_math import LatexSpeller, escape
 from exprgrad.views.tables.grid import Cell
@@ -100,8 +100,8 @@ class _Picture:
         for layer in self.scene.layers:
             yield from map(self._mark, layer.marks)
 
-    def _mark(self, mark: Text | Line) -> str:
-        if isinstance(mark, Line):
+    def _mark(self, mark: Text | Stroke) -> str:
+        if isinstance(mark, Stroke):
             return rf"\path[{self._pen(mark.colour, 0.6)}] {self._path(mark.points)};"
         zoom = mark.size * self.scale / (13 * _SCALE)
         text = rf"\egtext{{{self._length(mark.room)}}}{{{zoom:.3f}}}{{{self.set(mark.cell)}}}"

@@ -10,7 +10,7 @@ from exprgrad.notation.plain_speller import AsciiSpeller, in_ascii
 from exprgrad.notation.speller import Speller
 from exprgrad.views.tables.grid import Cell, Grid
 
-Line = list[tuple[str, str]]  # pieces of text, each with its style: a tone, "bold", "rule" or ""
+StyledLine = list[tuple[str, str]]  # pieces of text, each with its style: a tone, "bold", "rule" or ""
 
 _ODD_WIDTH = re.compile(r"[^ -˿Ͱ-Ͽᴀ-ᶿḀ-ỿ‐-₿←-⋿\u0304\u0307]")  # what may not take one column, but for bars and dots
 
@@ -52,11 +52,11 @@ def write(grid: Grid) -> str:
     return joined(lines(grid))
 
 
-def joined(styled: Sequence[Line]) -> str:
+def joined(styled: Sequence[StyledLine]) -> str:
     return "\n".join(["".join([text for text, _ in line]).rstrip() for line in styled])
 
 
-def lines(grid: Grid, width: int | None = None, ascii_only: bool = False) -> list[Line]:
+def lines(grid: Grid, width: int | None = None, ascii_only: bool = False) -> list[StyledLine]:
     """The table's lines. Where `width` is too small for all panels, they go one below another."""
     page = _Page(grid.digits, ascii_only)
     body = page.aligned(grid)
@@ -77,14 +77,14 @@ class _Page:
             return ""
         return self.plain(self.speller.words(cell)) if isinstance(cell, str) else self.speller(cell)
 
-    def width(self, body: Sequence[Line]) -> int:
+    def width(self, body: Sequence[StyledLine]) -> int:
         return max(width_of("".join(text for text, _ in line).rstrip()) for line in body)
 
-    def paragraph(self, text: str, width: int | None, style: str) -> list[Line]:
+    def paragraph(self, text: str, width: int | None, style: str) -> list[StyledLine]:
         parts = textwrap.wrap(text, width, subsequent_indent="    ", break_on_hyphens=False) if width else [text]
         return [[(part, style)] for part in parts]
 
-    def fitted(self, grid: Grid, width: int) -> list[Line]:
+    def fitted(self, grid: Grid, width: int) -> list[StyledLine]:
         """One panel: whole, or without its optional columns, or as running text."""
         if self.width(body := self.aligned(grid)) <= width:
             return body
@@ -108,7 +108,7 @@ class _Page:
         for depth in range(max(map(len, columns))):
             yield [column[depth] if depth < len(column) else "" for column in columns]
 
-    def aligned(self, grid: Grid) -> list[Line]:
+    def aligned(self, grid: Grid) -> list[StyledLine]:
         columns, spans = grid.columns, list(grid.spans())
         sections = [
             [(texts, row.bold) for row in section for texts in self._text_rows(row.cells)]
@@ -123,7 +123,7 @@ class _Page:
         sizes = [max(column, default=0) for column in widths]
         gaps = ["" if not size else " " if column.joined else "  " for column, size in zip(columns, sizes, strict=True)]
 
-        heading: Line = []
+        heading: StyledLine = []
         rules = []
         for panel, span in spans:
             gaps[span[0]] = self.plain(" │ ") if span[0] else ""

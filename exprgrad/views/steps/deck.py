@@ -7,7 +7,7 @@ from itertools import accumulate, chain
 from exprgrad.notation.speller import Speller
 from exprgrad.views import theme
 from exprgrad.views.figures.layout import Point
-from exprgrad.views.figures.scene import CORNER, Line, OneLine, Scene, Text
+from exprgrad.views.figures.scene import CORNER, OneLine, Scene, Stroke, Text
 from exprgrad.views.formats import pdf
 from exprgrad.views.formats.html import asset
 from exprgrad.views.formats.typst_math import TypstSpeller, string
@@ -62,8 +62,8 @@ def _moment(moment: Moment, speller: TypstSpeller) -> str:
 
 
 def _graph(scene: Scene, speller: TypstSpeller) -> str:
-    def mark(mark: Text | Line) -> str:
-        if isinstance(mark, Line):
+    def mark(mark: Text | Stroke) -> str:
+        if isinstance(mark, Stroke):
             return f"(points: {_points(mark.points)}, colour: {_colour(mark.colour)})"
         return (
             f"(x: {mark.at[0]:.2f}pt, y: {mark.at[1]:.2f}pt, side: {mark.align}, room: {mark.room:.2f}pt, "

@@ -6,8 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from exprgrad.core.errors import shape_text
-from exprgrad.core.rules import evaluate
-from exprgrad.core.rules.rule import NotComputable
+from exprgrad.core.rules import NotComputable, evaluate
 from exprgrad.core.tangents import Tangents
 from exprgrad.core.terms import (
     Filled,

@@ -5,7 +5,7 @@ from html import escape
 
 from exprgrad.notation.speller import Speller
 from exprgrad.views.figures.layout import Point
-from exprgrad.views.figures.scene import CORNER, Line, Scene, Text
+from exprgrad.views.figures.scene import CORNER, Scene, Stroke, Text
 
 _ANCHORS = {"left": "start", "center": "middle", "right": "end"}
 
@@ -39,8 +39,8 @@ def _elements(scene: Scene) -> Iterator[str]:
         yield f'<g data-since="{since}"{passing}>{"".join(_mark(speller, mark) for mark in marks)}</g>'
 
 
-def _mark(speller: Speller, mark: Text | Line) -> str:
-    if isinstance(mark, Line):
+def _mark(speller: Speller, mark: Text | Stroke) -> str:
+    if isinstance(mark, Stroke):
         return f'<polyline points="{_points(mark.points)}" style="--colour:{mark.colour}"/>'
     text = speller.words(mark.cell or "") if isinstance(mark.cell, str | None) else speller(mark.cell)
     return (

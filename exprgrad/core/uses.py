@@ -1,7 +1,6 @@
-"""The reverse sweep: the order in which contributions add up to adjoints.
+"""The uses of a recording: its contributions in the order of the paper's table, each with the adjoint so far.
 
-PyTorch measured every contribution. This puts them in the paper's order and keeps the running
-totals. Tables, pages and marking all read this one sequence.
+The contributions are known already, from `backprop` or from PyTorch. Tables, pages and marking all read this one list.
 """
 
 from collections.abc import Sequence
@@ -10,13 +9,14 @@ import numpy as np
 
 from exprgrad.core.recording import Operation, Output
 from exprgrad.core.terms import Value
-from exprgrad.core.trace import Use, frozen
+from exprgrad.core.trace import Use
+from exprgrad.core.values import frozen
 
 _new = tuple.__new__  # Use(...) in half the time
 
 
-def sweep(operations: Sequence[Operation], names: Sequence[str], outputs: Sequence[Output]) -> list[Use]:
-    """v̄ᵢ = Σⱼ v̄ⱼ ∂vⱼ/∂vᵢ over the consumers vⱼ of vᵢ, one term at a time."""
+def uses_in_order(operations: Sequence[Operation], names: Sequence[str], outputs: Sequence[Output]) -> list[Use]:
+    """From the last step down, and the left operand first."""
     adjoints: list[Value | None] = [None] * len(operations)
     for output in outputs:
         earlier = adjoints[output.position]
@@ -42,7 +42,7 @@ def sweep(operations: Sequence[Operation], names: Sequence[str], outputs: Sequen
                 adjoints[used] = total
                 uses.append(_new(Use, (names[consumer], slot, contribution, total, before, consumer, used)))
 
-    # PyTorch adds in another order, which may round otherwise. A finished sum shows its number.
+    # The backward pass may have added in another order, and rounded otherwise. A finished sum shows its number.
     for used, at in last_addition.items():
         measured = operations[used].adjoint
         if measured is not None and (type(measured) is not float or measured != uses[at].total):

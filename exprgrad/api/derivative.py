@@ -1,37 +1,17 @@
-"""Derivatives as expressions: as nodes, and in sympy."""
+"""A derivative as an expression of nodes."""
 
-import reprlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from exprgrad.analysis.programs.derivative import derivative_nodes
-from exprgrad.analysis.symbolic.from_sympy import node_of
-from exprgrad.analysis.symbolic.to_sympy import expressions_of
-from exprgrad.api.front_ends import trace
+from exprgrad.api.front_ends import require_one_number, traced
 from exprgrad.api.trace import Trace
-from exprgrad.core.errors import ExprgradError, import_extra, shape_text
+from exprgrad.core.errors import ExprgradError
 from exprgrad.core.trace import TraceData
 from exprgrad.nodes.expression import Expression, leaf_names
-from exprgrad.nodes.leaves import Const, Input, Number
-from exprgrad.nodes.node import Node
-from exprgrad.nodes.operations import Applied
+from exprgrad.nodes.leaves import Input
+from exprgrad.nodes.node import Applied, Const, Node, PlainNumber
 from exprgrad.nodes.walk import post_order
-
-
-def traced(f: Any, at: Any, **options: Any) -> Trace:
-    """A trace of `f`, whatever its outputs are. `f` may be one already."""
-    if not isinstance(f, Trace):
-        return trace(f, at, seed=1, **options)
-    if at is not None:
-        raise ExprgradError("A trace has its values already. Leave out `at`, or pass what was traced.")
-    return f
-
-
-def require_one_number(data: TraceData, what: str, way_out: str) -> None:
-    shape = data.steps[data.outputs[0].position].shape
-    if len(data.outputs) > 1 or not isinstance(data.outputs[0].seed, float):
-        found = f"there are {len(data.outputs)} outputs" if len(data.outputs) > 1 else f"it is {shape_text(shape)}"
-        raise ExprgradError(f"{what} needs an output of one number, but {found}. {way_out}")
 
 
 def derivative(f: Any, wrt: Any = None, *, at: Any = None) -> Any:
@@ -41,12 +21,12 @@ def derivative(f: Any, wrt: Any = None, *, at: Any = None) -> Any:
     wrt  a leaf, an inner node, or a name; it may be left out if there is one input
     """
     if isinstance(f, Node):
-        if isinstance(at, Mapping) and not at.keys() <= _placeholders(f).keys():
+        if isinstance(at, Mapping) and not at.keys() <= placeholders(f).keys():
             raise ExprgradError(
                 "A derivative shares the leaves of the expression, with their values. "
                 "For another point, trace it there: trace(derivative(y, x), at=...)."
             )
-        at = _placeholders(f) if f._is_scalar and (at is None or _is_plain(f)) else at
+        at = placeholders(f) if f._is_scalar and (at is None or _is_plain(f)) else at
     t = traced(f, at, order="execution")
     data, existing = t._data, _nodes_of_steps(f, at, t._data) if isinstance(f, Node) else {}
     if not isinstance(f, Trace):  # whose seed says what to differentiate
@@ -74,10 +54,10 @@ def derivative(f: Any, wrt: Any = None, *, at: Any = None) -> Any:
 
 
 def _is_plain(y: Node) -> bool:
-    return all(isinstance(node, Applied | Const | Input | Number) for node in post_order([y]))
+    return all(isinstance(node, Applied | Const | Input | PlainNumber) for node in post_order([y]))
 
 
-def _placeholders(roots: Any) -> dict[str, float]:
+def placeholders(roots: Any) -> dict[str, float]:
     """Formulas on single numbers do not depend on the numbers, so an Input needs no batch."""
     nodes = post_order([roots] if isinstance(roots, Node) else roots)
     return {name: 1.0 for leaf, name in leaf_names(nodes).items() if isinstance(leaf, Input)}
@@ -98,28 +78,6 @@ def _is_same(node: Node, other: Node) -> bool:
 
 
 def _zero_for(leaf: Node) -> Node:
-    return Number(leaf.value.new_zeros(leaf.value.shape) if isinstance(leaf, Const) and not leaf._is_scalar else 0.0)
-
-
-def to_sympy(f: Any, at: Any = None, *, real: bool = False) -> Any:
-    """Nodes, a formula, a function or a trace as a sympy expression. Formulas and functions need `at`."""
-    import_extra("sympy", "sympy", "Converting to or from sympy")
-    parts: Sequence[Any] = list(f.values()) if isinstance(f, Mapping) else f if isinstance(f, list | tuple) else [f]
-    if at is None and all(isinstance(part, Node) for part in parts):
-        at = _placeholders(parts)
-    data = traced(f, at)._data
-    expressions = expressions_of(data, real)
-    if data.packing == "dict":
-        return {output.name: expression for output, expression in zip(data.outputs, expressions, strict=True)}
-    return expressions[0] if data.packing == "single" else tuple(expressions)
-
-
-def from_sympy(expression: Any, at: Mapping[Any, Any] | None = None) -> Any:
-    """A sympy expression as a node. `at` gives each symbol its value, or a node to stand for it."""
-    sympy = import_extra("sympy", "sympy", "Converting to or from sympy")
-    if not isinstance(expression, sympy.Expr) or expression.is_Matrix:
-        hint = " Text goes to exprgrad.trace as it is." if isinstance(expression, str) else ""
-        raise ExprgradError(f"from_sympy takes one scalar sympy expression, not {reprlib.repr(expression)}.{hint}")
-    if not isinstance(at, Mapping | None):
-        raise ExprgradError('from_sympy takes its values by name, as in at={"x1": 2, "x2": 5}.')
-    return node_of(expression, at or {})
+    return PlainNumber(
+        leaf.value.new_zeros(leaf.value.shape) if isinstance(leaf, Const) and not leaf._is_scalar else 0.0
+    )

@@ -1,0 +1,59 @@
+"""Traces that PyTorch measures: of nodes, functions and modules, and of formulas on tensors."""
+
+import reprlib
+from collections.abc import Mapping
+from typing import Any
+
+from torch import nn
+
+from exprgrad.api.trace import Trace
+from exprgrad.capture.functions import Runnable, runnable_function, runnable_module
+from exprgrad.capture.recorder import Recorder
+from exprgrad.capture.replay import FunctionReplay
+from exprgrad.capture.tensors import as_tensors
+from exprgrad.core.assembly import Options, assemble
+from exprgrad.core.errors import ExprgradError
+from exprgrad.core.memory import collector_paused
+from exprgrad.core.recording import Recording
+from exprgrad.formula.meaning import run_formula
+from exprgrad.formula.parsed import ParsedFormula
+from exprgrad.nodes.expression import Expression
+from exprgrad.nodes.node import Node
+
+
+def trace_formula_in_torch(formula: ParsedFormula, values: Mapping[str, Any], seed: Any, options: Options) -> Trace:
+    with Recorder.conditions():
+        recording = run_formula(formula, as_tensors(values), Recorder()).finish(seed)
+    return Trace(assemble(recording, options))
+
+
+def trace_in_torch(f: Any, at: Any, seed: Any, options: Options) -> Trace:
+    with collector_paused(), Recorder.conditions():
+        recording, function = _measured(_front_end(f, at), seed)
+        data = assemble(recording, options)
+        del recording  # before the garbage collector is back, and would search it
+    return Trace(data, FunctionReplay(data, function, options) if function else None)
+
+
+def _measured(source: Recorder | Runnable, seed: Any) -> tuple[Recording, Runnable | None]:
+    """A function of its own, so that PyTorch's graph is freed before the trace is built."""
+    if isinstance(source, Recorder):
+        return source.finish(seed), None
+    with source.recorded() as recorder:
+        return recorder.finish(seed), source
+
+
+def _front_end(f: Any, at: Any) -> Recorder | Runnable:
+    """A recorder that has seen the forward pass, or where code must be observed, the function to run."""
+    parts = f.values() if isinstance(f, Mapping) else f if isinstance(f, list | tuple) else [f]
+    if parts and all(isinstance(part, Node) for part in parts):
+        expression = Expression(f, at)
+        return expression.record() if expression.is_plain else expression.runnable()
+    if isinstance(f, nn.Module):
+        return runnable_module(f, at)
+    if callable(f) and not isinstance(f, type):
+        return runnable_function(f, at)
+    hint = " A tensor is a finished result: pass the function that computes it." if hasattr(f, "grad_fn") else ""
+    raise ExprgradError(
+        f"Only a formula, nodes, a function or an nn.Module can be traced, not {reprlib.repr(f)}.{hint}"
+    )

@@ -1,0 +1,39 @@
+"""To sympy and back."""
+
+import reprlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from exprgrad.analysis.symbolic.to_sympy import expressions_of
+from exprgrad.api.front_ends import traced
+from exprgrad.api.trace import Trace
+from exprgrad.core.errors import ExprgradError, import_extra
+
+
+def to_sympy(f: Any, at: Any = None, *, real: bool = False) -> Any:
+    """Nodes, a formula, a function or a trace as a sympy expression. Formulas and functions need `at`."""
+    import_extra("sympy", "sympy", "Converting to or from sympy")
+    if at is None and not isinstance(f, str | Trace):
+        from exprgrad.api.derivative import placeholders
+        from exprgrad.nodes.node import Node
+
+        parts: Sequence[Any] = list(f.values()) if isinstance(f, Mapping) else f if isinstance(f, list | tuple) else [f]
+        at = placeholders(parts) if all(isinstance(part, Node) for part in parts) else None
+    data = traced(f, at)._data
+    expressions = expressions_of(data, real)
+    if data.packing == "dict":
+        return {output.name: expression for output, expression in zip(data.outputs, expressions, strict=True)}
+    return expressions[0] if data.packing == "single" else tuple(expressions)
+
+
+def from_sympy(expression: Any, at: Mapping[Any, Any] | None = None) -> Any:
+    """A sympy expression as a node. `at` gives each symbol its value, or a node to stand for it."""
+    from exprgrad.analysis.symbolic.from_sympy import node_of
+
+    sympy = import_extra("sympy", "sympy", "Converting to or from sympy")
+    if not isinstance(expression, sympy.Expr) or expression.is_Matrix:
+        hint = " Text goes to exprgrad.trace as it is." if isinstance(expression, str) else ""
+        raise ExprgradError(f"from_sympy takes one scalar sympy expression, not {reprlib.repr(expression)}.{hint}")
+    if not isinstance(at, Mapping | None):
+        raise ExprgradError('from_sympy takes its values by name, as in at={"x1": 2, "x2": 5}.')
+    return node_of(expression, at or {})

@@ -1,0 +1,142 @@
+"""Running a trace's computation again, for what its stored numbers cannot tell."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+
+import numpy as np
+
+from exprgrad.core.assembly import Options, assemble
+from exprgrad.core.backprop import Tape
+from exprgrad.core.errors import ExprgradError
+from exprgrad.core.formulas import slot_values
+from exprgrad.core.rules import NotComputable, evaluate
+from exprgrad.core.rules.evaluation import cannot_run
+from exprgrad.core.runner import Runner
+from exprgrad.core.tangents import Direction, Tangents, tangents
+from exprgrad.core.terms import Term, Value
+from exprgrad.core.trace import Step, TraceData, Use
+from exprgrad.core.values import frozen, unit
+
+Pull = Callable[[Use, Term | None, Value], Value]
+
+
+class Rerun:
+    """One more forward pass, lined up with the steps of the trace."""
+
+    epsilon = sys.float_info.epsilon  # the relative spacing of the coarsest floats that any step is computed in
+
+    def __init__(self, runner: Runner, trace: TraceData) -> None:
+        self.runner, self.trace = runner, trace
+        self.outputs = [runner.operations[at].value for _, at in runner.results]
+
+    @cached_property
+    def ran_at(self) -> Sequence[int]:
+        """For each step of the trace, its position in the runner."""
+        return range(len(self.runner.operations))
+
+    @cached_property
+    def values(self) -> list[Value] | None:
+        """One for each step of the trace. None if the function took another branch, with other steps."""
+        operations = [self.runner.operations[at] for at in self.ran_at]
+        if [(op.rule.name, op.shape) for op in operations] != [(step.op, step.shape) for step in self.trace.steps]:
+            return None
+        return [operation.value for operation in operations]
+
+    def reproduces_trace(self, tolerance: float = 1e-3) -> bool:
+        def alike(again: Value, traced: Value) -> bool:
+            size = np.max(np.abs(traced), where=np.isfinite(traced), initial=0.0)
+            return np.allclose(again, traced, rtol=0, atol=tolerance * (size + 0.01), equal_nan=True)
+
+        return self.values is not None and all(map(alike, self.values, (step.value for step in self.trace.steps)))
+
+
+class Replay:
+    """Runs the trace's own steps, in numpy. `capture.replay` extends this to what needs PyTorch."""
+
+    runner: type[Runner] = Tape
+    runs_function = False  # whether it is the user's code that runs again, and not the steps
+
+    def __init__(self, trace: TraceData) -> None:
+        self.trace = trace
+        self.options = Options("execution", names=trace.names, adjoints=trace.adjoints)  # which keep its order
+
+    @contextmanager
+    def rerun(self, changes: Mapping[str, Value] | None = None) -> Iterator[Rerun]:
+        """The forward pass at the trace's inputs, or at changed ones."""
+        with self.runner.conditions():
+            runner = self.runner()
+            runner.repeat(self.trace.steps, changes)
+            runner.results = [(name, position) for name, position, _ in self.trace.outputs]
+            runner.recording.packing = self.trace.packing
+            yield self._lined_up(runner)
+
+    def _lined_up(self, runner: Runner) -> Rerun:
+        return Rerun(runner, self.trace)
+
+    @contextmanager
+    def unchanged(self) -> Iterator[Rerun]:
+        """The forward pass again. A function may read what has changed since, such as a model that was trained on."""
+        with self.rerun() as run:
+            if self.runs_function and not run.reproduces_trace():
+                raise ExprgradError(
+                    "The function no longer gives the traced values. "
+                    "Trace it again, and take any random numbers from PyTorch."
+                )
+            yield run
+
+    def more_precise(self) -> Sequence[Replay]:
+        """Ways to run the same computation in float64, to be tried in turn."""
+        return ()
+
+    def reseeded(self, output: int, seed: np.ndarray, alone: bool) -> TraceData:
+        """The trace again, with a seed for one output. The others get 0, or if it is `alone`, no part in the sweep."""
+        with self.unchanged() as run:
+            runner, outputs = run.runner, self.trace.outputs
+            seeds = [seed if number == output else 0.0 for number in range(len(outputs))]
+            runner.results = [(out.name, at) for out, (_, at) in zip(outputs, runner.results, strict=True)]
+            if alone or self.trace.packing == "single":
+                runner.results, runner.recording.packing = [runner.results[output]], "single"
+            recording = runner.finish(seed if runner.recording.packing == "single" else seeds)
+        return assemble(recording, self.options)
+
+    def jacobian_rows(self, inputs: Sequence[Step]) -> Iterator[np.ndarray]:
+        """One forward pass, and then one sweep for each entry of each output."""
+        with self.unchanged() as run:
+            tape = run.runner
+            tape.recording.packing = "single"
+            for result in list(tape.results):
+                shape = tape.operations[result[1]].shape
+                for entry in range(int(np.prod(shape))):
+                    for step in inputs:
+                        tape.operations[step.position].adjoint = np.zeros(step.shape)
+                    tape.results = [result]
+                    swept = tape.finish(unit(shape, entry)).operations
+                    yield np.concatenate([np.ravel(swept[step.position].adjoint) for step in inputs])  # type: ignore[arg-type]
+
+    def tangents(self, direction: Direction) -> Tangents:
+        try:
+            return tangents(self.trace, direction)
+        except NotComputable as gap:
+            raise ExprgradError(
+                f"{gap} A loaded trace cannot run it again: trace the original for forward mode."
+            ) from None
+
+    def hessian_products(self, inputs: Sequence[Step], directions: np.ndarray) -> np.ndarray:
+        """H v for each row v, where a step has no formula: PyTorch differentiates its own backward pass."""
+        raise cannot_run(next(step.rule for step in self.trace.steps if step.operands and not step.rule.compute))
+
+    @contextmanager
+    def puller(self) -> Iterator[Pull]:
+        """Gives what a use would contribute, by its formula, if its consumer had another adjoint."""
+
+        def pull(use: Use, formula: Term | None, adjoint: Value) -> Value:
+            step = self.trace.steps[use.consumer_position]
+            if formula is None:
+                raise cannot_run(step.rule)
+            return frozen(np.array(evaluate(formula, slot_values(self.trace, step, adjoint)), dtype=float))
+
+        yield pull
