@@ -15,7 +15,7 @@ from exprgrad.core.formulas import pullbacks, site_of
 from exprgrad.core.replay import Replay
 from exprgrad.core.rules import RULES, evaluate, scalar, tensor
 from exprgrad.core.tangents import direction_of, tangents
-from exprgrad.core.terms import apply
+from exprgrad.core.terms import Slot, apply
 from exprgrad.core.values import shaped
 from exprgrad.nodes.node import applied
 from tests.support import check_rules, check_sums, close, randn
@@ -256,5 +256,15 @@ def test_one_entry_adds_a_tensor_operation_and_must_be_whole(new_rules):
     tensor.rule("roll", roll, **entry)
     t = eg.trace("roll(x, 1)", {"x": [1, 2, 3]}, seed=[4, 5, 6])
     assert (t.value.tolist(), t.grad["x"].tolist(), t.cost().forward) == ([3, 1, 2], [5, 6, 4], 21)
+    check_reruns(t)
+    check_program(t)
+
+
+def test_an_operand_can_be_an_index():
+    table, rows = eg.Var("C", [[1, 2], [3, 4], [5, 6]]), eg.Var("ix", [0, 2, 0])
+    t = eg.trace(applied(RULES["index"], [table, rows], {"key": (Slot(1), slice(1, None))}), seed=1, names="own")
+    assert (t.value.tolist(), t.grad["C"].tolist(), t["ix"].uses) == ([[2], [6], [2]], [[0, 2], [0, 0], [0, 1]], ())
+    assert t.formula == "y = C[ix, 1:]" and "scatter(ȳ, at [ix, 1:])" in str(t.table())
+    assert t.tangents({"C": 1, "ix": 1})["y"].tolist() == [[1]] * 3
     check_reruns(t)
     check_program(t)

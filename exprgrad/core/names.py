@@ -35,6 +35,8 @@ def symbol_of(name: str) -> Symbol:
 @lru_cache(maxsize=4096)
 def canonical(name: str) -> str:
     """One spelling for all that mean the same name: x₁, x_1, x_{1}, 𝑥1 and x1 give x1."""
+    if name.isascii() and (len(name) == 1 or name[1:].isdigit()) and name[0].isalpha():
+        return name
     plain = _SUBSCRIPT_LETTERS.sub(r"_\g<0>", name.strip())
     plain = re.sub(r"[\\{}$\u200b-\u200d\ufeff]", "", unicodedata.normalize("NFKC", plain))
     symbol = symbol_of(plain.replace("−", "-"))

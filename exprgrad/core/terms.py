@@ -185,3 +185,9 @@ def rewrite(term: Term, change: Callable[[Term], Term]) -> Term:
 
 def substitute(pattern: Term, args: Sequence[Term]) -> Term:
     return rewrite(pattern, lambda part: args[part.index] if isinstance(part, Slot) else part)
+
+
+def own_operands(term: Apply) -> list[Term]:
+    """Its operands, without those that stand inside its index."""
+    inside = {part.index for part in term.settings.get("key", ()) if isinstance(part, Slot)}
+    return [arg for slot, arg in enumerate(term.args) if slot not in inside]

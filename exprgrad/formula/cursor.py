@@ -42,7 +42,7 @@ class Cursor:
         return value
 
     def peek(self, ahead: int) -> Token:
-        return self._ahead[-1 - ahead if ahead < len(self._ahead) else 0]
+        return self._ahead[~ahead] if ahead < len(self._ahead) else self._ahead[0]
 
     def take(self) -> Token:
         self.last = self.next
@@ -98,7 +98,8 @@ class Cursor:
     def emit(
         self, name: str, operands: Sequence[Parsed], start: int, sign: str = "", settings: Settings = NO_SETTINGS
     ) -> Operand:
-        return self.program.emit(RULES[name], list(map(self.operand, operands)), start, self.last.end, sign, settings)
+        flat: Any = list(map(self.operand, operands)) if list in map(type, operands) else operands
+        return self.program.emit(RULES[name], flat, start, self.last.end, sign, settings)
 
     def ambiguous(self, why: str, start: int, readings: Sequence[str]) -> ExprgradError:
         return self.source.ambiguous(why, start, self.last.end, readings)

@@ -17,7 +17,7 @@ deep brackets cannot overflow Python's.
 import math
 from typing import Any
 
-from exprgrad.core.recording import Literal
+from exprgrad.core.recording import Literal, Operand
 from exprgrad.core.rules import RULES
 from exprgrad.formula.calls import Calls
 from exprgrad.formula.cursor import Reading
@@ -33,6 +33,8 @@ _COMPARISONS = {
     "!=": "not_equal",
 }
 _PRODUCTS = {"*": "multiply", "·": "multiply", "×": "multiply", "⊙": "multiply", "/": "divide", "@": "matmul"}
+_AFTER_A_TERM = frozenset(["+", "-", ")", ",", ";", "newline", "end"])
+_AFTER_A_FACTOR = _AFTER_A_TERM | {"*", "/"}
 _INDEX_KINDS = {"number", "-", ":", ",", "..."}
 
 
@@ -47,21 +49,28 @@ class Expressions(Calls):
 
     def sum(self) -> Reading:
         start = self.next.start
-        left = yield self.product()
+        left = self._lone_name(_AFTER_A_TERM)
+        if left is None:
+            left = yield self.product()
         while self.next.kind in ("+", "-"):
             name = "plus" if self.take().kind == "+" else "minus"
-            left = self.emit(name, [left, (yield self.product())], start)
+            right = self._lone_name(_AFTER_A_TERM)
+            left = self.emit(name, [left, (yield self.product()) if right is None else right], start)
         return left
 
     def product(self) -> Reading:
         start = self.next.start
-        left = yield self.signed()
+        left = self._lone_name(_AFTER_A_FACTOR)
+        if left is None:
+            left = yield self.signed()
         divisor = None  # the sign and the first token of the latest factor, if that divides
         while True:
             if self.next.kind in _PRODUCTS:
                 sign = self.take()
                 divisor = (sign, self.following_operand()) if sign.kind == "/" else None
-                left = self.emit(_PRODUCTS[sign.kind], [left, (yield self.signed())], start, sign.kind)
+                right = self._lone_name(_AFTER_A_FACTOR)
+                right = (yield self.signed()) if right is None else right
+                left = self.emit(_PRODUCTS[sign.kind], [left, right], start, sign.kind)
             elif self.starts_factor():
                 first, before = self.next, self.last
                 self._check_neighbours(start)
@@ -79,6 +88,12 @@ class Expressions(Calls):
                 left = self.emit("multiply", [left, right], start, "[" if first.kind == "[" else " ")
             else:
                 return left
+
+    def _lone_name(self, followers: frozenset[str]) -> Operand | None:
+        """A variable to which nothing is attached, without the way down through the grammar."""
+        token = self.next
+        is_lone = token.kind == "name" and self.peek(1).kind in followers and not token.library
+        return self.words.value(self.take()) if is_lone and self.words.is_variable(token.text) else None
 
     def _check_neighbours(self, start: int) -> None:
         """Refuse the products without a sign that are more likely something else."""

@@ -43,7 +43,7 @@ class _Statements(Expressions):
             reads = self.words.reads
             self.program.output_name, self.program.output = self._statement()
             unnamed = None if self.program.output_name else first._replace(end=self.last.end)
-            if count and self._is_last() and self.words.reads == reads:
+            if count and self.words.reads == reads and self._is_last():
                 self._check_lone_output(first, on_new_line)
             count += 1
             self._end_statement()
@@ -70,10 +70,12 @@ class _Statements(Expressions):
 
     def _end_statement(self) -> None:
         """A comma may come before the next assignment, and a pasted formula may end with its sentence's stop."""
+        if self.next.kind in _SEPARATORS:
+            return
         at_line_end = self.peek(1).kind in (*_SEPARATORS, "end")
         if self.next.kind in (",", ".") and (at_line_end or (self.next.kind == "," and self._target_length(1))):
             self.take()
-        elif self.next.kind not in (*_SEPARATORS, "end"):
+        elif self.next.kind != "end":
             raise self.unexpected()
 
     def _target_length(self, ahead: int = 0) -> int:
@@ -94,10 +96,10 @@ class _Statements(Expressions):
         start, made_before = self.next.start, len(self.program.operations)
         targets, functions = [], []
         while length := self._target_length():
-            name, *rest = (self.take() for _ in range(length))
+            name, *rest = [self.take() for _ in range(length)]
             targets.append(name)
             functions += [canonical(name.text)] * (length > 2)
-            for parameter in (token for token in rest if token.kind == "name"):
+            for parameter in rest[1:-2:2]:
                 if not self.words.is_variable(parameter.text):
                     raise self.words.unknown(parameter, rest[-1], [])
                 spelling = self.words.spellings[canonical(parameter.text)]
@@ -113,7 +115,8 @@ class _Statements(Expressions):
 
         self.words.defined_as_functions.update(functions)
         is_new = isinstance(value, int) and value >= made_before and self.program.operations[value].rule is not INPUT
-        names = [self.words.assign(target.text, value, is_new, is_last=self._is_last()) for target in targets]
+        is_last = not is_new and self._is_last()
+        names = [self.words.assign(target.text, value, is_new, is_last) for target in targets]
         return names[0] if names else "", value
 
     def _is_last(self) -> bool:

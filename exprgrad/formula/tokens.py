@@ -63,6 +63,8 @@ _TOKEN = re.compile(
         ]
     )
 )
+_PLAIN = re.compile(r"( *)([A-Za-z][A-Za-z0-9]*(?=[ -\-/:-@^\n]|$)|[();,]|[-+/=](?!=)|\*(?![*=]))")
+_new = tuple.__new__  # Token(...) in half the time
 _SIGNS = {"**": "^", ":=": "=", "≤": "<=", "≥": ">=", "≠": "!="}
 _COMMANDS = {
     **{"cdot": "·", "times": "×", "ast": "*", "div": "/", "odot": "⊙", "{": "(", "}": ")", "|": "‖", "infty": "∞"},
@@ -148,6 +150,16 @@ def tokenize(source: Source) -> list[Token]:
     opened: list[Token] = []
     at, spaced = 0, False
     while at < len(text):
+        if plain := _PLAIN.match(text, at):  # most tokens need none of the care below
+            begun, at = plain.span(2)
+            word = plain[2]
+            kind = "name" if word[0] > "@" else word
+            token = _new(Token, (kind, word, places[begun], places[at - 1] + 1, spaced or bool(plain[1]), False))
+            if kind in "()":
+                _match_bracket(source, token, opened)
+            tokens.append(token)
+            spaced = False
+            continue
         match = _TOKEN.match(text, at)
         if match is None:
             hint = _HINTS.get(text[at], " Write what it stands for with + - * / ^ and functions.")

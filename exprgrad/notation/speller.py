@@ -25,6 +25,7 @@ from exprgrad.core.terms import (
     Term,
     Words,
     apply,
+    own_operands,
     substitute,
 )
 from exprgrad.notation import numbers
@@ -286,7 +287,7 @@ class Speller:
         return self._call(term, form, first, last)
 
     def _call(self, term: Apply, form: Form, first: bool, last: bool) -> str:
-        return self._called(term, form, [self.condition(arg) for arg in term.args])
+        return self._called(term, form, [self.condition(arg) for arg in own_operands(term)])
 
     def _list(self, term: Apply, form: Form, first: bool, last: bool) -> str:
         return self._called(term, form, [self.vector([self(arg) for arg in term.args])])
@@ -294,13 +295,23 @@ class Speller:
     def _called(self, term: Apply, form: Form, arguments: list[str]) -> str:
         for name, value in term.settings.items():
             if name == "key":
-                arguments.append(self.words("at " + _key_text(value)))
+                arguments.append(self._key(term, "at "))
             elif name not in form.hidden and (term.op, name, value) not in _USUAL:
                 arguments.append(self.words(f"{name}={_setting_text(value)}"))
         return self.function(term.op, form.sign) + self.fenced("(", self.infix(",").join(arguments), ")")
 
     def _index(self, term: Apply, form: Form, first: bool, last: bool) -> str:
-        return self.nested(term.args[0], ATOM) + self.words(_key_text(term.settings["key"]))
+        return self.nested(term.args[0], ATOM) + self._key(term)
+
+    def _key(self, term: Apply, before: str = "") -> str:
+        """An index as Python writes it: [0, 1:3], or [y] where an operand is the index."""
+        pieces, words = [], before + "["
+        for number, part in enumerate(term.settings["key"]):
+            words += ", " * bool(number)
+            if isinstance(part, Slot):
+                pieces += [self.words(words), self(term.args[part.index])]
+            words = "" if isinstance(part, Slot) else words + _index_text(part)
+        return "".join([*pieces, self.words(words + "]")])
 
 
 _USUAL = [("softmax", "dim", -1), ("log_softmax", "dim", -1)]
@@ -314,16 +325,11 @@ def _setting_text(value: Any) -> str:
     return f"[{', '.join(map(str, value))}]" if isinstance(value, tuple) else str(value)
 
 
-def _key_text(key: tuple[Any, ...]) -> str:
-    """An index as Python writes it: [0, 1:3]."""
-
-    def text(part: Any) -> str:
-        if isinstance(part, slice):
-            bounds = (part.start, part.stop) + (() if part.step is None else (part.step,))
-            return ":".join("" if bound is None else str(bound) for bound in bounds)
-        if isinstance(part, np.ndarray):
-            kind = "mask" if part.dtype == bool else "indices"
-            return str(part.tolist()) if part.size <= 8 and kind == "indices" else kind
-        return "..." if part is Ellipsis else str(part)
-
-    return f"[{', '.join(map(text, key))}]"
+def _index_text(part: Any) -> str:
+    if isinstance(part, slice):
+        bounds = (part.start, part.stop) + (() if part.step is None else (part.step,))
+        return ":".join("" if bound is None else str(bound) for bound in bounds)
+    if isinstance(part, np.ndarray):
+        kind = "mask" if part.dtype == bool else "indices"
+        return str(part.tolist()) if part.size <= 8 and kind == "indices" else kind
+    return "..." if part is Ellipsis else str(part)

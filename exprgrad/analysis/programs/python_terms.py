@@ -10,7 +10,7 @@ from exprgrad.analysis.programs.python_helpers import Helpers
 from exprgrad.core.errors import ExprgradError
 from exprgrad.core.rules import RULES
 from exprgrad.core.simplify import is_comparison
-from exprgrad.core.terms import Apply, Number, Slot, Symbol, Term
+from exprgrad.core.terms import Apply, Number, Slot, Symbol, Term, own_operands
 
 # How tightly an expression holds together, as in Python's grammar
 _SUM, _PRODUCT, _NEGATIVE, _POWER, _ATOM = range(5)
@@ -56,7 +56,7 @@ class PythonWriter:
         if term.op == "power":
             return f"{nested(0, _ATOM)}**{nested(1, _NEGATIVE)}", _POWER
         if term.op == "index":
-            return f"np.asarray({self(term.args[0], slots)})[{_index(term.settings['key'])}]", _ATOM
+            return f"np.asarray({self(term.args[0], slots)})[{self._index(term, slots)}]", _ATOM
         if is_comparison(term):
             return f"np.float64({self._condition(term, slots)})", _ATOM
         return self._call(term, slots), _ATOM
@@ -69,9 +69,12 @@ class PythonWriter:
 
     def _call(self, term: Apply, slots: Sequence[str]) -> str:
         condition = {"where": 0, "mask": 1}.get(term.op)
-        operands = [(self._condition if at == condition else self)(arg, slots) for at, arg in enumerate(term.args)]
+        operands = [
+            (self._condition if at == condition else self)(arg, slots) for at, arg in enumerate(own_operands(term))
+        ]
         settings = {
-            name: f"np.s_[{_index(value)}]" if name == "key" else repr(value) for name, value in term.settings.items()
+            name: f"np.s_[{self._index(term, slots)}]" if name == "key" else repr(value)
+            for name, value in term.settings.items()
         }
         rule = RULES.get(term.op)
         if rule is None or not rule.built_in:
@@ -80,12 +83,23 @@ class PythonWriter:
                 "Write it with simpler operations."
             )
         name = getattr(rule.compute, "__name__", "")
-        if not rule.python and getattr(np, name, "") is not rule.compute:
+        if callable(rule.python) or (not rule.python and getattr(np, name, "") is not rule.compute):
             arguments = [*operands, *(f"{key}={text}" for key, text in settings.items())]
             return f"{self.helpers.name_of(rule)}({', '.join(arguments)})"
         arguments = [*operands, *(f"{_NUMPY_KEYWORDS.get(key, key)}={text}" for key, text in settings.items())]
         parts = {"all": ", ".join(arguments), "operands": ", ".join(operands), "dim": 0, **settings}
         return (rule.python or f"np.{name}({{all}})").format(*operands, **parts)
+
+    def _index(self, term: Apply, slots: Sequence[str]) -> str:
+        def text(part: Any) -> str:
+            if isinstance(part, Slot):
+                return f"np.intp({self(term.args[part.index], slots)})"
+            if isinstance(part, slice):
+                bounds = (part.start, part.stop) + (() if part.step is None else (part.step,))
+                return ":".join("" if bound is None else str(bound) for bound in bounds)
+            return literal(part) if isinstance(part, np.ndarray) else "..." if part is Ellipsis else repr(part)
+
+        return ", ".join(map(text, term.settings["key"])) or "()"
 
 
 def literal(value: Any) -> str:
@@ -97,13 +111,3 @@ def literal(value: Any) -> str:
     if isinstance(value, list):
         return f"[{', '.join(map(literal, value))}]"
     return repr(value) if math.isfinite(value) else repr(value).replace("inf", "np.inf").replace("nan", "np.nan")
-
-
-def _index(key: tuple[Any, ...]) -> str:
-    def text(part: Any) -> str:
-        if isinstance(part, slice):
-            bounds = (part.start, part.stop) + (() if part.step is None else (part.step,))
-            return ":".join("" if bound is None else str(bound) for bound in bounds)
-        return literal(part) if isinstance(part, np.ndarray) else "..." if part is Ellipsis else repr(part)
-
-    return ", ".join(map(text, key)) or "()"

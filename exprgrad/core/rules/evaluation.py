@@ -32,10 +32,11 @@ def value_of(term: Term, slots: Sequence[Any]) -> Any:
     if type(term) is Symbol:
         return CONSTANTS[term.base]
     assert isinstance(term, Apply)
-    match term:
-        case Apply("divide", (top, Apply("power", (bottom, Number(2.0 | 2))))):
-            divisor = value_of(bottom, slots)  # its square may overflow where the quotient does not
-            return np.divide(np.divide(value_of(top, slots), divisor), divisor)
+    if term.op == "divide":
+        match term.args:
+            case (top, Apply("power", (bottom, Number(2.0)))):
+                divisor = value_of(bottom, slots)  # its square may overflow where the quotient does not
+                return np.divide(np.divide(value_of(top, slots), divisor), divisor)
     compute = RULES[term.op].compute if term.op in RULES else None
     if compute is None:
         raise NotComputable(f"The operation {term.op} is not defined here. Define it with exprgrad.define.")

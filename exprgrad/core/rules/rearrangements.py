@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 from exprgrad.core.rules.rule import Bound, Site
 from exprgrad.core.rules.scalar import free
 from exprgrad.core.rules.tensor import LINEAR, Terms, check_axes, rule, seed, unbroadcast, viewed, whole, wholes
-from exprgrad.core.terms import Form, Shape, Term, apply
+from exprgrad.core.terms import Form, Shape, Slot, Term, apply, as_term
 
 Key = tuple[Any, ...]  # an index: whole numbers, slices, None, ... and arrays
 
@@ -179,33 +180,62 @@ rearrangement(
 )
 
 
-# Indexing
+# Indexing. A Slot in the key stands for that operand, which holds whole numbers: the y of p[y].
 
 
-def in_tensors(torch: Any, key: Key) -> Key:
-    return tuple(torch.tensor(x) if isinstance(x, np.ndarray) else x for x in key)
+def filled(key: Key, operands: Sequence[Any]) -> Key:
+    return tuple(np.asarray(operands[x.index]).astype(int) if isinstance(x, Slot) else x for x in key)
 
 
-def check_index(a: Any, key: Key) -> None:
+def in_tensors(torch: Any, key: Key, operands: Sequence[Any] = ()) -> Key:
+    parts = (operands[x.index].long() if isinstance(x, Slot) else x for x in key)
+    return tuple(torch.tensor(x) if isinstance(x, np.ndarray) else x for x in parts)
+
+
+def indices(site: Site) -> list[Term]:
+    return [Slot(slot) for slot in range(1, len(site.shapes))]
+
+
+def indexing(name: str, compute: Any, back: Callable[[Site], Term], **details: Any) -> None:
+    """No gradient reaches an index."""
+    rule(
+        name,
+        compute,
+        signature=None,
+        pullback=lambda site: [back(site), *[None] * (len(site.shapes) - 1)],
+        pushforward=lambda site, dots: apply(name, dots[0], *indices(site), **site.settings) if dots[0] else as_term(0),
+        cost=free,
+        typed=False,
+        **details,
+    )
+
+
+def check_index(a: Any, *indices: Any, key: Key) -> None:
+    if any(np.any(np.mod(x, 1) != 0) for x in indices):
+        raise ValueError("an index must be made of whole numbers")
     if sum(x is not None and x is not Ellipsis for x in key) > np.ndim(a):
         raise ValueError(f"too many indices for tensor of dimension {np.ndim(a)}")
     if any(isinstance(x, slice) and (x.step or 0) < 0 for x in key):
         raise ValueError("step must be greater than zero")
     try:
-        np.broadcast_to(0.0, np.shape(a))[key]
+        np.broadcast_to(0.0, np.shape(a))[filled(key, (a, *indices))]
     except IndexError as error:
         raise ValueError(str(error).replace("for axis", "for dimension")) from None
 
 
-rearrangement(
+def index_in_torch(torch: Any, a: Any, *indices: Any, key: Key) -> Any:
+    if not all(torch.equal(x, x.round()) for x in indices):
+        raise ValueError("an index must be made of whole numbers")
+    return a[in_tensors(torch, key, (a, *indices))]
+
+
+indexing(
     "index",
-    lambda a, key: np.asarray(a)[key],
-    signature=None,
-    pullback=lambda site: (apply("scatter", seed, shape=site.shapes[0], **site.settings),),
+    lambda a, *indices, key: np.asarray(a)[filled(key, (a, *indices))],
+    lambda site: apply("scatter", seed, *indices(site), shape=site.shapes[0], **site.settings),
     check=check_index,
-    in_torch=lambda torch, a, key: a[in_tensors(torch, key)],
+    in_torch=index_in_torch,
     form=Form("index"),
-    typed=False,
 )
 
 
@@ -216,19 +246,18 @@ def scatter(a: Any, key: Key, shape: Shape) -> Any:
     return result
 
 
-def scatter_in_torch(torch: Any, a: Any, key: Key, shape: Shape) -> Any:
-    places = torch.arange(math.prod(shape), device=a.device).reshape(shape)[in_tensors(torch, key)]
+def scatter_in_torch(torch: Any, a: Any, *indices: Any, key: Key, shape: Shape) -> Any:
+    places = torch.arange(math.prod(shape), device=a.device).reshape(shape)[in_tensors(torch, key, (a, *indices))]
     return a.new_zeros(shape).flatten().index_add(0, places.flatten(), a.flatten()).reshape(shape)
 
 
-rearrangement(
+indexing(
     "scatter",
-    scatter,
-    signature=None,
-    pullback=lambda site: (apply("index", seed, key=site.settings["key"]),),
+    lambda a, *indices, key, shape: scatter(a, filled(key, (a, *indices)), shape),
+    lambda site: apply("index", seed, *indices(site), key=site.settings["key"]),
     in_torch=scatter_in_torch,
+    python=scatter,
     form=Form("call", hidden=("shape",)),
-    typed=False,
 )
 
 

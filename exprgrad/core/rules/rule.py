@@ -68,7 +68,7 @@ class Rule:
     torch: str = ""  # PyTorch's name for it
     in_torch: Callable[..., Any] | None = None  # (torch, *operands, **settings), if it takes them in another way
     sympy: str = ""  # sympy's name for it
-    python: str = ""  # how a printed program writes it, in place of a copy of `compute`
+    python: str | Callable[..., Any] = ""  # what a printed program writes, or copies, in place of `compute`
 
     own: Callable[..., Any] | None = None  # for an operation from `define`: the user's function of tensors
 
