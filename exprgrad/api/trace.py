@@ -13,8 +13,9 @@ from exprgrad.core.tangents import Tangents, direction_of
 from exprgrad.core.terms import Value
 from exprgrad.core.trace import Step, TraceData
 from exprgrad.notation import notes, trace_file
+from exprgrad.notation.formula_text import formula_text
 from exprgrad.notation.numbers import MOST_DIGITS
-from exprgrad.notation.statements import formula_text, heading
+from exprgrad.notation.statements import heading
 from exprgrad.notation.symbols import Notation
 from exprgrad.views import check_trace_name
 from exprgrad.views.steps import PARTS

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from exprgrad.cli.assignments import read_values
 from exprgrad.core.errors import ExprgradError
 from exprgrad.core.files import as_path, check_writable, decode, read_bytes
 
@@ -14,7 +15,6 @@ if TYPE_CHECKING:
     from exprgrad.api.trace import Trace
 
 EXAMPLE = '"ln(x1) + x1*x2 - sin(x2)" x1=2 x2=5'
-_ASSIGNMENT = re.compile(r"(?:^|[\s,;]+)([^\s,;=()\[\]]+)\s*=")
 _FILE_NAME = re.compile(r"[^*^=+]*\.(txt|tex|md|json)", re.IGNORECASE)
 
 
@@ -67,21 +67,6 @@ def check_outputs(arguments: argparse.Namespace, paths: Sequence[str], *also_rea
         if (place := os.path.realpath(as_path(path))) in seen:
             raise ExprgradError(f"'{path}' is named twice, so one use of it would overwrite the other. Rename one.")
         seen.add(place)
-
-
-def read_values(words: Sequence[str]) -> dict[str, Any]:
-    """x=2 y=3, however the shell has cut it: "x = 2", "x=2, y=3" and "x=[1, 2]" all work."""
-    stray, *parts = _ASSIGNMENT.split(" ".join(words).strip())
-    if stray:
-        raise ExprgradError(f"{stray!r} is not NAME=VALUE. If it is part of the formula, put all of that in quotes.")
-    from exprgrad.formula.values import read_value
-
-    values = {}
-    for name, text in zip(parts[::2], parts[1::2], strict=True):
-        if name in values:
-            raise ExprgradError(f"{name} is given two values. Keep one.")
-        values[name] = read_value(text.rstrip(",;"), f"The value of {name}")
-    return values
 
 
 def read_names(words: Sequence[str]) -> list[str]:

@@ -96,11 +96,12 @@ class Number(Term):
 
 @dataclass(slots=True, eq=False)
 class Symbol(Term):
-    """A variable such as v̄₋₁: a base, a subscript, and the accent "bar" or "dot"."""
+    """A variable such as v̄₋₁: a base, a subscript, and the accent "bar" or "dot". W⁽¹⁾ has a superscript."""
 
     base: str
     subscript: str = ""
     accent: str = ""
+    superscript: str = ""
 
 
 @dataclass(slots=True, eq=False)

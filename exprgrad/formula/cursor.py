@@ -22,7 +22,7 @@ _DEEPEST_LIST = 8
 class Cursor:
     def __init__(self, program: ParsedFormula, words: Vocabulary) -> None:
         self.program, self.source, self.words = program, program.source, words
-        self._ahead = tokenize(self.source)[::-1]  # a stack, so that a word can be split in place
+        self._ahead = tokenize(self.source, words.is_variable)[::-1]  # a stack, so that a word can be split in place
         self.next = self._ahead[-1]
         self.last = Token("newline", "", 0, 0)
         self.open_bars: list[str] = []

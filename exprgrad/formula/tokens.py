@@ -2,11 +2,11 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from exprgrad.core.errors import ExprgradError
-from exprgrad.core.names import GREEK
+from exprgrad.core.names import GREEK, SUPERSCRIPTS, canonical, symbol_of
 from exprgrad.formula.source import Source
 
 MOST_CHARACTERS = 1_000_000
@@ -35,10 +35,10 @@ _LOOK_ALIKES = str.maketrans(
         **{"✕": "×", "⨯": "×", "∣": "|", "∥": "‖", "ˆ": "^", "∑": "Σ", "ℯ": "e", "ⅇ": "e", "⊤": "T"},
     }
 )
-_RAISED = dict(zip("⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁺⁽⁾ⁿⁱˣʸᵃᵇᵏᵗᵀ", "0123456789-+()nixyabktT", strict=True))
+_RAISED = {small: char for char, small in SUPERSCRIPTS.items()}
 _FRACTIONS = "½⅓⅔¼¾⅕⅛"
 _LETTER = rf"[^\W{''.join(_RAISED)}{_FRACTIONS}]"
-_SUBSCRIPT = r"_\{\s*(?:\\(?:mathrm|text)\{\w+\}|[\w\\]+)\s*\}"
+_SUBSCRIPT = r"_\{\s*(?:\\(?:mathrm|text)\{\w+\}|[\w\\]+(?:\s*[-+,]\s*\w+)*)\s*\}"
 _TAIL = rf"(?:{_SUBSCRIPT}|{_LETTER}|[\u0300-\u036f])*"
 _LIBRARIES = (
     "torch.nn.functional|torch.special|torch.linalg|np.linalg|torch|numpy|np|jnp|math|Math|F|sympy|sp|exprgrad|eg"
@@ -64,6 +64,12 @@ _TOKEN = re.compile(
     )
 )
 _PLAIN = re.compile(r"( *)([A-Za-z][A-Za-z0-9]*(?=[ -\-/:-@^\n]|$)|[();,]|[-+/=](?!=)|\*(?![*=]))")
+_SCRIPTS = re.compile(
+    r"(?:\^\s*(?:\{(?:[^{}]|\{[^{}]*\})+\}|\([^()]+\)|\[[^][]+\]|[0-9]+|[A-Za-z])|["
+    + "".join(SUPERSCRIPTS.values())
+    + "]+)"
+    rf"(?:{_SUBSCRIPT}|_[^\W_]+|[₀-₉]+)?(?P<assigned>(?=[ &]*:?=(?!=)))?"
+)
 _new = tuple.__new__  # Token(...) in half the time
 _SIGNS = {"**": "^", ":=": "=", "≤": "<=", "≥": ">=", "≠": "!="}
 _COMMANDS = {
@@ -106,6 +112,8 @@ def _greek(command: str) -> str:
 
 def _subscript(text: str | None) -> str:
     """_{1} as _1."""
+    if text and re.search("[-+,]", text):
+        return text
     return re.sub(r"\\(?:mathrm|text)|[{}\s]|\\([A-Za-z]+)", lambda match: _greek(match[1] or ""), text or "")
 
 
@@ -138,7 +146,7 @@ def _read(match: re.Match[str]) -> Iterator[tuple[str, str]]:
         yield "number" if match["number"] else "string" if match["string"] else "newline", text.strip("\"'")
 
 
-def tokenize(source: Source) -> list[Token]:
+def tokenize(source: Source, is_given: Callable[[str], bool]) -> list[Token]:
     """Brackets are checked here, so that a missing one is reported as that and not as its consequences."""
     if len(source.text) > MOST_CHARACTERS:
         raise ExprgradError(
@@ -149,7 +157,17 @@ def tokenize(source: Source) -> list[Token]:
     tokens: list[Token] = []
     opened: list[Token] = []
     at, spaced = 0, False
+    assigned: set[str] = set()
     while at < len(text):
+        if tokens and tokens[-1].kind == "name" and not spaced and (scripts := _SCRIPTS.match(text, at)):
+            name = canonical(tokens[-1].text + scripts[0])
+            is_target = scripts["assigned"] is not None and not opened
+            if symbol_of(name).superscript and (is_target or name in assigned or is_given(name)):
+                assigned.add(name)
+                at = scripts.end()
+                tokens[-1] = tokens[-1]._replace(text=name, end=places[at - 1] + 1)
+                spaced = True
+                continue
         if plain := _PLAIN.match(text, at):  # most tokens need none of the care below
             begun, at = plain.span(2)
             word = plain[2]

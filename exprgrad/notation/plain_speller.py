@@ -1,8 +1,9 @@
 """Terms as one would type them: for saved formulas, CSV, and terminals that have only ASCII."""
 
+import re
 import unicodedata
 
-from exprgrad.core.names import GREEK, printable
+from exprgrad.core.names import GREEK, HIGH_BAR, MARKS, SUBSCRIPTS, SUPERSCRIPTS, bracketed, printable
 from exprgrad.core.terms import CALL, Apply, Form, Symbol, Term
 from exprgrad.notation.speller import ATOM, Speller
 
@@ -15,12 +16,10 @@ _IN_ASCII = str.maketrans(
             "Σ": "sum",
             "∂": "d",
             "√": "sqrt",
-            "ᵀ": "^T",
             "‖": "||",
             "′": "'",
             "…": "...",
             "·": "*",
-            "₋": "_-",
         },
         **{
             "→": "->",
@@ -34,17 +33,24 @@ _IN_ASCII = str.maketrans(
             "–": "-",
             "—": "-",
         },
-        **{"\u0304": "_bar", "\u0307": "_dot", "²": "^2", "³": "^3", "⁻": "^-"},
+        **{mark: f"_{word}" for word, mark in MARKS.items()},
+        HIGH_BAR: "_bar",
     }
 )
+_SCRIPT = re.compile(f"(?P<above>[{''.join(SUPERSCRIPTS.values())}]+)|(?P<below>[{''.join(SUBSCRIPTS.values())}]+)")
+
+
+def _signed(script: re.Match[str]) -> str:
+    text = unicodedata.normalize("NFKC", script[0])
+    return "^" + text if script["above"] else text if text.isdigit() else "_" + text
 
 
 def in_ascii(text: str) -> str:
     """The nearest ASCII to any text. What has none becomes an escape such as \\u5b57."""
     if text.isascii():
         return text
-    text = unicodedata.normalize("NFKD", unicodedata.normalize("NFD", text).translate(_IN_ASCII))
-    return unicodedata.normalize("NFC", text).encode("ascii", "backslashreplace").decode()
+    text = unicodedata.normalize("NFD", _SCRIPT.sub(_signed, text)).translate(_IN_ASCII)
+    return unicodedata.normalize("NFKC", text).encode("ascii", "backslashreplace").decode()
 
 
 class PlainSpeller(Speller):
@@ -54,8 +60,11 @@ class PlainSpeller(Speller):
 
     def symbol(self, symbol: Symbol) -> str:
         base = "pi" if symbol.base == "π" else printable(symbol.base)
-        subscript = symbol.subscript if symbol.subscript.isdigit() else symbol.subscript and f"_{symbol.subscript}"
-        return base + subscript + (symbol.accent and f"_{symbol.accent}")
+        below = symbol.subscript
+        if below and not (below.isdigit() and (len(base) == 1 or base.isalpha())):
+            below = f"_{below}" if below.removeprefix("-").isalnum() else f"_{{{below}}}"
+        above = symbol.superscript and "^" + bracketed(symbol.superscript)
+        return base + below + above + (symbol.accent and f"_{symbol.accent}")
 
     def number(self, mantissa: str, exponent: str) -> str:
         return super().number(_TYPED.get(mantissa, mantissa), exponent)

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from exprgrad.core.names import printable
+from exprgrad.core.names import HIGH_BAR, MARKS, SUBSCRIPTS, SUPERSCRIPTS, bracketed, is_letter, printable
 from exprgrad.core.rules import RULES
 from exprgrad.core.terms import (
     CALL,
@@ -40,9 +40,7 @@ _LEVELS = {
     "sum": SUM,
     "negative": NEGATIVE,
 }
-_SUBSCRIPTS = str.maketrans("0123456789-", "₀₁₂₃₄₅₆₇₈₉₋")
-_SUPERSCRIPTS = str.maketrans("0123456789−-", "⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁻")
-_ACCENTS = {"": "", "bar": "\u0304", "dot": "\u0307"}
+_SUBSCRIPTS, _SUPERSCRIPTS = str.maketrans(SUBSCRIPTS), str.maketrans(SUPERSCRIPTS | {"−": "⁻"})
 
 Kind = tuple[int, bool, bool]  # of a spelled leaf: its level, whether negative, whether its sign may fold
 
@@ -96,10 +94,18 @@ class Speller:
     def symbol(self, symbol: Symbol) -> str:
         base = printable(symbol.base)
         if symbol.accent:
-            base = unicodedata.normalize("NFC", base[0] + _ACCENTS[symbol.accent]) + base[1:]
-        if symbol.subscript.lstrip("-").isdigit():
-            return base + symbol.subscript.translate(_SUBSCRIPTS)
-        return f"{base}_{symbol.subscript}" if symbol.subscript else base
+            letter, rest = (base, "") if is_letter(base) else (base[0], base[1:])
+            has_hat = len(unicodedata.normalize("NFD", letter)) > 1
+            mark = HIGH_BAR if has_hat and symbol.accent == "bar" else MARKS[symbol.accent]
+            base = unicodedata.normalize("NFC", letter + mark) + rest
+        below = symbol.subscript and self.script(symbol.subscript, "_")
+        above = symbol.superscript and self.script(symbol.superscript, "^")
+        return base + above + below if below[:1] == "_" else base + below + above
+
+    def script(self, text: str, sign: str) -> str:
+        """A name's subscript or superscript: in small characters if Unicode has them all, or else after its sign."""
+        small = SUBSCRIPTS if sign == "_" else SUPERSCRIPTS
+        return "".join(map(small.__getitem__, text)) if small.keys() >= set(text) else sign + bracketed(text)
 
     def number(self, mantissa: str, exponent: str) -> str:
         """`mantissa` may also be "∞" or "NaN"."""
@@ -158,7 +164,7 @@ class Speller:
         elif isinstance(term, Number):
             spelled = self._array(np.asarray(term.value), term.exact), (ATOM, False, False)
         elif isinstance(term, Symbol):
-            spelled = self.symbol(term), (ATOM, False, False)
+            spelled = self.symbol(term), (POWER if term.superscript else ATOM, False, False)
         elif isinstance(term, Words):
             spelled = self.words(term.text), (ATOM, False, False)
         else:
@@ -301,7 +307,8 @@ class Speller:
         return self.function(term.op, form.sign) + self.fenced("(", self.infix(",").join(arguments), ")")
 
     def _index(self, term: Apply, form: Form, first: bool, last: bool) -> str:
-        return self.nested(term.args[0], ATOM) + self._key(term)
+        level = POWER if isinstance(term.args[0], Symbol) else ATOM
+        return self.nested(term.args[0], level) + self._key(term)
 
     def _key(self, term: Apply, before: str = "") -> str:
         """An index as Python writes it: [0, 1:3], or [y] where an operand is the index."""

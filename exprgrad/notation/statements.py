@@ -1,12 +1,10 @@
-"""A trace written back as a formula: for headings, and as text that the parser reads again."""
+"""A trace written back as statements, and the heading that shows them."""
 
 from collections import Counter
 
 from exprgrad.core.recording import Literal
 from exprgrad.core.rules import INPUT
 from exprgrad.core.terms import Number, Symbol, Term, apply, equation, phrase, substitute
-from exprgrad.core.trace import TraceData
-from exprgrad.notation.plain_speller import PlainSpeller
 from exprgrad.notation.symbols import Notation
 
 _DEEPEST = 24  # a deeper expression is cut into statements, so that no term is deep
@@ -69,22 +67,3 @@ def heading(notation: Notation, with_point: bool = True) -> Term:
         for name, step in zip(inputs, trace.inputs, strict=True):
             parts += [", " if step.position else "  at ", equation(name, Number(step.value, exact=True))]
     return phrase(*parts[1:])
-
-
-class _Unabridged(Notation):
-    """Names as they were typed, and constants written out."""
-
-    def named(self, name: str) -> Symbol:
-        return Symbol(name)
-
-    def literal(self, literal: Literal) -> Term:
-        return literal.term
-
-
-def formula_text(trace: TraceData) -> str:
-    notation, spell = _Unabridged(trace), PlainSpeller(None)
-    lines = statements(notation)
-    text = [f"{spell(name)} = {spell(term)}" for name, term in lines]
-    if len(trace.outputs) == 1 and not (lines and lines[-1][0].base == trace.outputs[0].name):
-        text.append(trace.outputs[0].name)  # the last statement is the output
-    return "; ".join(text)

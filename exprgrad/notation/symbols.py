@@ -4,10 +4,11 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 from exprgrad.core.formulas import Formulas, formulas_of
-from exprgrad.core.names import symbol_of
+from exprgrad.core.names import MARKS, is_letter, symbol_of
 from exprgrad.core.recording import Literal, Operand
 from exprgrad.core.rules import INPUT
 from exprgrad.core.terms import Filled, Number, Symbol, Term, equation, partial, phrase
@@ -18,8 +19,9 @@ _NUMBERED = re.compile(r"([a-z]+)(-?[0-9]+)")
 
 
 def _takes_accent(symbol: Symbol) -> bool:
-    """One letter does, unless it has an accent already, as ŷ has."""
-    return len(unicodedata.normalize("NFD", symbol.base)) == 1
+    """One letter does, also under a hat or a tilde, but not if it has a bar or another accent already."""
+    letter = unicodedata.normalize("NFD", symbol.base)
+    return is_letter(letter) and letter[1:] in ("", MARKS["hat"], MARKS["tilde"])
 
 
 class Notation:
@@ -31,14 +33,15 @@ class Notation:
         self._literals: dict[Literal, Term] = {}
 
     @cached_property
-    def _look_alikes(self) -> set[tuple[str, str]]:
+    def _look_alikes(self) -> set[tuple[str, str, str]]:
         symbols = (symbol_of(step.label) for step in self.trace.steps if step.label)
-        return {key for key, count in Counter((s.base, s.subscript) for s in symbols).items() if count > 1}
+        counts = Counter((s.base, s.subscript, s.superscript) for s in symbols)
+        return {key for key, count in counts.items() if count > 1}
 
     def named(self, name: str) -> Symbol:
         """The symbol for a name of the user's. If they have both x1 and x_1, each stays as typed."""
         symbol = symbol_of(name)
-        return Symbol(name) if (symbol.base, symbol.subscript) in self._look_alikes else symbol
+        return Symbol(name) if (symbol.base, symbol.subscript, symbol.superscript) in self._look_alikes else symbol
 
     @cached_property
     def symbols(self) -> list[Symbol]:
@@ -80,10 +83,10 @@ class Notation:
         """v̄, or ∂y/∂v if asked for, or if the name is too long to take a bar."""
         if self.trace.adjoints == "partial" or not _takes_accent(symbol):
             return partial(self.objective, self.grouped(symbol))
-        return Symbol(symbol.base, symbol.subscript, "bar")
+        return replace(symbol, accent="bar")
 
     def tangent(self, symbol: Symbol) -> Term:
-        return Symbol(symbol.base, symbol.subscript, "dot") if _takes_accent(symbol) else phrase("d(", symbol, ")")
+        return replace(symbol, accent="dot") if _takes_accent(symbol) else phrase("d(", symbol, ")")
 
     def grouped(self, symbol: Symbol) -> Term:
         """A name that follows ∂: in brackets unless it is one word."""

@@ -16,7 +16,7 @@ from exprgrad.core.errors import ExprgradError
 from exprgrad.core.files import FilePath, as_path, decode, read_bytes
 from exprgrad.core.trace import TraceData
 from exprgrad.notation import trace_file
-from exprgrad.notation.statements import formula_text
+from exprgrad.notation.formula_text import formula_text
 
 FORMAT = "exprgrad.assignment"
 VERSION = 1

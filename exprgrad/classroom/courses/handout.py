@@ -12,7 +12,7 @@ from exprgrad.classroom.courses.roster import Student
 from exprgrad.core.errors import ExprgradError, listed
 from exprgrad.core.files import check_writable, write_file
 from exprgrad.core.trace import TraceData
-from exprgrad.notation.statements import formula_text
+from exprgrad.notation.formula_text import formula_text
 from exprgrad.views.formats import pdf
 
 

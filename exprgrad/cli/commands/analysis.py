@@ -4,6 +4,7 @@ import argparse
 from typing import Any
 
 from exprgrad.cli import inputs, terminal
+from exprgrad.cli.assignments import read_values
 from exprgrad.cli.destinations import Destinations, add_destinations
 from exprgrad.core.errors import ExprgradError
 
@@ -96,7 +97,7 @@ def run_hessian(arguments: argparse.Namespace) -> None:
     destinations = _matrix_destinations(arguments)
     if arguments.times and not all("=" in word for word in arguments.times):
         raise ExprgradError("--times gives the vector by input, as in --times x1=1 --times x2=0.5.")
-    v = arguments.times and inputs.read_values(arguments.times)
+    v = arguments.times and read_values(arguments.times)
     f, at = _formula_and_point(arguments)
     from exprgrad.api.matrices import hessian, hvp
 

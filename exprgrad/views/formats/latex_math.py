@@ -3,7 +3,7 @@
 import re
 import unicodedata
 
-from exprgrad.core.names import GREEK, printable
+from exprgrad.core.names import GREEK, HIGH_BAR, MARKS, SUBSCRIPTS, SUPERSCRIPTS, accented, printable, script_pieces
 from exprgrad.core.terms import Symbol, Term
 from exprgrad.notation.speller import APPLIED, PRODUCT, Speller
 
@@ -45,26 +45,30 @@ _TEXT = {
     **{"ø": r"\o{}", "Ø": r"\O{}", "æ": r"\ae{}", "Æ": r"\AE{}", "ł": r"\l{}", "Ł": r"\L{}"},
 }
 _MARKS = dict(zip("\u0300\u0301\u0302\u0303\u0306\u0308\u030a\u030b\u030c\u0327", "`'^~u\"rHvc", strict=True))
-_ACCENTS = {"\u0304": "bar", "\u0307": "dot"}
+_ACCENTS = {mark: word for word, mark in MARKS.items()}
+_LOWERED, _RAISED = "".join(SUBSCRIPTS.values()), "".join(SUPERSCRIPTS.values()).replace("ᵀ", "")
 _OPERATORS = {"ln", "exp", "sin", "cos", "tan", "sinh", "cosh", "tanh", "max", "min"}
 _TOKEN = re.compile(
-    r"(?P<base>(?<![^\W\d_])[A-Za-zΑ-ω](?=[\u0304\u0307₀-₉₋])|[A-Za-zΑ-ω](?=[\u0304\u0307]))"
-    r"(?P<accent>[\u0304\u0307]?)(?P<subscript>[₀-₉₋]*)"
-    r"|(?P<lowered>[₀-₉₋]+)|(?P<raised>[⁰¹²³⁴-⁹⁻]+)|(?P<letter>[A-Za-z])(?P<mark>[" + "".join(_MARKS) + "])"
+    rf"(?P<base>(?<![^\W\d_])[A-Za-zΑ-ω](?=[\u0304\u0307{_LOWERED}⁽]|[\u0302\u0303](?![a-z]))"
+    r"|[A-Za-zΑ-ω](?=[\u0304\u0307]))"
+    rf"(?P<hat>[\u0302\u0303]?)(?P<accent>[\u0304\u0307]?)(?P<subscript>[{_LOWERED}]*)(?P<superscript>[{_RAISED}]*)"
+    rf"|(?P<lowered>[{_LOWERED}]+)|(?P<raised>[{_RAISED}]+)|(?P<letter>[A-Za-z])(?P<mark>[{''.join(_MARKS)}])"
     r"|[^A-Za-z0-9 .,:;()\[\]=+/*!?'@]"
 )
 
 
-def _digits(small: str) -> str:
+def _full_size(small: str) -> str:
     return unicodedata.normalize("NFKC", small).replace("−", "-")
 
 
 def _token(match: re.Match[str]) -> str:
     if match["base"] and (match["base"].isascii() or match["base"] in _MATH):
-        symbol = Symbol(match["base"], _digits(match["subscript"]), _ACCENTS.get(match["accent"], ""))
+        below, above = map(_full_size, match.group("subscript", "superscript"))
+        symbol = Symbol(match["base"] + match["hat"], below, _ACCENTS.get(match["accent"], ""), above)
         return rf"\ensuremath{{{LatexSpeller().symbol(symbol)}}}"
     if match["lowered"] or match["raised"]:
-        return rf"\ensuremath{{{{}}{'_' if match['lowered'] else '^'}{{{_digits(match[0])}}}}}"
+        sign = "_" if match["lowered"] else "^"
+        return rf"\ensuremath{{{{}}{sign}{{{LatexSpeller().script(_full_size(match[0]), sign)}}}}}"
     if match["letter"]:
         return rf"\{_MARKS[match['mark']]}{{{match['letter']}}}"
     if match[0] in _MATH:
@@ -77,6 +81,7 @@ def _token(match: re.Match[str]) -> str:
 
 def escape(text: str) -> str:
     """Any text, as LaTeX text. Signs and symbols such as v̄₋₁ in it are set as mathematics."""
+    text = text.replace(HIGH_BAR, MARKS["bar"])
     return r"\ensuremath{\neq}".join(
         _TOKEN.sub(_token, unicodedata.normalize("NFD", part)) for part in printable(text).split("≠")
     )
@@ -95,9 +100,15 @@ class LatexSpeller(Speller):
         return text if text.isascii() and text.removeprefix("-").isdigit() else self.words(text)
 
     def symbol(self, symbol: Symbol) -> str:
-        base = self._letters(symbol.base)
-        text = rf"\{symbol.accent}{{{base}}}" if symbol.accent else base
-        return f"{text}_{{{self._letters(symbol.subscript)}}}" if symbol.subscript else text
+        letters, accents = accented(symbol)
+        text = self._letters(letters)
+        for accent in accents:
+            text = rf"\{accent}{{{text}}}"
+        text += symbol.subscript and f"_{{{self.script(symbol.subscript, '_')}}}"
+        return text + (symbol.superscript and f"^{{{self.script(symbol.superscript, '^')}}}")
+
+    def script(self, text: str, sign: str) -> str:
+        return "".join(self._letters(piece) if piece.isalnum() else piece for piece in script_pieces(text))
 
     def number(self, mantissa: str, exponent: str) -> str:
         if exponent:

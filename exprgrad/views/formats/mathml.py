@@ -2,11 +2,11 @@
 
 from html import escape
 
-from exprgrad.core.names import printable
+from exprgrad.core.names import accented, printable, script_pieces
 from exprgrad.core.terms import Symbol, Term
 from exprgrad.notation.speller import APPLIED, PRODUCT, Speller
 
-_ACCENTS = {"bar": "¯", "dot": "˙"}
+_ACCENTS = {"bar": "¯", "dot": "˙", "hat": "ˆ", "tilde": "˜"}
 _THIN_SPACE = '<mspace width="0.17em"></mspace>'
 
 
@@ -22,12 +22,23 @@ class MathmlSpeller(Speller):
         return f"<mtext>{text_of(text).replace(' ', chr(0xA0))}</mtext>" if text else ""
 
     def symbol(self, symbol: Symbol) -> str:
-        text = f"<mi>{text_of(symbol.base)}</mi>"
-        if symbol.accent:
-            text = f'<mover accent="true">{text}<mo stretchy="false">{_ACCENTS[symbol.accent]}</mo></mover>'
-        if symbol.subscript.lstrip("-").isdigit():
-            return f"<msub>{text}<mn>{symbol.subscript.replace('-', '−')}</mn></msub>"
-        return f"<msub>{text}<mi>{text_of(symbol.subscript)}</mi></msub>" if symbol.subscript else text
+        letters, accents = accented(symbol)
+        text = f"<mi>{text_of(letters)}</mi>"
+        for accent in accents:
+            text = f'<mover accent="true">{text}<mo stretchy="false">{_ACCENTS[accent]}</mo></mover>'
+        below = symbol.subscript and self.script(symbol.subscript, "_")
+        above = symbol.superscript and self.script(symbol.superscript, "^")
+        tag = "msubsup" if below and above else "msub" if below else "msup"
+        return f"<{tag}>{text}{below}{above}</{tag}>" if below or above else text
+
+    def script(self, text: str, sign: str) -> str:
+        if text.removeprefix("-").isdigit():
+            return f"<mn>{text.replace('-', '−')}</mn>"
+        pieces = [
+            f"<mn>{x}</mn>" if x.isdigit() else f"<mi>{x}</mi>" if x.isalnum() else self.mark(x.replace("-", "−"))
+            for x in script_pieces(text)
+        ]
+        return pieces[0] if len(pieces) == 1 else f"<mrow>{''.join(pieces)}</mrow>"
 
     def number(self, mantissa: str, exponent: str) -> str:
         power = f"<mo>×</mo><msup><mn>10</mn><mn>{exponent.replace('-', '−')}</mn></msup>" if exponent else ""

@@ -2,11 +2,11 @@
 
 import re
 
-from exprgrad.core.names import printable
+from exprgrad.core.names import accented, printable, script_pieces
 from exprgrad.core.terms import Apply, Form, Symbol, Term
 from exprgrad.notation.speller import APPLIED, PRODUCT, Speller
 
-_ACCENTS = {"bar": "macron", "dot": "dot"}
+_ACCENTS = {"bar": "macron", "dot": "dot", "hat": "hat", "tilde": "tilde"}
 _LETTER = re.compile("[A-Za-zΑ-ΡΣ-Ωα-ω]")
 
 
@@ -30,10 +30,18 @@ class TypstSpeller(Speller):
         return f"upright({self.words(text)})"
 
     def symbol(self, symbol: Symbol) -> str:
-        text = self._letters(symbol.base)
-        if symbol.accent:
-            text = f"{_ACCENTS[symbol.accent]}({text})"
-        return f"{text}_({self._letters(symbol.subscript)})" if symbol.subscript else text
+        letters, accents = accented(symbol)
+        text = self._letters(letters)
+        for accent in accents:
+            text = f"{_ACCENTS[accent]}({text})"
+        text += symbol.subscript and f"_({self.script(symbol.subscript, '_')})"
+        return text + (symbol.superscript and f"^({self.script(symbol.superscript, '^')})")
+
+    def script(self, text: str, sign: str) -> str:
+        if text.removeprefix("-").isdigit():
+            return self._letters(text)
+        pieces = script_pieces(text.replace("-", "−"))
+        return "/**/".join(self._letters(piece) if piece.isalnum() else self.mark(piece) for piece in pieces)
 
     def number(self, mantissa: str, exponent: str) -> str:
         if exponent:
