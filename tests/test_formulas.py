@@ -91,7 +91,7 @@ def test_an_ambiguous_form_is_refused_with_a_spelling_for_each_reading(text):
         ("q = 1\n1 + e^-x", "1 + e^-x", "uses nothing"),
         ("q = a x, k = 2", "k = 2", "uses nothing"),
         ("np.max(x, 0)", "np.max(x, 0)", "axis"),
-        ("norm(x, dim=0)", "norm(x, dim=0)", "no rule for this dim"),
+        ("norm(x, p=0.5)", "norm(x, p=0.5)", "from 1 to inf"),
         ("sin(30°)", "°", "radians"),
         ("e⁻ˣ²", "⁻ˣ²", "brackets"),
         ("x¹/²", "¹", "brackets"),

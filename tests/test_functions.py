@@ -336,10 +336,7 @@ def test_mistakes_are_explained(function, at, seed, message):
 @pytest.mark.parametrize(
     "function",
     [
-        lambda x: x.norm(dim=0).sum(),
-        lambda x: torch.linalg.norm(x, axis=0).sum(),
-        lambda x: x.norm(1),
-        lambda x: x.max(1).values.sum(),
+        lambda x: x.norm(0.5),
         lambda x: F.cross_entropy(x, torch.tensor([0, 1]), ignore_index=0),
         lambda x: F.cross_entropy(x, torch.tensor([0, 1]), label_smoothing=0.1),
         lambda x: F.mse_loss(x, x.T, size_average=False),

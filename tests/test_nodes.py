@@ -260,8 +260,8 @@ def test_torchs_functions_on_nodes_mean_what_they_mean_on_tensors():
     assert torch.rsub(x, 10)().item() == eg.trace(lambda x: torch.rsub(x, other=10), -3).value == 13
     assert eg.trace(lambda x: torch.rsub(x, other=10), -3).formula == "y = 10 - x"
     assert torch.tensor(5.0).where(x > 0, x)().item() == -3
-    with pytest.raises(ExprgradError, match="no node for this call of max"):
-        torch.max(Var("W", [[1, 2]]), 1)
+    with pytest.raises(ExprgradError, match="no node for this call of sort"):
+        torch.sort(Var("W", [[1, 2]]), 1)
 
 
 def test_a_var_stands_for_its_name():

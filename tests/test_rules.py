@@ -7,18 +7,14 @@ import numpy as np
 import pytest
 import sympy
 import torch
-from torch.nn import functional as F
 
 import exprgrad as eg
-from exprgrad.capture.replay import MeasuredReplay
 from exprgrad.core.formulas import pullbacks, site_of
-from exprgrad.core.replay import Replay
 from exprgrad.core.rules import RULES, evaluate, scalar, tensor
-from exprgrad.core.tangents import direction_of, tangents
 from exprgrad.core.terms import Slot, apply
-from exprgrad.core.values import shaped
 from exprgrad.nodes.node import applied
-from tests.support import check_rules, check_sums, close, randn
+from tests.rules.oracle import check_program, check_reruns
+from tests.support import check_rules, close, randn
 
 ELEMENTWISE = [name for name, rule in RULES.items() if rule.elementwise and not rule.own]
 POINTS = [-2.0, -1.0, -0.3, 0.0, 0.6, 1.0, 2.0]  # with every kink and every edge of a domain
@@ -99,111 +95,6 @@ def test_our_own_clamp_is_one_step_of_slope_one_in_a_function():
 @pytest.mark.parametrize("x", [0, 1.5])
 def test_power_with_a_plain_exponent(x, exponent):
     assert check_rules(eg.trace(f"x^{exponent}", {"x": x})) == 1
-
-
-def assigned(a, b, key):
-    a = a.clone()
-    a[key] = b
-    return a
-
-
-MASK = torch.tensor([[True, False, True], [False, False, True]])
-CLASSES = torch.tensor([2, 0])
-TENSOR_CASES = [
-    *(
-        ("matmul", torch.matmul, shapes)
-        for shapes in [
-            [(2, 3), (3, 4)], [(2, 3), (3,)], [(3,), (3, 4)], [(3,), (3,)], [(5, 2, 3), (3, 4)], [(3,), (5, 3, 2)],
-            [(5, 2, 3), (3,)], [(2, 1, 2, 3), (4, 3, 2)], [(1, 3), (3, 1)],
-        ]
-    ),
-    ("matmul", torch.dot, [(3,), (3,)]),
-    ("outer", torch.outer, [(2,), (3,)]),
-    *(("linear", F.linear, [x, (2, 3), (2,)]) for x in [(3,), (4, 3), (5, 4, 3)]),
-    ("linear", F.linear, [(4, 3), (1, 3)]),
-    ("linear", F.linear, [(4, 3), (3,)]),
-    *(
-        (name, lambda a, name=name, options=options: getattr(torch, name)(a, **options), [(2, 3, 4)])
-        for name in ("sum", "mean", "logsumexp")
-        for options in [{"dim": 0}, {"dim": -1, "keepdim": True}, {"dim": (0, 2)}]
-    ),
-    ("sum", torch.sum, [(2, 3)]),
-    ("mean", torch.mean, [(2, 3)]),
-    ("norm", torch.linalg.norm, [(2, 3)]),
-    ("norm", lambda a: (a * 0).norm(), [(3,)]),
-    *((name, lambda a, name=name, dim=dim: getattr(F, name)(a, dim), [(2, 3)])
-      for name in ("softmax", "log_softmax") for dim in (0, -1)),
-    *(
-        case
-        for reduction in ("mean", "sum", "none")
-        for case in [
-            ("cross_entropy", lambda a, r=reduction: F.cross_entropy(a, CLASSES, reduction=r), [(2, 3)]),
-            ("cross_entropy", lambda a, b, r=reduction: F.cross_entropy(a, b, reduction=r), [(2, 3), (2, 3)]),
-            ("cross_entropy", lambda a, r=reduction: F.cross_entropy(a, CLASSES * 51 - 100, reduction=r), [(2, 3)]),
-            ("cross_entropy", lambda a, r=reduction: F.cross_entropy(a, MASK.long(), reduction=r), [(2, 4, 3)]),
-            ("cross_entropy", lambda a, b, r=reduction: F.cross_entropy(a, b, reduction=r), [(2, 4, 3), (2, 4, 3)]),
-            ("mse_loss", lambda a, b, r=reduction: F.mse_loss(a, b, reduction=r), [(2, 3), (2, 3)]),
-        ]
-    ),
-    ("cross_entropy", lambda a: F.cross_entropy(a, torch.tensor(1)), [(3,)]),
-    ("cross_entropy", lambda a, b: F.cross_entropy(a, b.softmax(-1)), [(2, 3), (2, 3)]),
-    ("transpose", lambda a: a.T, [(2, 3)]),
-    ("transpose", lambda a: a.mT, [(4, 2, 3)]),
-    ("transpose", lambda a: a.transpose(0, 2), [(4, 2, 3)]),
-    ("permute", lambda a: a.permute(2, 0, -2), [(4, 2, 3)]),
-    ("reshape", lambda a: a.view(3, -1), [(2, 3)]),
-    ("reshape", lambda a: a.unsqueeze(1), [(2, 3)]),
-    ("broadcast", lambda a: a.expand(4, 2, 3), [(2, 1)]),
-    ("cat", lambda a, b: torch.cat([a, b, a], -1), [(2, 3), (2, 1)]),
-    ("cat", lambda a: torch.cat([a.new_empty(0), a], 1), [(2, 3)]),
-    ("stack", lambda a, b: torch.stack((a, b), dim=1), [(2, 3), (2, 3)]),
-    *(
-        ("index", lambda a, key=key: a[key], [(2, 3)])
-        for key in [0, (1, 2), (..., slice(1, None)), (None, 1), [1, 1, 0], MASK, (torch.arange(2), CLASSES)]
-    ),
-    ("assign", lambda a, b: assigned(a, b, 1), [(2, 3), (3,)]),
-    ("assign", lambda a, b: assigned(a, b, MASK), [(2, 3), ()]),
-    ("assign", lambda a, b: assigned(a, b, (..., slice(2))), [(2, 3), (2, 1)]),
-]  # fmt: skip
-
-
-@pytest.mark.parametrize(("name", "function", "shapes"), TENSOR_CASES)
-def test_tensor_rule(name, function, shapes):
-    values = tuple(randn(*shape, seed=number) for number, shape in enumerate(shapes))
-    dots = tuple(randn(*shape, seed=9 + number) for number, shape in enumerate(shapes))
-    result, tangent = torch.func.jvp(function, values, dots)
-    at = dict(zip("abc", values, strict=False))
-    t = eg.trace(lambda *operands: function(*operands), at, seed=randn(*result.shape, seed=5))
-    assert t.steps[-1].op == name
-    assert check_rules(t) == sum(len(step.uses) for step in t.steps)
-    check_sums(t)
-    direction = direction_of(t._data, dict(zip(at, dots, strict=False)))
-    close(tangents(t._data, direction).values[-1], tangent)  # from the rule alone: this never asks PyTorch
-    check_reruns(t)
-    check_program(t)
-
-
-def check_reruns(t):
-    """The loop in numpy, and the rule run in PyTorch, each give the traced numbers."""
-    for replay in (Replay, MeasuredReplay):
-        again = replay(t._data).reseeded(0, t._data.outputs[0].seed, alone=True)
-        for step, traced in zip(again.steps, t.steps, strict=True):
-            close(step.value, traced.value)
-            close(step.adjoint, traced.adjoint)
-
-
-def check_program(t):
-    scope = {}
-    exec(t.program().source, scope)
-    value, gradient = scope["value_and_grad"](*(shaped(step.value, step.shape) for step in t._data.inputs))
-    close(value, t.value)
-    for name, adjoint in t.grad.items():
-        close(gradient[name], adjoint)
-
-
-def test_every_tensor_rule_has_a_case():
-    only_in_rules = {"scatter", "onehot"}  # which the cases of index and cross_entropy evaluate
-    assert {name for name, rule in RULES.items() if rule.pullback} == {case[0] for case in TENSOR_CASES} | only_in_rules
 
 
 def test_rules_are_written_as_a_course_writes_them():

@@ -11,10 +11,9 @@ from exprgrad.capture.own import Partial, differentiable
 from exprgrad.capture.torch_rules import run_term
 from exprgrad.core.errors import ExprgradError
 from exprgrad.core.recording import Literal
-from exprgrad.core.rules import INPUT, RULES, Rule
+from exprgrad.core.rules import INPUT, RESERVED, RULES, Rule
 from exprgrad.core.terms import OUT, Apply, Slot, Term
 from exprgrad.core.trace import TraceData
-from exprgrad.formula.words import functions
 from exprgrad.nodes.operations import function
 
 _LARGEST_PARTIAL = 200  # operations, written out
@@ -29,10 +28,9 @@ def define(name: str, forward: Callable[..., Any], partials: Any) -> Callable[..
 
     The backward pass uses these partials, not autograd's derivative of `forward`.
     """
-    taken = functions().get(name) or RULES.get(name) if isinstance(name, str) else None
     if not isinstance(name, str) or not name.isidentifier() or name in ("input", "e", "pi", "inf", "nan"):
         raise ExprgradError(f"An operation's name must be a word of its own, such as 'softsign', not {name!r}.")
-    if taken and not taken.own:
+    if name in RESERVED:
         raise ExprgradError(f"{name} is a built-in operation. Choose another name, such as my_{name}.")
     if not callable(forward):
         raise ExprgradError(
@@ -51,7 +49,8 @@ def define(name: str, forward: Callable[..., Any], partials: Any) -> Callable[..
         return on_tensors(*(torch.tensor(array, dtype=torch.float64) for array in arrays)).numpy()
 
     shown: Any = tuple(terms) if all(terms) else None
-    RULES[name] = on_tensors.rule = Rule(name, on_arrays, own=on_tensors, arity=len(operands), partials=shown)
+    rule = on_tensors.rule = Rule(name, on_arrays, own=on_tensors, arity=len(operands), partials=shown)
+    RULES[rule.key] = rule
     return function(name)
 
 
@@ -98,7 +97,7 @@ def _pattern(data: TraceData, slots: dict[str, Term]) -> Term | None:
             terms.append(slots[step.label or ""])
         elif step.rule.elementwise and not step.shape and sizes[-1] <= _LARGEST_PARTIAL:
             args = [x.term if isinstance(x, Literal) else terms[x] for x in step.operands]
-            terms.append(args[0] if step.op in ("constant", "copy") else Apply(step.op, tuple(args)))
+            terms.append(args[0] if step.op in ("constant", "copy") else Apply(step.rule.key, tuple(args)))
         else:
             return None
     return terms[data.outputs[0].position]

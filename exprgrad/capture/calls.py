@@ -11,6 +11,7 @@ from torch import Tensor
 
 from exprgrad.capture.tensors import as_key
 from exprgrad.core.rules import RULES, Rule, unknown_rule
+from exprgrad.core.rules.norms import norm_of_vectors
 from exprgrad.core.terms import Settings
 
 Function = Callable[..., Any]
@@ -95,10 +96,13 @@ def _as_written(function: Function, args: Sequence[Any], keywords: Mapping[str, 
 
 def _bound(name: str, args: Sequence[Any], keywords: Mapping[str, Any]) -> Reading:
     rule = _RULES_BY_NAME[name]
-    operands, settings = rule.bind(args, keywords)
-    if name in ("max", "min") and isinstance(operands[1], int):
-        raise TypeError("the largest entry along an axis is another operation")
-    return rule, operands, settings
+    if name in ("max", "min") and len(args) > 1 and isinstance(args[1], int):  # in PyTorch, that number is an axis
+        args, keywords = args[:1], {**dict(zip(("dim", "keepdim"), args[1:], strict=False)), **keywords}
+    elif name in ("norm", "linalg_vector_norm"):  # their order is always that of the entries, also for a matrix
+        keywords = {**dict(zip(("p", "dim", "keepdim"), args[1:], strict=False)), **keywords}
+        args, keywords = args[:1], {"p" if key == "ord" else key: value for key, value in keywords.items()}
+    rule = rule.for_call(args, keywords)
+    return rule, *rule.bind(args, keywords)
 
 
 def read_unevaluated(function: Function, args: Sequence[Any], keywords: Mapping[str, Any]) -> Reading:
@@ -113,7 +117,7 @@ def read(function: Function, args: Sequence[Any], keywords: Mapping[str, Any], r
         rule, operands, settings = _known(function, name, args, keywords, result)
         if all(isinstance(operand, Tensor | int | float) or _is_numpy_number(operand) for operand in operands):
             return rule, operands, settings
-    except (TypeError, LookupError):
+    except (TypeError, LookupError, ValueError):
         pass
     return _unknown(function, args, keywords)
 
@@ -142,6 +146,8 @@ def _known(function: Function, name: str, args: Sequence[Any], keywords: Mapping
     if name == "clamp_min" and len(args) == 2:
         name = "clamp"
     rule, operands, settings = _bound(name, args, keywords)
+    if rule.name == "norm" and "ord" in settings:
+        settings = norm_of_vectors(operands[0].ndim, **settings)
     last_two = {result.ndim - 2, result.ndim - 1}
     if rule.name == "transpose" and {dim % max(result.ndim, 1) for dim in settings.values()} == last_two:
         settings = {}

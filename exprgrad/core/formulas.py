@@ -54,7 +54,7 @@ def tensor_contributions(step: Operation, slots: Sequence[Any]) -> list[tuple[in
 
 def holds(case: Case, site: Site) -> np.ndarray:
     """For each entry, whether the operands are in this case."""
-    return np.asarray(evaluate(case.when, site.values or ())) != 0
+    return np.asarray(evaluate(case.test(site), site.values or ())) != 0
 
 
 def partials(rule: Rule, site: Site) -> Sequence[Term]:
@@ -130,7 +130,7 @@ class Formulas:
         operands: list[Term] = [Slot(slot) for slot in range(len(moving))]
         if rule is RULES["power"] and 1 in site.literals:
             operands[1] = as_term(site.literals[1])  # so that it can be set as a superscript
-        operation = Apply(rule.name, tuple(operands), site.settings, rule.form)
+        operation = Apply(rule.key, tuple(operands), site.settings, rule.form)
         self.operation = entrywise(operation, site) if rule.elementwise else operation
         self.pullbacks = pullbacks(rule, site)
         self.pushforward = pushforward(rule, site, moving)

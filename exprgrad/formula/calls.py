@@ -146,11 +146,12 @@ class Calls(Cursor, ABC):
                 raise self.ambiguous("in numpy and PyTorch the number is an axis", name.start, readings)
             while len(args) > 2:
                 args = [self.emit(rule.name, args[:2], name.start), *args[2:]]
+        rule = rule.for_call(args, keywords)
         try:
             if rule.elementwise and not rule.signature and len(args) > rule.arity:
                 raise TypeError(f"it takes {rule.arity} argument{'s' * (rule.arity > 1)}, and a comma parts arguments")
             operands, settings = rule.bind([_passed(arg) for arg in args], keywords)
-            return self.emit(rule.name, [_received(operand) for operand in operands], name.start, settings=settings)
+            return self.emit(rule.key, [_received(operand) for operand in operands], name.start, settings=settings)
         except (TypeError, RecursionError) as error:
             reason = str(error).partition("() ")[2] or str(error)
             raise self.source.error(

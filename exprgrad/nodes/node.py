@@ -14,6 +14,7 @@ from exprgrad.capture.tensors import as_key, as_tensor
 from exprgrad.capture.torch_rules import run
 from exprgrad.core.errors import ExprgradError, shape_text
 from exprgrad.core.rules import RULES, Rule
+from exprgrad.core.rules.rule import OWN
 from exprgrad.core.terms import Settings
 from exprgrad.nodes import pickling
 from exprgrad.nodes.evaluation import Evaluated, current
@@ -165,7 +166,8 @@ class Applied(Node):
     @property
     def _rule(self) -> Rule:
         if (rule := self._defined or RULES.get(self._op)) is None:
-            raise ExprgradError(f"The operation {self._op} is not defined here. Define it with exprgrad.define.")
+            name = self._op.removesuffix(OWN)
+            raise ExprgradError(f"The operation {name} is not defined here. Define it with exprgrad.define.")
         return rule
 
     @property
@@ -173,7 +175,7 @@ class Applied(Node):
         return self._operands
 
     def _default_name(self) -> str:
-        return self._op.title().replace("_", "") if type(self) is Applied else type(self).__name__
+        return self._op.removesuffix(OWN).title().replace("_", "") if type(self) is Applied else type(self).__name__
 
     def _is_handed_operands(self) -> bool:
         return type(self).forward is Applied.forward
@@ -201,7 +203,7 @@ def applied(rule: Rule, operands: Any, settings: Settings) -> Node:
     if rule.name in _CLASSES:
         return _CLASSES[rule.name](*operands)
     node = Applied.__new__(Applied)
-    vars(node).update(_op=rule.name, _settings=dict(settings))
+    vars(node).update(_op=rule.key, _settings=dict(settings))
     if rule.own:
         vars(node)["_defined"] = rule
     Applied.__init__(node, *operands)
@@ -212,15 +214,16 @@ def applied(rule: Rule, operands: Any, settings: Settings) -> Node:
 def bound(rule: Rule, args: Any, keywords: Any) -> Any:
     try:
         if rule.name == "index":
-            return args[:1], {"key": as_key(args[1])}
-        return rule.bind(args, keywords)
+            return rule, args[:1], {"key": as_key(args[1])}
+        meant = rule.for_call(args, keywords)
+        return meant, *meant.bind(args, keywords)
     except TypeError as error:
         reason = str(error).partition("() ")[2] or str(error)
         raise ExprgradError(f"{rule.name} cannot be called like this: {reason}.") from None
 
 
 def build(name: str, *args: Any, **keywords: Any) -> Node:
-    return applied(RULES[name], *bound(RULES[name], args, keywords))
+    return applied(*bound(RULES[name], args, keywords))
 
 
 class Leaf(Node):

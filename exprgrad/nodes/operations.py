@@ -10,6 +10,7 @@ from torch import Tensor
 
 from exprgrad.capture.torch_rules import run
 from exprgrad.core.rules import RULES
+from exprgrad.core.rules.rule import own_key
 from exprgrad.nodes.node import Applied, Node, applied, bound
 
 
@@ -38,14 +39,14 @@ def function(name: str) -> Callable[..., Any]:
     """The lower-case function of an operation. It builds a node, or on tensors it computes at once."""
 
     def call(*args: Any, **keywords: Any) -> Any:
-        operands, settings = bound(RULES[name], args, keywords)
+        rule, operands, settings = bound(RULES.get(own_key(name)) or RULES[name], args, keywords)
         like = next((operand for operand in operands if isinstance(operand, Tensor)), None)
         if like is None or any(isinstance(operand, Node) for operand in operands):
-            return applied(RULES[name], operands, settings)
+            return applied(rule, operands, settings)
         floating = (x.dtype for x in operands if isinstance(x, Tensor) and x.is_floating_point())
         dtype = next(floating, torch.float64)
         tensors = [x if isinstance(x, Tensor) else torch.tensor(x, dtype=dtype, device=like.device) for x in operands]
-        return run(RULES[name], tensors, settings)
+        return run(rule, tensors, settings)
 
     call.__name__ = call.__qualname__ = name
     call.__module__ = "exprgrad"

@@ -14,6 +14,7 @@ import numpy as np
 
 from exprgrad.core.names import HIGH_BAR, MARKS, SUBSCRIPTS, SUPERSCRIPTS, bracketed, is_letter, printable
 from exprgrad.core.rules import RULES
+from exprgrad.core.rules.rule import OWN
 from exprgrad.core.terms import (
     CALL,
     Apply,
@@ -130,6 +131,9 @@ class Speller:
         if isinstance(exponent, Number) and re.fullmatch(r"−?\d+", text := self(exponent)):
             return base + text.translate(_SUPERSCRIPTS)
         return f"{base}^{self.nested(exponent, ATOM)}"
+
+    def lowered(self, base: str, subscript: str) -> str:
+        return base + self.script(subscript, "_")
 
     def transposed(self, base: str) -> str:
         return base + "ᵀ"
@@ -269,7 +273,10 @@ class Speller:
         return self.root(term.args[0] if last else _Spelled(self(term.args[0]), (SUM, False, False)))
 
     def _bars(self, term: Apply, form: Form, first: bool, last: bool) -> str:
-        return self.fenced(form.sign, self(term.args[0]), form.sign)
+        if term.settings.keys() - {"p"}:
+            return self._call(term, CALL, first, last)
+        text = self.fenced(form.sign, self(term.args[0]), form.sign)
+        return self.lowered(text, f"{term.settings['p']:g}".replace("inf", "∞")) if term.settings else text
 
     def _comparison(self, term: Apply, form: Form, first: bool, last: bool) -> str:
         return self.fenced("[", self.condition(term), "]")
@@ -289,7 +296,7 @@ class Speller:
 
     def _prefix(self, term: Apply, form: Form, first: bool, last: bool) -> str:
         if last and self._bare(term):
-            return self.function(term.op, "") + self.infix(" ") + self(term.args[0])
+            return self._name(term, form) + self.infix(" ") + self(term.args[0])
         return self._call(term, form, first, last)
 
     def _call(self, term: Apply, form: Form, first: bool, last: bool) -> str:
@@ -304,7 +311,13 @@ class Speller:
                 arguments.append(self._key(term, "at "))
             elif name not in form.hidden and (term.op, name, value) not in _USUAL:
                 arguments.append(self.words(f"{name}={_setting_text(value)}"))
-        return self.function(term.op, form.sign) + self.fenced("(", self.infix(",").join(arguments), ")")
+        return self._name(term, form) + self.fenced("(", self.infix(",").join(arguments), ")")
+
+    def _name(self, term: Apply, form: Form) -> str:
+        """A form's sign may be a symbol, as Σ is for sum, or another word, as max is for max_entry."""
+        if form.sign.isascii() and form.sign.isidentifier():
+            return self.function(form.sign, "")
+        return self.function(term.op.removesuffix(OWN), form.sign)
 
     def _index(self, term: Apply, form: Form, first: bool, last: bool) -> str:
         level = POWER if isinstance(term.args[0], Symbol) else ATOM

@@ -108,7 +108,7 @@ class Swell(Table):
         operation = self._extension.operations[operand]
         if operation.rule is INPUT:
             return self._notation.named(self._notation.trace.steps[operand].label or "")
-        return Apply(operation.rule.name, tuple(map(self._written, operation.operands)), operation.settings)
+        return Apply(operation.rule.key, tuple(map(self._written, operation.operands)), operation.settings)
 
     def _notes(self) -> list[str]:
         name = self._notation.grouped(self._notation.named(self._by.label or ""))

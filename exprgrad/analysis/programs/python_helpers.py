@@ -19,8 +19,8 @@ class Helpers:
 
     def name_of(self, rule: Rule) -> str:
         """The function that computes the rule's value."""
-        if rule.definition is None:
-            return self._copy(rule.python or rule.compute)
+        if rule.definition is None or callable(rule.python):
+            return self._copy(rule.python if callable(rule.python) else rule.compute)
         if rule.name not in self.definitions:
             names = "abcdefgh"[: rule.arity]
             body = self._write(rule.definition, names)

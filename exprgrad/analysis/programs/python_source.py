@@ -77,7 +77,7 @@ class _Source:
                     (x.written or Number(x.value)) if isinstance(x, Literal) and not x.shape else Slot(slot)
                     for slot, x in enumerate(step.operands)
                 ]
-                operation = Apply(step.op, tuple(operands), step.settings)
+                operation = Apply(step.rule.key, tuple(operands), step.settings)
                 yield f"{self.values[step.position]} = {self.write(operation, self._operands(step))}"
 
     def _backward(self) -> Iterator[str]:

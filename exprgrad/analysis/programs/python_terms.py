@@ -1,7 +1,7 @@
 """Terms as Python expressions, on numpy."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from exprgrad.analysis.programs.python_helpers import Helpers
 from exprgrad.core.errors import ExprgradError
 from exprgrad.core.rules import RULES
+from exprgrad.core.rules.rule import OWN
 from exprgrad.core.simplify import is_comparison
 from exprgrad.core.terms import Apply, Number, Slot, Symbol, Term, own_operands
 
@@ -22,7 +23,7 @@ _OPERATORS = {
     "matmul": ("@", _PRODUCT),
 }
 _RELATIONS = {"≥": ">=", "≤": "<=", "=": "==", "≠": "!="}
-_NUMPY_KEYWORDS = {"dim": "axis", "keepdim": "keepdims", "dims": "axes"}
+_NUMPY_KEYWORDS = {"dim": "axis", "keepdim": "keepdims", "dims": "axes", "correction": "ddof", "diagonal": "k"}
 
 
 class PythonWriter:
@@ -73,22 +74,23 @@ class PythonWriter:
             (self._condition if at == condition else self)(arg, slots) for at, arg in enumerate(own_operands(term))
         ]
         settings = {
-            name: f"np.s_[{self._index(term, slots)}]" if name == "key" else repr(value)
+            name: f"np.s_[{self._index(term, slots)}]" if name == "key" else _setting(value)
             for name, value in term.settings.items()
         }
         rule = RULES.get(term.op)
         if rule is None or not rule.built_in:
             raise ExprgradError(
-                f"{term.op} has no counterpart in numpy, so it cannot be printed as Python. "
+                f"{term.op.removesuffix(OWN)} has no counterpart in numpy, so it cannot be printed as Python. "
                 "Write it with simpler operations."
             )
         name = getattr(rule.compute, "__name__", "")
-        if callable(rule.python) or (not rule.python and getattr(np, name, "") is not rule.compute):
+        template = rule.python or f"np.{name}({{all}})" * (getattr(np, name, "") is rule.compute)
+        if callable(template) or not _takes(template, settings):
             arguments = [*operands, *(f"{key}={text}" for key, text in settings.items())]
             return f"{self.helpers.name_of(rule)}({', '.join(arguments)})"
         arguments = [*operands, *(f"{_NUMPY_KEYWORDS.get(key, key)}={text}" for key, text in settings.items())]
         parts = {"all": ", ".join(arguments), "operands": ", ".join(operands), "dim": 0, **settings}
-        return (rule.python or f"np.{name}({{all}})").format(*operands, **parts)
+        return template.format(*operands, **parts)
 
     def _index(self, term: Apply, slots: Sequence[str]) -> str:
         def text(part: Any) -> str:
@@ -100,6 +102,15 @@ class PythonWriter:
             return literal(part) if isinstance(part, np.ndarray) else "..." if part is Ellipsis else repr(part)
 
         return ", ".join(map(text, term.settings["key"])) or "()"
+
+
+def _takes(template: str, settings: Iterable[str]) -> bool:
+    """Whether a call of numpy has a place for these settings."""
+    return bool(template) and ("{all}" in template or all(f"{{{name}}}" in template for name in settings))
+
+
+def _setting(value: Any) -> str:
+    return literal(value) if isinstance(value, float) else repr(value)
 
 
 def literal(value: Any) -> str:

@@ -4,8 +4,18 @@
 family of tensor operations each, written in the vocabulary of `tensor.py`.
 """
 
-from exprgrad.core.rules import losses, products, rearrangements, reductions, scalar  # noqa: F401  (they fill it)
+from exprgrad.core.rules import (  # noqa: F401  (they fill it)
+    convolution,
+    extremes,
+    losses,
+    norms,
+    patterns,
+    products,
+    rearrangements,
+    reductions,
+    scalar,
+)
 from exprgrad.core.rules.evaluation import NotComputable, evaluate
-from exprgrad.core.rules.rule import INPUT, RULES, Case, Rule, Site, unknown_rule
+from exprgrad.core.rules.rule import INPUT, RESERVED, RULES, Case, Rule, Site, unknown_rule
 
-__all__ = ["INPUT", "RULES", "Case", "NotComputable", "Rule", "Site", "evaluate", "unknown_rule"]
+__all__ = ["INPUT", "RESERVED", "RULES", "Case", "NotComputable", "Rule", "Site", "evaluate", "unknown_rule"]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from exprgrad.core.errors import ExprgradError, shape_text
-from exprgrad.core.rules.rule import RULES, Rule
+from exprgrad.core.rules.rule import OWN, RULES, Rule
 from exprgrad.core.terms import CONSTANTS, Apply, Number, Settings, Shape, Slot, Symbol, Term, as_term
 
 
@@ -39,7 +39,8 @@ def value_of(term: Term, slots: Sequence[Any]) -> Any:
                 return np.divide(np.divide(value_of(top, slots), divisor), divisor)
     compute = RULES[term.op].compute if term.op in RULES else None
     if compute is None:
-        raise NotComputable(f"The operation {term.op} is not defined here. Define it with exprgrad.define.")
+        name = term.op.removesuffix(OWN)
+        raise NotComputable(f"The operation {name} is not defined here. Define it with exprgrad.define.")
     return compute(*[value_of(arg, slots) for arg in term.args], **term.settings)
 
 

@@ -16,6 +16,7 @@ from exprgrad.core.rules.tensor import (
     a,
     b,
     check_broadcast,
+    flat_rule,
     only_defaults,
     out,
     per_entry,
@@ -28,7 +29,7 @@ from exprgrad.core.rules.tensor import (
     viewed,
     whole,
 )
-from exprgrad.core.terms import Form, Number, Shape, Term, apply, as_term
+from exprgrad.core.terms import Form, Shape, Term, apply, as_term
 
 IGNORED = -100  # the class of a sample that does not count
 
@@ -245,14 +246,10 @@ def onehot_in_torch(torch: Any, a: Any, classes: int, dim: int = -1) -> Any:
     return (a[..., None] == torch.arange(classes, device=a.device)).movedim(-1, dim).to(a.dtype)
 
 
-rule(
+flat_rule(
     "onehot",
     onehot,
-    signature=None,
-    pullback=lambda site: (None,),
-    pushforward=lambda site, dots: Number(0.0, exact=True),
     cost=lambda site: math.prod(site.shape),
     in_torch=onehot_in_torch,
     form=Form("call", hidden=("classes",)),
-    typed=False,
 )

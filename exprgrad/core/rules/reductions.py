@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from exprgrad.core.rules.rule import Bound, Case, Site
+from exprgrad.core.rules.rule import Bound, Site
 from exprgrad.core.rules.tensor import (
     LINEAR,
     Dims,
+    Terms,
     a,
     axes,
     check_axes,
-    only_defaults,
-    out,
     per_entry,
     rule,
     seed,
@@ -33,23 +33,47 @@ def along_axes(
 ) -> Bound:
     dim = axis if dim is None else dim
     settings: dict[str, Any] = {}
-    if dim is not None:
+    if dim is not None and not (isinstance(dim, tuple | list) and not dim):
         settings["dim"] = wholes(dim) if isinstance(dim, tuple | list) else whole(dim)
     if keepdim or keepdims:
         settings["keepdim"] = True
     return (input,), settings
 
 
-def check_dim(a: Any, dim: Dims = None, keepdim: bool = False) -> None:
+def check_dim(a: Any, dim: Dims = None, **others: Any) -> None:
     check_axes(dim, np.ndim(a))
+
+
+def kept(site: Site, term: Term) -> Term:
+    """A reduction's result or adjoint with the axes that it removed, of length 1, so that it broadcasts back."""
+    shape = site.shapes[0]
+    dims = axes(site.settings.get("dim"), len(shape))
+    return viewed(term, [1 if dim in dims else size for dim, size in enumerate(shape)]) if site.shape else term
 
 
 def spread(site: Site) -> Term:
     """The adjoint of a reduction, copied back along the axes that it removed."""
-    shape = site.shapes[0]
-    dims = axes(site.settings.get("dim"), len(shape))
-    kept = [1 if dim in dims else size for dim, size in enumerate(shape)]
-    return apply("broadcast", viewed(seed, kept), shape=shape)
+    return apply("broadcast", kept(site, seed), shape=site.shapes[0])
+
+
+def along(site: Site) -> dict[str, Any]:
+    """The settings that make another reduction run along the same axes."""
+    return {name: value for name, value in site.settings.items() if name in ("dim", "keepdim")}
+
+
+def reduction(name: str, compute: Any, slopes: Callable[[Site], Term], **details: Any) -> None:
+    """A reduction states the slope of its result by each entry, which serves both modes."""
+
+    def pullback(site: Site) -> Terms:
+        return (seed * slopes(site) if not site.shape else times(kept(site, seed), slopes(site)),)
+
+    rule(
+        name,
+        compute,
+        pullback=pullback,
+        pushforward=lambda site, dots: apply("sum", times(slopes(site), total(dots)), **along(site)),
+        **{"signature": along_axes, "check": check_dim, **details},
+    )
 
 
 # Sum and mean
@@ -116,32 +140,4 @@ rule(
     in_torch=lambda torch, a, dim=None, keepdim=False: a.logsumexp(
         tuple(range(a.ndim)) if dim is None else dim, keepdim
     ),
-)
-
-
-# The Euclidean norm
-
-
-def norm_signature(input: Any, **options: Any) -> Bound:
-    only_defaults(options, p="fro", keepdim=False)
-    return (input,), {}
-
-
-def direction(site: Site) -> Term:
-    """a/‖a‖. At the origin PyTorch takes it as 0."""
-    is_away = site.values is not None and site.values[-1] != 0
-    return a / out if is_away else apply("mask", a / out, out > 0)
-
-
-rule(
-    "norm",
-    lambda a: np.sqrt(np.sum(np.square(a))),
-    signature=norm_signature,
-    pullback=lambda site: (seed * direction(site),),
-    pushforward=lambda site, dots: apply("sum", times(direction(site), total(dots))),
-    cost=per_entry(2),
-    python="np.linalg.norm({0})",
-    form=Form("bars", "‖"),
-    aliases=("linalg_norm", "linalg_vector_norm"),
-    kinks=(Case(apply("equal", out, 0), "its operand is 0, where PyTorch takes the slope as 0"),),
 )

@@ -31,9 +31,12 @@ class Site(NamedTuple):
 class Case(NamedTuple):
     """Where an operation is not smooth or not defined, and what to tell the reader about it."""
 
-    when: Term
+    when: Any  # a Term, or for a tensor operation a function that makes one for a Site
     says: str
     partials: Sequence[Term | float | None] = ()  # PyTorch's choice there, if the formula gives another
+
+    def test(self, site: Site) -> Term:
+        return self.when if isinstance(self.when, Term) else self.when(site)
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +49,7 @@ class Rule:
     aliases: tuple[str, ...] = ()  # other names, in formulas and in PyTorch
     typed: bool = True  # False for what only rules and recorded functions use
     signature: Callable[..., Bound] | None = None  # for what takes more than its operands
+    hands_over: Callable[..., str | None] | None = None  # the rule that takes a call instead, as for max(X)
     check: Callable[..., None] | None = None  # raises ValueError for what numpy takes and PyTorch does not
     cost: Callable[[Site], int] | None = None  # operations on single numbers; by default, one for each entry
 
@@ -85,6 +89,11 @@ class Rule:
         return self.compute is not None and self.own is None
 
     @cached_property
+    def key(self) -> str:
+        """Its place in RULES, by which a term names it."""
+        return own_key(self.name) if self.elementwise and not self.built_in else self.name
+
+    @cached_property
     def general_partials(self) -> Sequence[Term]:
         """The partials that hold for any operands, away from kinks."""
         assert self.partials is not None
@@ -94,6 +103,11 @@ class Rule:
     def exceptions(self) -> Sequence[Case]:
         """The cases in which a partial is not what its formula gives. An earlier one wins."""
         return [case for case in (*self.quirks, *self.kinks) if case.partials]
+
+    def for_call(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Rule:
+        """The rule that a call by this rule's name means."""
+        other = self.hands_over and self.hands_over(args, keywords)
+        return RULES[other] if other else self
 
     def bind(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Bound:
         """Sort a call's arguments into operands and settings. TypeError means the rule does not cover it."""
@@ -116,6 +130,23 @@ class Rule:
 
 RULES: dict[str, Rule] = {}
 INPUT = Rule("input", typed=False)
+
+# The names that neither `define` nor a variable of a formula can take over. The list never grows, so that a new
+# entry in the table takes no name away from anybody.
+RESERVED = frozenset(
+    """abs absolute acos acosh add arccos arccosh arcosh arcsin arcsinh arctan arctanh arsinh artanh asin asinh assign
+    atan atanh bmm broadcast cat clamp clip concat concatenate constant copy cos cosh cross_entropy div divide dot equal
+    erf exp expit fabs greater greater_equal index less less_equal linalg_norm linalg_vector_norm linear ln log log10
+    log2 log_softmax logsumexp mask matmul max maximum mean min minimum minus mm mse_loss mul multiply mv neg negate
+    negative norm not_equal onehot outer permute plus pow power relu reshape scatter sgn sigmoid sign sin sinh softmax
+    softplus sqrt stack sub subtract sum swapaxes swapdims tan tanh transpose true_divide where Σ σ""".split()  # noqa: SIM905
+)
+OWN = " (own)"
+
+
+def own_key(name: str) -> str:
+    """An operation from `define` stands beside a built-in one of the same name, which other rules may be stated in."""
+    return name + OWN if name in RULES and RULES[name].built_in else name
 
 
 @cache

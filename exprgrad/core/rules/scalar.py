@@ -69,6 +69,11 @@ def where_signature(condition: Any, input: Any, other: Any) -> Bound:
     return (condition, input, other), {}
 
 
+def of_one_tensor(name: str) -> Callable[..., str | None]:
+    """max(X) and max(X, dim=1) look among the entries of one tensor."""
+    return lambda args, keywords: name if len(args) + len({"input", "other"} & {*keywords}) == 1 else None
+
+
 def comparison(name: str, holds: Callable[..., Any], sign: str, short: str) -> None:
     """A comparison is flat on both sides of its jump, so no gradient passes through it."""
     rule(
@@ -124,6 +129,8 @@ rule("exp",      np.exp,      out)
 rule("ln",       np.log,      1 / a,            domain=LOGARITHM, torch="log", sympy="log")
 rule("log2",     np.log2,     1 / (a * ln(2)),  domain=LOGARITHM, definition=ln(a) / ln(2))
 rule("log10",    np.log10,    1 / (a * ln(10)), domain=LOGARITHM, definition=ln(a) / ln(10))
+rule("log1p",    np.log1p,    1 / (1 + a),      definition=ln(1 + a), python="np.log1p({0})",
+     domain=(Case(a < -1, "its operand is below −1"), Case(equal(a, -1), "the logarithm of 0 is −∞")))
 rule("sqrt",     np.sqrt,     1 / (2 * out),    form=Form("root"),
      domain=(Case(a < 0, "a negative number has no real square root"),))
 
@@ -155,8 +162,10 @@ rule("erf",      erf,               2 / sqrt(PI) * exp(-(a**2)))
 rule("abs",      np.abs,      sign(a),          form=Form("bars", "|"), aliases=("absolute", "fabs"),
      sympy="Abs", python="np.abs({0})",
      kinks=(Case(equal(a, 0), "its operand is 0, where PyTorch takes the slope as 0"),))
-rule("max",      np.maximum,  a > b, b > a,     torch="maximum", sympy="Max", kinks=(TIE,), quirks=(NAN_PASSES,))
-rule("min",      np.minimum,  a < b, b < a,     torch="minimum", sympy="Min", kinks=(TIE,), quirks=(NAN_PASSES,))
+rule("max",      np.maximum,  a > b, b > a,     torch="maximum", sympy="Max", kinks=(TIE,), quirks=(NAN_PASSES,),
+     hands_over=of_one_tensor("max_entry"))
+rule("min",      np.minimum,  a < b, b < a,     torch="minimum", sympy="Min", kinks=(TIE,), quirks=(NAN_PASSES,),
+     hands_over=of_one_tensor("min_entry"))
 rule("relu",     apply("max", a, 0), a > 0,     options={"inplace": False}, python="np.maximum({0}, 0)",
      kinks=(Case(equal(a, 0), "its operand is 0, where PyTorch takes the slope as 0"),), quirks=(NAN_PASSES,))
 rule("clamp",    apply("min", apply("max", a, b), c), arity=3, partials=clamp_partials,

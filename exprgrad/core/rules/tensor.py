@@ -20,8 +20,10 @@ from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any
 
-from exprgrad.core.rules.evaluation import broadcast_fault
-from exprgrad.core.rules.rule import RULES, Bound, Rule, Site
+import numpy as np
+
+from exprgrad.core.rules.evaluation import broadcast_fault, evaluate
+from exprgrad.core.rules.rule import NO_GRADIENT, RULES, Bound, Rule, Site
 from exprgrad.core.terms import OUT, SEED, SILENT, Form, Shape, Slot, Term, apply
 
 a, b, c, seed, out = Slot(0), Slot(1), Slot(2), SEED, OUT
@@ -47,6 +49,17 @@ def rule(
     )
 
 
+def flat_rule(name: str, compute: Callable[..., Any], **details: Any) -> None:
+    """An operation that is flat between its jumps, such as argmax, so that no gradient passes through it."""
+    rule(
+        name,
+        compute,
+        pullback=lambda site: [None] * len(site.shapes),
+        pushforward=lambda site, dots: NO_GRADIENT,
+        **{"signature": None, "typed": False, **details},
+    )
+
+
 # Tangents
 
 
@@ -67,6 +80,11 @@ def BILINEAR(name: str, site: Site, dots: Terms) -> Term:
 
 def times(left: Term, right: Term) -> Term:
     return apply("multiply", left, right, form=ENTRYWISE)
+
+
+def masked(term: Term, passes: Term) -> Term:
+    """term ⊙ passes, where `passes` holds only 0 and 1. A 0 blocks even ∞."""
+    return apply("mask", term, passes, form=ENTRYWISE)
 
 
 def transposed(matrix: Term) -> Term:
@@ -99,6 +117,11 @@ def total(terms: Terms) -> Term:
     return reduce(operator.add, (term for term in terms if term is not None))
 
 
+def is_never(test: Term, site: Site) -> bool:
+    """Whether a test fails in every entry, so that a shorter formula will do. Without values, it may hold."""
+    return site.values is not None and not np.any(evaluate(test, site.values))
+
+
 # Costs
 
 
@@ -124,6 +147,32 @@ def wholes(numbers: Any) -> tuple[int, ...]:
     if len(numbers) == 1 and isinstance(numbers[0], tuple | list):
         numbers = numbers[0]
     return tuple(map(whole, numbers))
+
+
+def plain_number(number: Any, name: str) -> float:
+    if not isinstance(number, int | float) and not (isinstance(number, np.generic) and number.dtype.kind in "fiu"):
+        raise TypeError(f"{name} must be a plain number")
+    number = float(number)
+    return int(number) if number.is_integer() and abs(number) < 1e15 else number
+
+
+def per_axis(sizes: Any, rank: int, name: str, least: int = 1) -> int | Shape:
+    """A setting such as the stride: one whole number if all axes have the same, or else one for each."""
+    found = wholes((sizes,))
+    if len(found) not in (1, rank):
+        raise TypeError(f"{name} must be one whole number" + f", or {rank} of them" * (rank > 1))
+    if min(found) < least:
+        raise TypeError(f"{name} must be {least} or more")
+    return found[0] if len(set(found)) == 1 else found
+
+
+def each_axis(setting: Any, rank: int) -> Any:
+    return setting if isinstance(setting, tuple) else (setting,) * rank
+
+
+def without(defaults: dict[str, Any], **settings: Any) -> dict[str, Any]:
+    """The settings that are not at their defaults."""
+    return {name: value for name, value in settings.items() if value is not None and value != defaults.get(name)}
 
 
 def only_defaults(options: dict[str, Any], **defaults: Any) -> None:

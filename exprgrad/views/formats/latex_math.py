@@ -133,6 +133,9 @@ class LatexSpeller(Speller):
     def raised(self, base: str, exponent: Term) -> str:
         return f"{base}^{{{self(exponent)}}}"
 
+    def lowered(self, base: str, subscript: str) -> str:
+        return f"{{{base}_{{{_MATH.get(subscript, subscript)}}}}}"
+
     def transposed(self, base: str) -> str:
         return base + r"^{\top}"
 

@@ -63,6 +63,9 @@ class MathmlSpeller(Speller):
     def raised(self, base: str, exponent: Term) -> str:
         return f"<msup><mrow>{base}</mrow><mrow>{self(exponent)}</mrow></msup>"
 
+    def lowered(self, base: str, subscript: str) -> str:
+        return f"<msub><mrow>{base}</mrow><mn>{subscript}</mn></msub>"
+
     def transposed(self, base: str) -> str:
         return f'<msup><mrow>{base}</mrow><mi mathvariant="normal">T</mi></msup>'
 

@@ -67,6 +67,9 @@ class TypstSpeller(Speller):
     def raised(self, base: str, exponent: Term) -> str:
         return f"attach({base}, tr: {self(exponent)})"
 
+    def lowered(self, base: str, subscript: str) -> str:
+        return f"attach({base}, br: {subscript})"
+
     def transposed(self, base: str) -> str:
         return f"attach({base}, tr: top)"
 

@@ -1,0 +1,112 @@
+"""The largest and the smallest entry. Going back, the adjoint is routed to the entry that won."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from exprgrad.core.rules.reductions import along, along_axes, check_dim, kept
+from exprgrad.core.rules.rule import Bound, Case, Site
+from exprgrad.core.rules.tensor import (
+    Dims,
+    a,
+    axes,
+    flat_rule,
+    is_never,
+    masked,
+    out,
+    per_entry,
+    rule,
+    seed,
+    summed,
+    total,
+)
+from exprgrad.core.terms import Form, Term, apply
+
+SHARED = "several entries are tied, so PyTorch shares the gradient among them equally"
+FIRST = "several entries are tied, and PyTorch gives the first of them all of the gradient"
+
+
+def largest(a: Any, dim: Dims = None, keepdim: bool = False) -> Any:
+    return np.max(a, axes(dim, np.ndim(a)), keepdims=keepdim)
+
+
+def smallest(a: Any, dim: Dims = None, keepdim: bool = False) -> Any:
+    return np.min(a, axes(dim, np.ndim(a)), keepdims=keepdim)
+
+
+def one_axis(*args: Any, **keywords: Any) -> Bound:
+    operands, settings = along_axes(*args, **keywords)
+    if isinstance(settings.get("dim"), tuple):
+        raise TypeError("it takes one axis, where amax and amin take several")
+    return operands, settings
+
+
+def winners(site: Site) -> Term:
+    """1 for each entry that equals the result."""
+    return apply("equal", a, kept(site, out))
+
+
+def winner_count(site: Site) -> Term:
+    return summed(winners(site), site.settings.get("dim"))
+
+
+def extreme(name: str, compute: Any, place: str = "", **details: Any) -> None:
+    """Tied entries share the gradient. With a `place`, such as argmax, the first along an axis takes it all."""
+
+    def first_wins(site: Site) -> bool:
+        return bool(place and site.shapes[0] and "dim" in site.settings)
+
+    def routed(site: Site, term: Term, is_number: bool = False) -> Term:
+        if first_wins(site):
+            shape, dim = site.shapes[0], site.settings["dim"]
+            where = {} if dim % len(shape) == len(shape) - 1 else {"dim": dim}
+            return masked(term, apply("onehot", apply(place, a, dim=dim), classes=shape[dim], **where))
+        term = apply("mask", term, winners(site)) if is_number else masked(term, winners(site))
+        return term if is_never(apply("not_equal", winner_count(site), 1), site) else term / winner_count(site)
+
+    rule(
+        name,
+        compute,
+        signature=one_axis if place else along_axes,
+        pullback=lambda site: (routed(site, kept(site, seed), math.prod(site.shape) == 1),),
+        pushforward=lambda site, dots: apply("sum", routed(site, total(dots)), **along(site)),
+        cost=lambda site: max(math.prod(site.shapes[0]) - math.prod(site.shape), 0),
+        check=check_dim,
+        python="np.max({all})" if compute is largest else "np.min({all})",
+        kinks=(
+            Case(lambda site: (winner_count(site) > 1) * first_wins(site), FIRST),
+            Case(lambda site: winner_count(site) > 1, SHARED),
+        ),
+        **details,
+    )
+
+
+def entry_in_torch(name: str, torch: Any, a: Any, dim: int | None = None, keepdim: bool = False) -> Any:
+    if dim is not None:
+        return getattr(a, name)(dim, keepdim).values
+    return getattr(a, name)().reshape((1,) * a.ndim) if keepdim else getattr(a, name)()
+
+
+extreme("amax", largest, in_torch=lambda torch, a, dim=(), keepdim=False: a.amax(dim, keepdim))
+extreme("amin", smallest, in_torch=lambda torch, a, dim=(), keepdim=False: a.amin(dim, keepdim))
+extreme("max_entry", largest, "argmax", in_torch=partial(entry_in_torch, "max"), form=Form("call", "max"))
+extreme("min_entry", smallest, "argmin", in_torch=partial(entry_in_torch, "min"), form=Form("call", "min"))
+
+flat_rule(
+    "argmax",
+    lambda a, dim: 1.0 * np.argmax(a, dim),
+    cost=per_entry(0),  # the forward pass has found it already
+    in_torch=lambda torch, a, dim: a.argmax(dim).to(a.dtype),
+    python="np.argmax({all})",
+)
+flat_rule(
+    "argmin",
+    lambda a, dim: 1.0 * np.argmin(a, dim),
+    cost=per_entry(0),
+    in_torch=lambda torch, a, dim: a.argmin(dim).to(a.dtype),
+    python="np.argmin({all})",
+)

@@ -1,0 +1,26 @@
+"""Every tensor rule against PyTorch."""
+
+import pytest
+
+from exprgrad.core.rules import RULES
+from tests.rules import oracle
+from tests.rules.cases import CASES
+from tests.support import randn
+
+
+@pytest.mark.parametrize(("name", "function", "shapes"), CASES)
+def test_tensor_rule(name, function, shapes):
+    values = [randn(*shape, seed=number) for number, shape in enumerate(shapes)]
+    t = oracle.traced(function, values)
+    assert t.steps[-1].op == name
+    oracle.check_backward(t)
+    oracle.check_forward(t, function, values)
+    oracle.check_reruns(t)
+    oracle.check_program(t)
+    oracle.check_second_order(function, values)
+    assert t.cost().forward >= 0
+
+
+def test_every_tensor_rule_has_a_case():
+    only_in_rules = {"scatter", "onehot", "argmax", "argmin"}  # which the cases of other rules evaluate
+    assert {name for name, rule in RULES.items() if rule.pullback} == {case[0] for case in CASES} | only_in_rules
