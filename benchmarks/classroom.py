@@ -21,7 +21,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 import exprgrad as eg
 from tests.classroom import proof
-from tests.classroom.students import HABITS, Student
+from tests.classroom.students import HABITS, IDLERS, Student
 
 
 def timed(*command: str | Path, folder: Path) -> tuple[float, float]:
@@ -82,6 +82,10 @@ def accuracy(count: int, seed: str) -> None:
     alarms, correct = proof.false_alarms(sheets, decimals=(2, 3, 4))
     print(f"\nCells marked wrong on {correct:,} correct sheets: {len(alarms)}")
     print(f"One arbitrary slip, carried on: {dict(proof.slips(sheets))}")
+    print(f"\n{'student':<26}{'score':>8}{'on the key':>12}")
+    print(f"{'one habit':<26}{proof.habitual_score(sheets):8.1%}")
+    for idler in IDLERS:
+        print("{:<26}{:8.1%}{:12.1%}".format(idler, *proof.idling(sheets, idler)))
 
 
 def main() -> None:

@@ -1,16 +1,19 @@
 """An exercise for each student, and a whole class's sheets and grades."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from exprgrad.api.trace import Trace
 from exprgrad.classroom.courses import assignment as assignment_file
 from exprgrad.classroom.courses.batches import endings_of, tracked
-from exprgrad.classroom.courses.grades import Grades, grade_folder
+from exprgrad.classroom.courses.grader import GradeRequest, grade_class
+from exprgrad.classroom.courses.grades import Grades
 from exprgrad.classroom.courses.handout import Handout, hand_out
 from exprgrad.classroom.courses.roster import read_roster
+from exprgrad.classroom.courses.roster_tables import PLATFORMS
 from exprgrad.classroom.exercises.generator import Recipe, generate, key_of, recipe
 from exprgrad.classroom.worksheet import TITLE, sheet_options
-from exprgrad.core.errors import ExprgradError
+from exprgrad.core.errors import ExprgradError, check_choice
 from exprgrad.core.files import FilePath, as_path
 
 
@@ -49,11 +52,13 @@ def assign(
     contributions: bool = False,
     hints: bool = False,
     given: Iterable[str] = (),
+    encoding: str | None = None,
     progress: bool = True,
 ) -> Handout:
     """Write a sheet and a key for each student, and the assignment file that `grade` reads.
 
     With a `seed` each student gets an `exercise` of their own. With a `trace` all get that one.
+    `encoding` is the roster's, if that is not Unicode.
     """
     wanted, options = recipe(size, inputs, operations), sheet_options(formulas, contributions, hints, given)
     if (seed is None) == (trace is None):
@@ -62,13 +67,16 @@ def assign(
         raise ExprgradError("trace must be what exprgrad.trace returns.")
     if trace is not None and wanted != recipe(6, 2, None):
         raise ExprgradError("size, inputs and operations shape generated exercises. With your own, leave them out.")
-    students, endings, place = read_roster(roster), endings_of(format), as_path(folder)
+    listed, endings, place = read_roster(roster, encoding), endings_of(format), as_path(folder)
+    if (place / assignment_file.FILE_NAME).exists():  # a student keeps their id, and so their exercise
+        listed = listed.as_known_to(assignment_file.load(place).roster)
+    ids = [student.id for student in listed.students]
     if trace is None:
         key = key_of("seed", seed)
-        traces = {x: _traced(key, x.id, wanted)._data for x in tracked(students, "Choosing exercises", progress)}
+        traces = {id: _traced(key, id, wanted)._data for id in tracked(ids, "Choosing exercises", progress)}
     else:
-        traces = dict.fromkeys(students, trace._data)
-    return hand_out(assignment_file.Assignment(title, options, traces), place, endings, progress)
+        traces = dict.fromkeys(ids, trace._data)
+    return hand_out(assignment_file.Assignment(title, options, listed, traces), place, endings, progress)
 
 
 def grade(
@@ -77,13 +85,33 @@ def grade(
     folder: FilePath | None = None,
     *,
     format: str | Iterable[str] = "html",
+    platform: str | None = None,
+    roster: FilePath | None = None,
+    encoding: str | None = None,
+    column: str | None = None,
+    out_of: float | None = None,
     progress: bool = True,
 ) -> Grades:
-    """Mark a folder of answers. `folder` gets grades.csv and each student's feedback; with None nothing is written.
+    """Mark a folder or a zip file of answers.
 
-    `assignment` is the folder that `assign` wrote, or the assignment file in it.
+    assignment  the folder that `assign` wrote, or the assignment file in it
+    folder      gets the grades, a page on the class and each student's feedback. With None nothing is written.
+    platform    whose grade file to write, if neither the roster nor the download tells
+    roster      a new export from the platform, for its keys and its columns; `encoding` is that file's
+    column      the gradebook's column to fill. By default it has the sheets' title.
+    out_of      the points for a perfect sheet. By default they are that column's, or one for each cell.
     """
-    endings, file = endings_of(format), assignment_file.file_in(assignment)
+    if platform is not None:
+        check_choice("platform", platform, PLATFORMS)
+    if not isinstance(column, str | None):
+        raise ExprgradError(f"column must be the heading of a column of the gradebook, not {column!r}.")
+    if out_of is not None and (isinstance(out_of, bool) or not isinstance(out_of, int | float) or not 0 < out_of < 1e6):
+        raise ExprgradError(f"out_of must be a positive number of points, such as 10, not {out_of!r}.")
+    request = GradeRequest(None if folder is None else as_path(folder), endings_of(format), platform, column, out_of)
+    file = assignment_file.file_in(assignment)
+    given = assignment_file.load(file)
     ignored = [file, file.parent / "sheets", file.parent / "keys"]  # answers may be collected beside them
-    output = None if folder is None else as_path(folder)
-    return grade_folder(assignment_file.load(file), as_path(answers), output, ignored, endings, progress)
+    if roster is not None:
+        given = replace(given, roster=given.roster.updated(read_roster(as_path(roster), encoding)))
+        ignored.append(as_path(roster))
+    return grade_class(given, as_path(answers), ignored, request, progress)

@@ -7,7 +7,7 @@ import warnings
 import zipfile
 from collections.abc import Iterator, Sequence
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from exprgrad.core.errors import ExprgradError, import_extra
 from exprgrad.core.files import FilePath, decode, read_bytes
@@ -16,7 +16,7 @@ Rows = list[list[Any]]
 
 MOST_BYTES = 5_000_000
 MOST_ROWS = 20_000
-_MOST_COLUMNS = 50
+_MOST_COLUMNS = 500
 _MOST_SHEETS = 10
 _DELIMITERS = ",;\t|"
 _OTHER_KINDS = {
@@ -25,24 +25,35 @@ _OTHER_KINDS = {
     b"\x89PNG": "a picture",
     b"\xff\xd8\xff": "a picture",
     b"{\\rtf": "formatted text",
+    b"<!DOCTYPE html": "a web page",
 }
 
 
-def readings(path: FilePath) -> list[Rows]:
+class TableFile(NamedTuple):
+    name: str  # for messages
+    data: bytes  # the first MOST_BYTES + 1 are enough
+
+
+def open_table(path: FilePath) -> TableFile:
+    return TableFile(str(path), read_bytes(path, MOST_BYTES + 1))
+
+
+def readings(file: TableFile, encoding: str | None = None, as_typed: bool = False) -> list[Rows]:
     """Each way to read the file as a table: one for each sheet of a workbook, or for each delimiter of a text.
 
     A title or a decimal comma misleads any guess from the text alone. The caller knows what to look for.
+    With `as_typed`, a workbook's formulas come as their text, and not as their results.
     """
-    data = read_bytes(path, MOST_BYTES + 1)
+    path, data = file
     if len(data) > MOST_BYTES:
         raise ExprgradError(f"'{path}' is larger than {MOST_BYTES // 10**6} MB. Save just the table, as CSV.")
     for start, kind in _OTHER_KINDS.items():
         if data.startswith(start):
             raise ExprgradError(f"'{path}' is {kind}. Save the table as CSV or xlsx.")
     if data.startswith(b"PK\x03\x04"):
-        tables = _sheets(data, path)
+        tables = _sheets(data, path, as_typed)
     else:
-        text = decode(data, f"'{path}'").replace("\x1a", "")
+        text = decode(_recoded(file, encoding) if encoding else data, f"'{path}'").replace("\x1a", "")
         declared = re.match(r'"?sep=(.)"?.*\n', text, re.IGNORECASE)
         delimiters = declared[1] if declared else [mark for mark in _DELIMITERS if mark in text] or ","
         tables = [_split(text[declared.end() if declared else 0 :], mark, path) for mark in delimiters]
@@ -51,11 +62,25 @@ def readings(path: FilePath) -> list[Rows]:
     return [[row for row in map(_trimmed, rows) if row] for rows in tables]
 
 
+def _recoded(file: TableFile, encoding: str) -> bytes:
+    try:
+        return file.data.decode(encoding).removeprefix("\ufeff").encode()
+    except (LookupError, TypeError, ValueError):
+        raise ExprgradError(
+            f"'{file.name}' cannot be read as {encoding!r}. Name its encoding, such as cp1251, or save it as UTF-8."
+        ) from None
+
+
 def text_of(entry: object) -> str:
     """A cell as text on one line. A workbook keeps the id 1234 as a number."""
     if isinstance(entry, float) and entry.is_integer():
         entry = int(entry)
     return "" if entry is None else " ".join(re.sub("[\u200b\ufeff]", "", str(entry)).split())
+
+
+def for_excel(text: str) -> str:
+    """CSV with a byte order mark where it needs one, or Excel garbles the accents."""
+    return text if text.isascii() else "\ufeff" + text
 
 
 def heading_of(entry: object) -> str:
@@ -70,7 +95,7 @@ def _trimmed(row: Sequence[Any]) -> list[Any]:
     return entries
 
 
-def _split(text: str, delimiter: str, path: FilePath) -> Rows:
+def _split(text: str, delimiter: str, path: str) -> Rows:
     lines = [line for line in text.split("\n") if line.strip(f" {delimiter}") and not line.startswith("```")][
         : MOST_ROWS + 1
     ]
@@ -86,7 +111,7 @@ def _split(text: str, delimiter: str, path: FilePath) -> Rows:
         raise ExprgradError(f"'{path}' is not a table: {error}. Save it as CSV or xlsx.") from None
 
 
-def _sheets(data: bytes, path: FilePath) -> list[Rows]:
+def _sheets(data: bytes, path: str, as_typed: bool) -> list[Rows]:
     openpyxl = import_extra("openpyxl", "xlsx", f"Reading the workbook '{path}'")
 
     def load(data_only: bool) -> Iterator[Rows]:
@@ -94,7 +119,7 @@ def _sheets(data: bytes, path: FilePath) -> list[Rows]:
         shown = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
         for sheet in shown[:_MOST_SHEETS]:
             sheet.reset_dimensions()  # some programs state a wrong size
-            yield list(map(list, islice(sheet.iter_rows(max_col=_MOST_COLUMNS, values_only=True), MOST_ROWS)))
+            yield [list(row[:_MOST_COLUMNS]) for row in islice(sheet.iter_rows(values_only=True), MOST_ROWS)]
 
     try:
         if sum(member.file_size for member in zipfile.ZipFile(io.BytesIO(data)).infolist()) > 10 * MOST_BYTES:
@@ -102,7 +127,7 @@ def _sheets(data: bytes, path: FilePath) -> list[Rows]:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about styles, which do not matter here
             typed = list(load(data_only=False))
-            if not any(str(entry).startswith("=") for rows in typed for row in rows for entry in row):
+            if as_typed or not any(str(entry).startswith("=") for rows in typed for row in rows for entry in row):
                 return typed
             # A formula counts by its result, or by its text if no program has worked it out yet.
             return [

@@ -1,21 +1,24 @@
 """The worksheet and the key that users hold."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from exprgrad.classroom.marking.answer_files import collect
 from exprgrad.classroom.marking.marker import Marker
 from exprgrad.classroom.marking.marks import Marks
+from exprgrad.classroom.person_names import is_same_person
 from exprgrad.classroom.sheets import document
+from exprgrad.classroom.sheets.answer_table import answer_table
 from exprgrad.classroom.sheets.cells import Questions, SheetCell, SheetOptions
 from exprgrad.classroom.sheets.layout import SheetLayout
+from exprgrad.classroom.sheets.stamp import Stamp, code_of
+from exprgrad.classroom.spreadsheets import TableFile, for_excel
 from exprgrad.core.errors import ExprgradError, check_choice, check_count, check_flag
 from exprgrad.core.files import FilePath, format_of, write_file
 from exprgrad.core.terms import Symbol, substitute
 from exprgrad.notation.numbers import MOST_DIGITS
 from exprgrad.notation.plain_speller import PlainSpeller
 from exprgrad.views import SHEET_ENDINGS
-from exprgrad.views.formats import data
 
 TITLE = "Backpropagation by hand"
 _TEXT_FORMATS = ("text", "markdown", "latex", "html", "csv")
@@ -40,22 +43,30 @@ class _Sheet:
 
     @property
     def _document(self) -> document.Document:
-        return SheetLayout(self._questions, self._is_key, self._digits).document(self._title, self._student)
+        return SheetLayout(self._questions, self._is_key, self._digits).document(self._title, self._stamp)
 
-    def _records(self) -> Iterator[dict[str, Any]]:
-        return ({"cell": cell.id, "answer": None} for cell in self._questions.asked)
+    @property
+    def _stamp(self) -> Stamp:
+        return Stamp(code_of(self._questions.trace), self._student)
+
+    def _filled_in(self) -> Mapping[str, Any]:
+        return {}
 
     def to(self, format: str) -> str:
         """As "text", "markdown", "latex", "html" or "csv"."""
         check_choice("format", format, _TEXT_FORMATS)
-        return data.as_csv(self._records()) if format == "csv" else self._document.to(format)
+        return (
+            answer_table(self._questions, self._stamp, self._filled_in())
+            if format == "csv"
+            else self._document.to(format)
+        )
 
     def save(self, path: FilePath) -> None:
         """Write a .pdf, .tex, .html, .md, .txt or .csv file."""
         write_file(path, self._file(format_of(path, SHEET_ENDINGS, "a key" if self._is_key else "a worksheet")))
 
     def _file(self, format: str) -> str | bytes:
-        return self.to(format) if format == "csv" else self._document.file(format)
+        return for_excel(self.to(format)) if format == "csv" else self._document.file(format)
 
     def __repr__(self) -> str:
         return self.to("text")
@@ -84,8 +95,8 @@ class Key(_Sheet):
         ]
         return PlainSpeller(None)(substitute(local, [*operands, Symbol(step.name), Symbol(step.name)]))
 
-    def _records(self) -> Iterator[dict[str, Any]]:
-        return ({"cell": id, "answer": answer} for id, answer in self.answers.items())
+    def _filled_in(self) -> Mapping[str, Any]:
+        return self.answers
 
 
 class Worksheet(_Sheet):
@@ -103,5 +114,20 @@ class Worksheet(_Sheet):
 
     def mark(self, answers: FilePath | Mapping[str, Any]) -> Marks:
         """Mark a CSV or xlsx file, or a dict of cell id to answer."""
-        marker = Marker(self._questions, collect(answers, self._questions))
-        return Marks(self._questions, marker.verdicts(), marker.notes, self._title, self._student)
+        marks = self._mark(answers)
+        signed = marks._stamp.student if marks._stamp else ""
+        if signed and self._student and not is_same_person(signed, self._student):
+            raise ExprgradError(
+                f"'{answers}' says that it is from {signed!r}, and this sheet is for {self._student!r}. "
+                "Mark it with that student's sheet, or correct the name in its first row."
+            )
+        if marks._doubt and not hasattr(answers, "items"):
+            marks.notes.append(marks._doubt)
+        return marks
+
+    def _mark(self, source: FilePath | TableFile | Mapping[str, Any]) -> Marks:
+        answers = collect(source, self._questions)
+        marker, signed = Marker(self._questions, answers), answers.stamp.student if answers.stamp else ""
+        marks = Marks(self._questions, marker.verdicts(), marker.notes, self._title, self._student or signed)
+        marks._stamp = answers.stamp
+        return marks

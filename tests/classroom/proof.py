@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import cache
 
 import exprgrad as eg
-from tests.classroom.students import HABITS, Student
+from tests.classroom.students import HABITS, IDLERS, Student
 
 # Between them, these give every habit its chances.
 RECIPES = (
@@ -64,3 +64,25 @@ def slips(sheets):
             else:
                 outcomes["guessed" if mistakes[0].kind in HABITS else "unknown"] += 1
     return outcomes
+
+
+def idling(sheets, idler):
+    """The mean score, and the share of cells in which the answer is the key to two decimals."""
+    draw, points, on_key, cells = random.Random(0), 0, 0, 0
+    for _, sheet in sheets:
+        key = sheet.key().answers
+        answers = IDLERS[idler](key, draw)
+        points += sheet.mark(answers).points
+        on_key += sum(abs(answers[cell] - key[cell]) < 0.01 for cell in key)
+        cells += len(key)
+    return points / cells, on_key / cells
+
+
+def habitual_score(sheets):
+    """The mean score of students who work the whole sheet, each with one habit."""
+    scores = []
+    for number, (trace, sheet) in enumerate(sheets):
+        if (student := Student(trace, HABITS[number % len(HABITS)], seed=number)).places:
+            with suppress(ArithmeticError, ValueError):
+                scores.append(sheet.mark(student.answers()).score)
+    return sum(scores) / len(scores)

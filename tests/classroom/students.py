@@ -81,6 +81,7 @@ class Student:
                     self.readers[operand].append((at, slot))
         self.other_base = self.random.choice([2, 10])
         self.passes_twice, self.keeps_last = self.random.random() < 0.5, self.random.random() < 0.5
+        self.minds_digits = False  # generated exercises have no small numbers
         self.slip = None  # a cell and a number to add to it
         self.places = set()
         self.values = [step.value for step in self.steps]
@@ -120,7 +121,11 @@ class Student:
         return self.habit == habit and place in self.places
 
     def write(self, number):
-        return number if self.decimals is None else round(number, self.decimals)
+        """As the sheet asks: a small number keeps two significant digits."""
+        if self.decimals is None:
+            return number
+        is_small = self.minds_digits and 0 < abs(number) < 10 ** (1 - self.decimals)
+        return float(f"{number:.2g}") if is_small else round(number, self.decimals)
 
     def jot(self, number):
         return self.write(number) if self.style == "everything" else number
@@ -186,3 +191,25 @@ class Student:
                 if isinstance(operand, int) and not self.errs("one-use", (at, slot)):
                     inbox[operand].append(self.message(at, slot, passed))
         return answers
+
+
+def _everywhere(answer):
+    return lambda key, draw: dict.fromkeys(key, answer)
+
+
+def _forward_only(answer):
+    return lambda key, draw: {cell: answer if "bar" in cell else round(x, 2) for cell, x in key.items()}
+
+
+def _guessing(guess):
+    return lambda key, draw: {cell: guess(draw) for cell in key}
+
+
+# Students who do no work, or none going back. Each fills in a sheet, given its key and a source of chance.
+IDLERS = {
+    **{f"{answer} everywhere": _everywhere(answer) for answer in (math.nan, math.inf, 0, 1, 0.02)},
+    **{f"forward pass, then {answer}": _forward_only(answer) for answer in (0, 1)},
+    "guesses 0, 1 or -1": _guessing(lambda draw: draw.choice([0, 1, -1])),
+    "guesses tiny numbers": _guessing(lambda draw: round(draw.uniform(0, 0.02), 3)),
+    "guesses from -5 to 5": _guessing(lambda draw: round(draw.uniform(-5, 5), 2)),
+}

@@ -27,6 +27,12 @@ FILES = {
     "the same, typed into the first column": PLAIN.replace(".", ",").replace("\n", ";\n").encode(),
     "the same, in quotes": "".join(f'"{line}"\n' for line in PLAIN.replace(".", ",").splitlines()).encode(),
     "columns swapped": ("Answer,Working,Cell\n" + "".join(f"{x},no,{cell}\n" for cell, x in ANSWERS.items())).encode(),
+    "one column further right": PLAIN.replace(",", ",,").replace("cell,,", "cell,").encode(),
+    "in one row": f"{','.join(ANSWERS)}\n{','.join(map(str, ANSWERS.values()))}\n".encode(),
+    "in one row, with headings": f"cell,{','.join(ANSWERS)}\nanswer,{','.join(map(str, ANSWERS.values()))}".encode(),
+    "pairs in one row": ",".join(PLAIN.splitlines()[1:]).encode(),
+    "typed across": as_csv(dict.fromkeys(ANSWERS, "") | {"v1": ",".join(map(str, ANSWERS.values()))}).encode(),
+    "a stamp": PLAIN.replace("answer", "answer,sheet: 2-9675-007c,student: Zoë").encode(),
     "a stray quote": ('"Homework\n' + PLAIN).encode(),
     "a Markdown table": "".join(f"| {line.replace(',', ' | ')} |\n" for line in PLAIN.splitlines()).encode(),
 }
@@ -77,6 +83,9 @@ def test_a_repeated_row(tmp_path):
     ("content", "cause"),
     [
         (b"", "names no cell"),
+        (as_csv(dict.fromkeys(PAPER, "")).encode(), "is blank"),
+        (PLAIN.replace("answer", "answer,sheet: 2-0000-0000").encode(), "another sheet"),
+        (PLAIN.replace("answer", "answer,sheet: 3-9675-007c").encode(), "newer exprgrad"),
         (b"%PDF-1.7", "is a PDF"),
         (b"\xd0\xcf\x11\xe0\xa1", "Office file"),
         (b"PK\x03\x04 cut short", "damaged"),
@@ -96,3 +105,20 @@ def test_a_workbook_without_the_extra(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "openpyxl", None)
     with pytest.raises(eg.ExprgradError, match=r"\[xlsx\]"):
         baydin().worksheet().mark(path)
+
+
+def test_a_formula_that_a_spreadsheet_takes_for_its_own(tmp_path):
+    sheet = eg.trace("sin(x)^2", {"x": 1}).worksheet(formulas=True)
+    assert sheet.to("csv").splitlines()[0].split(",")[ord("V") - ord("A")] == "v1"  # so =2*v1 shows an error
+    assert found(sheet, workbook(tmp_path / "a.xlsx", sheet.key().answers | {"dv2/dv1": "=2*V1"})) == []
+    rows, key = [line.split(",") for line in sheet.to("csv").splitlines()], sheet.key().answers
+    filled = [rows[0], *([row[0], str(key[row[0]]) * (row[0] != "v1"), *row[2:]] for row in rows[1:])]
+    (tmp_path / "a.csv").write_text("\n".join(map(",".join, filled)))
+    assert found(sheet, tmp_path / "a.csv") == [("v1", "missing")]
+
+
+def test_another_students_file(tmp_path):
+    baydin().worksheet(student="Student A (s1)").key().save(tmp_path / "a.csv")
+    assert baydin().worksheet(student="s1").mark(tmp_path / "a.csv").score == 1
+    with pytest.raises(eg.ExprgradError, match="is from 'Student A"):
+        baydin().worksheet(student="s2").mark(tmp_path / "a.csv")

@@ -14,7 +14,8 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 import exprgrad as eg
-from exprgrad.classroom.courses.roster import read_roster, slug
+from exprgrad.classroom.courses.roster import read_roster
+from exprgrad.classroom.person_names import slug
 from exprgrad.cli import main
 from tests.classroom.sheets import PAPER, as_csv, baydin
 
@@ -88,7 +89,7 @@ def spelled(name):
 @given(st.lists(st.text(max_size=60).filter(spelled), min_size=1, max_size=4, unique_by=lambda x: tuple(spelled(x))))
 @example(["Zoë", "Zoe", "ZOE", "../zoe", "con", "..", "/"])
 def test_any_names_get_distinct_plain_files(names):
-    stems = [student.stem for student in read_roster(names)]
+    stems = [student.stem for student in read_roster(names).students]
     assert len({stem.lower() for stem in stems}) == len(names)
     assert all(stem and slug(stem) == stem and not set(stem) & set("./\\: \0") for stem in stems)
 
@@ -152,12 +153,18 @@ def test_a_name_inside_another():
     ],
 )
 def test_rosters(text):
-    assert read_roster(write("roster.csv", text)) == [("11", "Student A", "11"), ("12", "Student B", "12")]
+    assert read_roster(write("roster.csv", text)).students == [("11", "Student A", "11"), ("12", "Student B", "12")]
 
 
 def test_rosters_of_names_alone():
-    assert [x.id for x in read_roster(write("a.txt", "Student A\n\nStudent B\n"))] == ["Student A", "Student B"]
-    assert [x.id for x in read_roster(write("b.csv", 'name\nA, Student\n"B, Student"'))] == ["A, Student", "B, Student"]
+    assert [x.id for x in read_roster(write("a.txt", "Student A\n\nStudent B\n")).students] == [
+        "Student A",
+        "Student B",
+    ]
+    assert [x.id for x in read_roster(write("b.csv", 'name\nA, Student\n"B, Student"')).students] == [
+        "A, Student",
+        "B, Student",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -190,7 +197,7 @@ def test_students_with_the_same_exercise_are_pointed_out():
     roster = [f"s{n}" for n in range(40)]
     handout = eg.assign(roster, "hw", seed=1, size=3, inputs=1, operations="+ exp", format="text")
     one, other = handout.notes[0].replace(",", "").replace(" and", "").split()[:2]
-    assert Path(f"hw/keys/{one}.csv").read_text() == Path(f"hw/keys/{other}.csv").read_text()
+    assert Path(f"hw/keys/{one}.csv").read_text().replace(one, other) == Path(f"hw/keys/{other}.csv").read_text()
 
 
 def test_version_1_is_still_marked_and_needs_no_pytorch():
@@ -203,7 +210,7 @@ def test_version_1_is_still_marked_and_needs_no_pytorch():
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
-        ('"version": 1,\n', '"version": 2,\n', "newer exprgrad"),
+        ('"version": 1,\n', '"version": 3,\n', "newer exprgrad"),
         ('"file": "student-01"', '"file": "../student-01"', "damaged"),
         ('"file": "student-01"', '"file": "student-02"', "damaged"),
         ('"value": 10.0', '"value": 11.0', "damaged"),
@@ -253,7 +260,7 @@ def test_one_sheet_from_the_command_line(capsys):
         (["worksheet", *FORMULA, "-o", "a.md", "--key", "a.md"], "named twice"),
         (["worksheet", *FORMULA, "-o", "a.md", "--key", "nowhere/a.md"], "no folder"),
         (["mark", *FORMULA, "--answers", "a.txt", "-o", "a.txt"], "named twice"),
-        (["grade", str(VERSION_1), "answers.zip", "-o", "out"], "Unpack"),
+        (["grade", str(VERSION_1), "answers.zip", "-o", "out"], "neither a folder nor a zip"),
         (["grade", str(VERSION_1), ".", "-o", "out"], "holds no answers"),
     ],
 )

@@ -91,7 +91,9 @@ def test_rounding_is_no_mistake_even_where_it_grows():
 @given(st.floats(0.6, 3), st.floats(0.3, 2), st.integers(2, 6), st.sampled_from(["cells", "everything", "display"]))
 def test_correct_work_is_right_at_any_point(x1, x2, decimals, style):
     trace = eg.trace("r = x1/x2; d = r - exp(x2); y = (sin(r) + d)*d/sqrt(x1) + tanh(d)^3", {"x1": x1, "x2": x2})
-    assert found(trace.worksheet(), Student(trace, None, decimals, style).answers()) == []
+    student = Student(trace, None, decimals, style)
+    student.minds_digits = True
+    assert found(trace.worksheet(), student.answers()) == []
 
 
 def test_small_numbers_written_in_full_are_held_to_their_digits():
@@ -260,9 +262,81 @@ def test_a_few_zeros_after_one_slip_still_cost_one_cell():
     assert found(baydin().worksheet(), PAPER | slip) == [("v4_bar", "unknown")]
 
 
-def test_the_key_names_cells_too_small_to_mark():
-    assert "hides mistakes in v0_bar." in str(eg.trace("0.005x", {"x": 300}).worksheet().key())
-    assert "hides" not in str(baydin().worksheet().key())
+def test_small_numbers_are_judged_by_significant_digits():
+    # The first layer of Mazur's "A Step by Step Backpropagation Example", which gives 0.000438568 for w1
+    trace = eg.trace("0.036350306*sigmoid(w1*0.05 + 0.2*0.1 + 0.35)", {"w1": 0.15})
+    sheet, student = trace.worksheet(), Student(trace, style="everything")
+    student.minds_digits = True
+    assert "two significant digits" in str(sheet) and found(sheet, student.answers()) == []
+    for typed, kinds in {"0.00044": [], "4.4×10⁻⁴": [], "0": ["too-rough"], "0.0004": ["too-rough"]}.items():
+        assert [kind for _, kind in found(sheet, sheet.key().answers | {"v0_bar": typed})] == kinds
+    assert found(sheet, sheet.key().answers | {"v0_bar": -0.00044}) == [("v0_bar", "sign")]
+
+
+@pytest.mark.parametrize("answer", ["nan", "inf", 0, 1, -1, 2, 0.02, 7, 1e9])
+@pytest.mark.parametrize("formula", ["x + z", "relu(x + z)", "tanh(x*z)^2", "q = x*z; y = q + q*q", "x - z + 2"])
+def test_one_answer_everywhere_earns_the_cells_whose_key_it_is(formula, answer):
+    sheet = eg.trace(formula, {"x": 0.25, "z": 0.75}).worksheet(contributions=True)
+    assert sheet.mark(dict.fromkeys(sheet.cells, answer)).points == list(sheet.key().answers.values()).count(answer)
+
+
+@pytest.mark.parametrize(
+    ("formula", "slip"),
+    [("sin(x + z)", ("v1_bar", 2)), ("x + z", ("v1_bar", 1)), ("relu(x*z)", ("v1", -9)), ("tanh(x*z + 1)", ("v1", 9))],
+)
+def test_one_slip_costs_one_cell_even_if_the_rest_are_copies_or_zeros(formula, slip):
+    student = Student(trace := eg.trace(formula, {"x": 0.5, "z": 0.8}))
+    student.slip = slip
+    assert [cell for cell, _ in found(trace.worksheet(), student.answers())] == [slip[0]]
+
+
+def test_an_answer_far_from_the_key_is_wrong_or_has_its_reason():
+    trace = eg.exercise("w", 45)
+    marks = trace.worksheet().mark(Student(trace).answers() | {"v0_bar": -0.54})
+    assert marks.mistakes or "v0_bar: Your rounded numbers give" in str(marks)
+
+
+@pytest.mark.parametrize(
+    ("formula", "x", "right", "wrong"),
+    [
+        ("relu(x)", -2, ["0", "v0>0", "1 if v0>0 else 0", "[x > 0]", "=IF(V0>0,1,0)", "H(x)"], ["relu(x)", "v1"]),
+        ("relu(x)", 1, ["1", "x ≥ 0", "1 if x > 0, 0 otherwise", "1_{x>0}"], ["max(0,v0)", "x", "x < 5", "x > 0.9"]),
+        ("abs(x)", -2, ["-1", "sign(x)", "x/|x|", "v1/v0"], ["v0/2", "1", "-(x < 0)"]),
+        ("max(x, 1)", 1, ["0.5", "1/2"], ["x/2", "1"]),
+        ("tanh(x)", 0.8, ["sech^2(v0)", "sech(v0)^2", "sech² x", "1 - v_(1)^2"], ["sech(x)", "sech(v1)^2"]),
+        ("tan(x)", 0.8, ["sec^2(x)", "sec(x)**2"], ["cot(x)"]),
+    ],
+)
+def test_formulas_as_courses_write_them(formula, x, right, wrong):
+    sheet = eg.trace(formula, {"x": x}).worksheet(formulas=True)
+    kinds = {typed: dict(found(sheet, sheet.key().answers | {"dv1/dv0": typed})) for typed in right + wrong}
+    assert [typed for typed, kind in kinds.items() if not kind] == right and "unreadable" not in str(kinds)
+
+
+@pytest.mark.parametrize("typed", ["1/v_(-1)", "1/v(-1)", "1/v_{-1}", "1/v₋₁"])
+def test_negative_subscripts(typed):
+    sheet = baydin().worksheet(formulas=True)
+    assert found(sheet, sheet.key().answers | {"dv1/dv-1": typed}) == []
+
+
+@pytest.mark.parametrize("answer", [2, 3])
+def test_one_contribution_alone_is_an_overwrite(answer):
+    sheet = eg.trace("a=x+y; b=max(y,z); f=a b", {"x": 1, "y": 2, "z": 0}).worksheet()
+    assert [x.kind for x in sheet.mark(sheet.key().answers | {"v-1_bar": answer}).mistakes] == ["overwrite"]
+
+
+@pytest.mark.parametrize(("typed", "kinds"), [(4316, []), ("4.32e3", []), (4300, ["too-rough"]), (4317, ["unknown"])])
+def test_large_numbers(typed, kinds):
+    sheet = eg.trace("x + 1", {"x": 4314.6}).worksheet()
+    assert [kind for _, kind in found(sheet, sheet.key().answers | {"v1": typed})] == kinds
+
+
+@pytest.mark.parametrize(
+    "typed", ["(-0.38, 0.76)", "(-0,38; 0,76)", "-0.38 0.76", "[-0.38,0.76]^T", "0.38*[-1, 2]", "[[-0.38], [19/25]]"]
+)
+def test_vectors_as_courses_write_them(typed):
+    sheet = eg.trace("sum(0.38*x)", {"x": [-1, 2]}).worksheet()
+    assert found(sheet, sheet.key().answers | {"v1": typed}) == []
 
 
 @pytest.mark.parametrize("typed", ["[3 4; 3 4]", "[[3 4] [3 4]]", "[[3, 4], [3, 4]]"])

@@ -3,7 +3,7 @@ from collections import Counter
 import pytest
 
 from tests.classroom import proof
-from tests.classroom.students import HABITS, Student
+from tests.classroom.students import HABITS, IDLERS, Student
 
 
 def test_a_simulated_student_with_no_habit_agrees_with_pytorch():
@@ -30,3 +30,9 @@ def test_one_slip_costs_one_cell_and_is_seldom_given_a_name():
     outcomes = proof.slips(proof.exercises())
     assert outcomes["other cells"] == 0
     assert outcomes["guessed"] <= 0.03 * outcomes.total()
+
+
+@pytest.mark.parametrize("idler", IDLERS)
+def test_no_work_earns_only_the_cells_that_happen_to_be_right(idler):
+    score, on_key = proof.idling(proof.exercises()[:24], idler)
+    assert score <= on_key + (0 if "everywhere" in idler else 0.03)

@@ -5,11 +5,13 @@ docs/reference-classroom.md describes it.
 """
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from exprgrad.classroom.courses.roster import Student, slug
+from exprgrad.classroom.courses.roster import Roster, Student
+from exprgrad.classroom.courses.roster_tables import PLATFORMS, Gradebook
+from exprgrad.classroom.person_names import slug
 from exprgrad.classroom.sheets.cells import Questions, SheetOptions
 from exprgrad.classroom.worksheet import Worksheet, sheet_options
 from exprgrad.core.errors import ExprgradError
@@ -19,7 +21,7 @@ from exprgrad.notation import trace_file
 from exprgrad.notation.formula_text import formula_text
 
 FORMAT = "exprgrad.assignment"
-VERSION = 1
+VERSION = 2
 FILE_NAME = "assignment.json"
 
 
@@ -27,20 +29,24 @@ FILE_NAME = "assignment.json"
 class Assignment:
     title: str
     options: SheetOptions
-    traces: dict[Student, TraceData]
+    roster: Roster
+    traces: dict[str, TraceData]  # by student id
 
     def worksheet(self, student: Student) -> Worksheet:
-        return Worksheet(Questions(self.traces[student], self.options), self.title, student.heading)
+        return Worksheet(Questions(self.traces[student.id], self.options), self.title, student.heading)
 
     def dumps(self) -> str:
         """One student to a line."""
         head = {"format": FORMAT, "version": VERSION, "title": self.title, "sheet": asdict(self.options)}
+        head["gradebook"] = asdict(self.roster.gradebook)
         students = (
             {
                 **{"id": student.id, "name": student.name, "file": student.stem},
-                **{"formula": formula_text(trace), "trace": json.loads(trace_file.dumps(trace))},
+                **{"account": self.roster.accounts.get(student.id, {}), "formula": formula_text(trace)},
+                "trace": json.loads(trace_file.dumps(trace)),
             }
-            for student, trace in self.traces.items()
+            for student in self.roster.students
+            for trace in [self.traces[student.id]]
         )
         fields = "".join(f'  "{name}": {json.dumps(value)},\n' for name, value in head.items())
         lines = ",\n".join(f"    {json.dumps(student)}" for student in students)
@@ -73,19 +79,42 @@ def load(place: FilePath) -> Assignment:
         )
     try:
         return _unpack(content, source)
-    except (LookupError, TypeError, ValueError):
+    except (AttributeError, LookupError, TypeError, ValueError):
         raise ExprgradError(damaged) from None
 
 
 def _unpack(content: dict[str, Any], source: str) -> Assignment:
-    traces = {}
+    if content["version"] == 1:
+        content = _from_version_1(content)
+    students, accounts, traces = [], {}, {}
     for entry in content["students"]:
-        student = Student(entry["id"], entry["name"], entry["file"])
+        students.append(student := Student(entry["id"], entry["name"], entry["file"]))
+        texts = [*student, *entry["account"].values()]
         # Feedback is written under this name, so an edited file must not be able to steer it.
-        if not all(isinstance(text, str) for text in student) or not student.stem or slug(student.stem) != student.stem:
+        if not all(isinstance(text, str) for text in texts) or not student.stem or slug(student.stem) != student.stem:
             raise ValueError
-        traces[student] = trace_file.loads(json.dumps(entry["trace"]), f"The trace for {student.id!r} in {source}")
-    stems = {student.stem for student in traces}
-    if content["version"] != VERSION or not isinstance(content["title"], str) or len(stems) < len(content["students"]):
+        accounts[student.id] = entry["account"]
+        traces[student.id] = trace_file.loads(json.dumps(entry["trace"]), f"The trace for {student.id!r} in {source}")
+    sheet, gradebook = dict(content["sheet"]), Gradebook(**content["gradebook"])
+    significant = sheet.pop("significant")
+    checks = [
+        content["version"] == VERSION and isinstance(content["title"], str) and significant in range(7),
+        len({student.stem for student in students}) == len(traces) == len(students),
+        gradebook.platform in ("", *PLATFORMS) and all(x is None or x > 0 for x in gradebook.columns.values()),
+        not gradebook.worksheet or (len(gradebook.worksheet) == 4 and gradebook.worksheet[2] in gradebook.columns),
+    ]
+    if not all(checks):
         raise ValueError
-    return Assignment(content["title"], sheet_options(**content["sheet"]), traces)
+    options = replace(sheet_options(**sheet), significant=significant)
+    return Assignment(content["title"], options, Roster(students, accounts, gradebook), traces)
+
+
+def _from_version_1(content: dict[str, Any]) -> dict[str, Any]:
+    """It knew nothing of platforms, and its sheets asked for no significant digits."""
+    students = [entry | {"account": {}} for entry in content["students"]]
+    return content | {
+        "version": 2,
+        "sheet": content["sheet"] | {"significant": 0},
+        "gradebook": {},
+        "students": students,
+    }

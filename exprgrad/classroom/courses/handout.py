@@ -34,10 +34,10 @@ class Handout:
 
 
 def hand_out(new: Assignment, folder: Path, endings: Mapping[str, str], progress: bool) -> Handout:
-    file, students = folder / FILE_NAME, list(new.traces)
+    file, students = folder / FILE_NAME, new.roster.students
     new.worksheet(students[0])  # whatever is wrong with the options shows before anything is written
     check_file_names(student.stem for student in students)
-    notes = _twins(new) + (_unprintable(students) if "pdf" in endings.values() else [])
+    notes = new.roster.notes + _twins(new) + (_unprintable(students) if "pdf" in endings.values() else [])
     if file.exists():
         new, students = _merged(assignment.load(file), new, file)
         if left := len(new.traces) - len(students):
@@ -51,7 +51,7 @@ def hand_out(new: Assignment, folder: Path, endings: Mapping[str, str], progress
         for student in tracked(students, "Writing sheets and keys", progress):
             sheet = new.worksheet(student)
             for part, page in (("sheets", sheet), ("keys", sheet.key())):
-                write_file(folder / part / f"{student.stem}.csv", page.to("csv"))
+                write_file(folder / part / f"{student.stem}.csv", page._file("csv"))
                 for ending, format in endings.items():
                     write(folder / part / (student.stem + ending), page._document, format)
     return Handout(file, {student.id: student.stem for student in students}, notes)
@@ -71,8 +71,8 @@ def _unprintable(students: list[Student]) -> list[str]:
 def _twins(new: Assignment) -> list[str]:
     """An exercise depends on the seed and the student alone, so two students may draw the same one by chance."""
     holders = defaultdict(list)
-    for student, trace in new.traces.items() if len(set(new.traces.values())) > 1 else ():
-        holders[_problem(trace)].append(student.id)
+    for id, trace in new.traces.items() if len(set(new.traces.values())) > 1 else ():
+        holders[_problem(trace)].append(id)
     return [
         f"{listed(ids)} drew the same exercise. Another seed or a larger size would part them."
         for ids in holders.values()
@@ -82,20 +82,19 @@ def _twins(new: Assignment) -> list[str]:
 
 def _merged(old: Assignment, new: Assignment, file: Path) -> tuple[Assignment, list[Student]]:
     """Late students may join. Sheets that may have been handed out already must stay as they are."""
-    earlier = {student.id: student for student in old.traces}
-    traces, students = dict(old.traces), []
-    for student, trace in new.traces.items():
-        before = earlier.get(student.id)
-        if old.options != new.options or (before and _problem(old.traces[before]) != _problem(trace)):
+    everyone, students = {student.id: student for student in old.roster.students}, []
+    is_alike = replace(new.options, significant=old.options.significant) == old.options
+    for student in new.roster.students:
+        before = everyone.get(student.id)
+        if not is_alike or (before and _problem(old.traces[student.id]) != _problem(new.traces[student.id])):
             raise ExprgradError(
                 f"'{file}' belongs to other sheets, which could not be marked without it. "
                 "Choose another folder, or delete this one if nothing was handed out."
             )
-        if before:
-            del traces[before]
-            student = student._replace(stem=before.stem)
-        while any(other.stem == student.stem for other in (traces if not before else ())):
+        student = student._replace(stem=before.stem) if before else student
+        while not before and any(other.stem == student.stem for other in everyone.values()):
             student = student._replace(stem=student.stem + "-2")
-        traces[student] = trace
+        everyone[student.id] = student
         students.append(student)
-    return replace(new, traces=traces), students
+    roster = replace(old.roster, students=list(everyone.values())).updated(new.roster)
+    return Assignment(new.title, old.options, roster, old.traces | new.traces), students

@@ -1,31 +1,24 @@
-"""The list of a class, and a safe file name for each student on it."""
+"""The list of a class, as a teacher types it or a course platform exports it."""
 
 import hashlib
 import os
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from exprgrad.classroom.courses.roster_tables import Account, Gradebook, read_table
 from exprgrad.classroom.exercises.generator import key_of
-from exprgrad.classroom.spreadsheets import Rows, heading_of, readings, text_of
+from exprgrad.classroom.person_names import slug
 from exprgrad.core.errors import ExprgradError
 from exprgrad.core.files import FilePath
 
 MOST_STUDENTS = 5000
+_SURE = ("canvas", "email", "login", "number")  # what no two students share
 _LONGEST_NAME = 200
 _LONGEST_STEM = 40
 _RESERVED = re.compile(r"con|prn|aux|nul|com\d|lpt\d")  # devices on Windows
-
-# The headings that each column goes by, best first
-_HEADINGS = {
-    "id": "id studentid idnumber studentnumber studentno sisuserid matriculationnumber username login",
-    "name": "name fullname studentname student names students",
-    "first": "firstname givenname forename first",
-    "last": "lastname surname familyname last",
-    "email": "email emailaddress",
-}
 
 
 class Student(NamedTuple):
@@ -38,89 +31,69 @@ class Student(NamedTuple):
         return self.name if self.name == self.id else f"{self.name} ({self.id})"
 
 
-def read_roster(roster: FilePath | Iterable[str | int]) -> list[Student]:
+@dataclass(frozen=True)
+class Roster:
+    students: list[Student]
+    accounts: dict[str, Account] = field(default_factory=dict)  # by id: what else each student goes by
+    gradebook: Gradebook = field(default_factory=Gradebook)
+    notes: list[str] = field(default_factory=list)
+
+    def as_known_to(self, earlier: "Roster") -> "Roster":
+        """With the ids of an earlier roster, for the students whom an id, an account or a name shows to be on it."""
+        old, new = earlier._marks(), self._marks()
+        ids, taken = {}, {x.id for x in self.students} & {x.id for x in earlier.students}
+        for mark, id in new.items():
+            if mark in old and id not in taken and old[mark] not in taken and not self._differs(id, earlier, old[mark]):
+                ids[id] = old[mark]
+                taken |= {id, old[mark]}
+        students = [x._replace(id=ids.get(x.id, x.id)) for x in self.students]
+        accounts = {ids.get(id, id): account for id, account in self.accounts.items()}
+        return Roster(students, accounts, self.gradebook, self.notes)
+
+    def _marks(self) -> dict[tuple[str, str], str]:
+        """What only one student has, the surest first."""
+        found = [((kind, x[kind]), id) for kind in _SURE for id, x in self.accounts.items() if kind in x]
+        found += [(("name", slug(x.name)), x.id) for x in self.students]
+        counts = Counter(mark for mark, _ in found)
+        return {mark: id for mark, id in found if counts[mark] == 1}
+
+    def _differs(self, id: str, other: "Roster", other_id: str) -> bool:
+        """Whether two entries have different numbers or addresses, and so are namesakes at most."""
+        one, two = self._sure_of(id), other._sure_of(other_id)
+        shared = [one[kind] == two[kind] for kind in (*_SURE, "id") if kind in one and kind in two]
+        return bool(shared) and not any(shared)
+
+    def _sure_of(self, id: str) -> Account:
+        account = self.accounts.get(id, {})
+        is_bare_id = id not in account.values() and any(x.id == id != x.name for x in self.students)
+        return account | ({"id": id, "number": account.get("number", id)} if is_bare_id else {})
+
+    def updated(self, newer: "Roster") -> "Roster":
+        """These students, with all that a newer roster says of them and of the gradebook."""
+        newer = newer.as_known_to(self)
+        accounts = {x.id: self.accounts.get(x.id, {}) | newer.accounts.get(x.id, {}) for x in self.students}
+        gradebook = newer.gradebook if newer.gradebook.platform else self.gradebook
+        return Roster(self.students, {id: x for id, x in accounts.items() if x}, gradebook, newer.notes)
+
+
+def read_roster(roster: FilePath | Iterable[str | int], encoding: str | None = None) -> Roster:
     if isinstance(roster, str | os.PathLike):
-        people, what = _from_file(roster), f"'{roster}'"
+        (listed, gradebook, notes), what = read_table(roster, encoding), f"'{roster}'"
     elif isinstance(roster, Iterable):
-        people, what = [(name, name) for entry in roster if (name := key_of("student", entry))], "The roster"
+        listed = [(name, name, {}) for entry in roster if (name := key_of("student", entry))]
+        gradebook, notes, what = Gradebook(), [], "The roster"
     else:
         raise ExprgradError(f"The roster must be a file's name or a list of names, not {roster!r}.")
-    people = [(key_of("id", id), key_of("name", name)) for id, name in people]
-    if not 0 < len(people) <= MOST_STUDENTS:
-        raise ExprgradError(f"{what} lists {len(people):,} students. It must list from 1 to {MOST_STUDENTS:,}.")
-    if long := next((text for person in people for text in person if len(text) > _LONGEST_NAME), None):
+    ids, names = [key_of("id", x[0]) for x in listed], [key_of("name", x[1]) for x in listed]
+    if not 0 < len(ids) <= MOST_STUDENTS:
+        raise ExprgradError(f"{what} lists {len(ids):,} students. It must list from 1 to {MOST_STUDENTS:,}.")
+    if long := next((text for text in (*ids, *names) if len(text) > _LONGEST_NAME), None):
         raise ExprgradError(f"{what} has a name of more than {_LONGEST_NAME} characters: {long[:40]!r}…")
-    id, count = Counter(id for id, _ in people).most_common(1)[0]
+    id, count = Counter(ids).most_common(1)[0]
     if count > 1:
         raise ExprgradError(f"{what} lists {id!r} {count} times. Remove the repeat, or add a column id that differs.")
-    return [Student(id, name, stem) for (id, name), stem in zip(people, _stems([id for id, _ in people]), strict=True)]
-
-
-def _from_file(path: FilePath) -> list[tuple[str, str]]:
-    tables = readings(path)
-    headed = [(rows[start:], columns) for rows in tables for start, columns in _header(rows)]
-    if headed:
-        rows, columns = max(headed, key=lambda found: (len(found[1]), len(found[0][0])))
-        return _people(rows, columns, path)
-    rows = max(tables, key=lambda rows: max(map(len, rows), default=0), default=[])
-    if any(len(row) > 1 for row in rows):
-        raise ExprgradError(
-            f"'{path}' has several columns, or names with commas, and none is headed id or name. "
-            "Put a line with these headings above the students."
-        )
-    return [(text_of(row[0]), text_of(row[0])) for row in rows]
-
-
-def _header(rows: Rows) -> list[tuple[int, dict[str, int]]]:
-    """The row near the top that has most headings that we know, with the position of each. It may be missing."""
-    found = []
-    for start, row in enumerate(rows[:20]):
-        headings = [heading_of(entry) for entry in row]
-        columns = {
-            column: headings.index(known[0])
-            for column, names in _HEADINGS.items()
-            if (known := [name for name in names.split() if name in headings])
-        }
-        if columns:
-            found.append((start, columns))
-        if len(columns) > 1 or (found and not columns):
-            break
-    # Of two that are as good, the first is a title such as "Students".
-    return sorted(found, key=lambda header: (len(header[1]), len(header[1]) / len(rows[header[0]])))[-1:]
-
-
-def _people(rows: Rows, columns: dict[str, int], path: FilePath) -> list[tuple[str, str]]:
-    header, *body = rows
-    people = []
-    for row in (row for row in body if row != header):
-        if len(row) > len(header):
-            if max(columns.values()) != len(header) - 1 or columns.get("name") != len(header) - 1:
-                raise ExprgradError(f"'{path}' has more entries than headings in the row {_shown(row)}. Quote commas.")
-            row = [*row[: len(header) - 1], ", ".join(map(text_of, row[len(header) - 1 :]))]  # Surname, Name
-        entry = {column: text_of(row[at]) if at < len(row) else "" for column, at in columns.items()}
-        last = entry.get("last") or (entry.get("name", "") if "first" in entry else "")
-        name = f"{entry.get('first', '')} {last}".strip()
-        name = name if "first" in entry and last else entry.get("name") or name
-        id = entry["id"] if "id" in entry else name or entry.get("email", "")
-        id = re.sub(r"^(\d+)[.,]0+$", r"\1", id)  # a spreadsheet took it for a number
-        if not id or (len(row) == 1 and len(columns) > 1 and " " in id and "id" in entry):
-            raise ExprgradError(
-                f"'{path}' has no {'id and name' if 'id' in entry else 'name'} in the row {_shown(row)}. "
-                "Fill it in, or remove the row."
-            )
-        people.append((id, name or id))
-    return people
-
-
-def _shown(row: Sequence[object]) -> str:
-    return repr(", ".join(map(text_of, row))[:80])
-
-
-def slug(text: str) -> str:
-    """Lower-case letters and digits, with hyphens between words. Accents go, since systems store them differently."""
-    plain = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", text).casefold()))
-    kept = (char if unicodedata.category(char)[0] in "LMN" else " " for char in unicodedata.normalize("NFC", plain))
-    return "-".join("".join(kept).split())
+    accounts = {id: account for id, (_, _, account) in zip(ids, listed, strict=True) if account}
+    return Roster(list(map(Student, ids, names, _stems(ids))), accounts, gradebook, notes)
 
 
 def _stems(ids: Sequence[str]) -> list[str]:

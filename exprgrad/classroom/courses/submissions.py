@@ -1,114 +1,149 @@
-"""Finding whose answers each file in a folder holds."""
+"""Whose answers each file holds, by its path and by its stamp. Where those leave a doubt, it is nobody's."""
 
-import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Sequence
-from itertools import combinations
-from pathlib import Path
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from exprgrad.classroom.courses.roster import Student, slug
+from exprgrad.classroom.courses.owners import Owners
+from exprgrad.classroom.courses.roster import Roster, Student
+from exprgrad.classroom.courses.roster_tables import Account
+from exprgrad.classroom.courses.senders import Sender
+from exprgrad.classroom.courses.uploads import Upload
+from exprgrad.classroom.marking.answer_files import stamp_in
+from exprgrad.classroom.person_names import is_same_person
+from exprgrad.classroom.spreadsheets import readings
 from exprgrad.core.errors import ExprgradError, listed
 
-MOST_FILES = 20_000
-_TABLES = (".csv", ".tsv", ".xlsx", ".xlsm")
-_LITTER = ("thumbs.db", "desktop.ini", "__macosx")
-_NOBODYS = re.compile(r"\(\d\d?\)|(?<!\d)20\d\d(?:[-_. ]\d\d){2,5}(?!\d)")
 _COMMON_NUMBER = re.compile(r"\d\d?|20\d\d")  # as likely a week or a year as an id
-
-
-def files_in(folder: Path, ignored: Collection[Path]) -> list[Path]:
-    """All files in and below `folder`, but for what systems and spreadsheets leave lying about."""
-    if not folder.is_dir():
-        advice = "Unpack it first." if folder.suffix.lower() == ".zip" else "Give the folder that holds the answers."
-        raise ExprgradError(f"'{folder}' is not a folder. {advice}")
-    skipped = {os.path.realpath(path) for path in ignored}
-
-    def wanted(place: str, names: Iterable[str]) -> list[str]:
-        names = (name for name in names if not name.startswith((".", "~$")) and name.lower() not in _LITTER)
-        return sorted(name for name in names if os.path.realpath(os.path.join(place, name)) not in skipped)
-
-    found: list[Path] = []
-    for place, folders, names in os.walk(folder):
-        folders[:] = wanted(place, folders)
-        found += [Path(place, name) for name in wanted(place, names)]
-        if len(found) > MOST_FILES:
-            raise ExprgradError(f"'{folder}' holds more than {MOST_FILES:,} files. Give the folder of the answers.")
-    return found
+_RENAME = "Rename it to the student's id."
 
 
 class Submissions(NamedTuple):
-    files: dict[Student, list[Path]]
-    strays: dict[Path, str]  # why each other file is nobody's
-    doubtful: dict[Student, Path]  # a stray that may be this student's
+    files: dict[Student, list[Upload]]
+    strays: dict[Upload, str]  # why each other file is nobody's
+    doubtful: dict[Student, Upload]  # a stray that may be this student's
+    accounts: dict[str, Account]  # by id: what the platform's file names tell of a student
 
 
-class _Owners:
-    """Whom each spelling of an id or a name means."""
+class _Clue(NamedTuple):
+    """What a file's path says."""
 
-    def __init__(self, students: Sequence[Student]) -> None:
-        self._as_listed = {text for student in students for text in student}
-        self._exact: dict[str, set[Student]] = defaultdict(set)
-        self._respelled: dict[str, set[Student]] = defaultdict(set)
-        for student in students:
-            id, name = slug(student.id), slug(student.name)
-            for spelling in filter(None, (id, name)):
-                self._exact[spelling].add(student)
-            # Course platforms put the surname first, and leave out the spaces.
-            words = name.split("-")
-            for spelling in filter(None, (id, *("-".join(words[at:] + words[:at]) for at in range(len(words))))):
-                self._respelled[spelling].add(student)
-                self._respelled[spelling.replace("-", "")].add(student)
-        self._exact.update({student.stem: {student} for student in students})
-
-    def is_exactly(self, text: str) -> bool:
-        return text in self._as_listed
-
-    def of(self, words: Sequence[str]) -> set[Student]:
-        return self._exact.get("-".join(words)) or self._respelled.get("-".join(words), set())
-
-    def spans(self, words: Sequence[str]) -> list[tuple[int, int]]:
-        """Where the words name somebody. "ann" inside "ann-marie" names nobody else."""
-        found = [(a, b) for a, b in combinations(range(len(words) + 1), 2) if self.of(words[a:b])]
-        return [(a, b) for a, b in found if not any(c <= a and b <= d and (c, d) != (a, b) for c, d in found)]
+    named: set[Student]
+    possible: set[Student]  # whom it may mean, where it surely names nobody
+    doubt: str  # why that is not enough
+    stranger: str = ""  # the platform's name for a sender who is not on the roster
 
 
-def sort_by_student(files: Sequence[Path], folder: Path, students: Sequence[Student]) -> Submissions:
-    owners = _Owners(students)
-    paths = {file: _words_of(file.relative_to(folder), owners) for file in files}
-    sure: dict[Path, list[set[Student]]] = defaultdict(list)
-    unsure: dict[Path, dict[object, set[Student]]] = defaultdict(dict)  # by the rest of the path
-    for file, parts in paths.items():
-        for depth, words in enumerate(parts):
-            for start, end in owners.spans(words):
-                if _COMMON_NUMBER.fullmatch("-".join(words[start:end])) and len(words) > 1:
-                    rest = (*parts[:depth], words[:start], words[end:], *parts[depth + 1 :])
-                    unsure[file][rest] = owners.of(words[start:end])
-                else:
-                    sure[file].append(owners.of(words[start:end]))
-    # In hw_3.csv, 3 may be the week. It is an id if hw_4.csv lies beside it.
-    alike = Counter(rest for rest, _ in {(rest, min(who)) for found in unsure.values() for rest, who in found.items()})
-
-    result = Submissions(defaultdict(list), {}, {})
-    for file in files:
-        groups = sure[file] or [who for rest, who in unsure[file].items() if alike[rest] > 1]
-        named = (set.intersection(*groups) or set.union(*groups)) if groups else set()
-        if len(named) == 1:
-            result.files[min(named)].append(file)
-            continue
-        possible = named.union(*([] if named else unsure[file].values()))
-        result.doubtful.update(dict.fromkeys(possible, file))
-        ids = listed(sorted(student.id for student in possible))
-        reason = f"holds {ids}, which may be a week or a year" if ids else "holds no student's id or name"
-        result.strays[file] = f"Its name {f'fits {ids}' if named else reason}. Rename it to the student's id."
+def sort_by_student(uploads: Sequence[Upload], senders: Mapping[Upload, Sender], roster: Roster) -> Submissions:
+    owners, result = Owners(roster), Submissions(defaultdict(list), {}, {}, {})
+    uploads = [x for x in uploads if not (x in senders and senders[x].is_receipt)]
+    clues = _by_path({x: PurePosixPath(senders[x].own_name) if x in senders else x.path for x in uploads}, owners)
+    for upload in uploads:
+        sender, signed = senders.get(upload), _signature(upload)
+        clue = _by_sender(sender, clues[upload], owners, bool(signed)) if sender else clues[upload]
+        owner = _owner(clue, signed, owners.signing(signed) if signed else set())
+        if isinstance(owner, Student):
+            result.files[owner].append(upload)
+            if sender and len(sender.people) == 1:
+                result.accounts[owner.id] = _learnt(sender, owner)
+        else:
+            result.strays[upload] = owner.doubt
+            result.doubtful.update(dict.fromkeys(owner.possible, upload))
     for own in result.files.values():  # a scan of the working may come with the table
-        own[:] = [x for x in own if x.suffix.lower() in _TABLES] or own
+        own[:] = [x for x in own if x.is_table] or own
     return result
 
 
-def _words_of(path: Path, owners: _Owners) -> list[tuple[str, ...]]:
-    """The words of each part of a path. Dates and the (2) of a copy are left out, unless they are part of a name."""
-    parts = (*path.parts[:-1], path.stem)
-    kept = (part if owners.is_exactly(part) else _NOBODYS.sub(" ", part) for part in parts)
-    return [tuple(slug(part).split("-")) for part in kept]
+def _signature(upload: Upload) -> str:
+    """The name in the file's stamp. One whose letters a spreadsheet has lost says nothing."""
+    if upload.is_table or upload.path.suffix.lower() in (".txt", ""):
+        with suppress(ExprgradError):
+            if stamp := stamp_in(readings(upload.table())):
+                return stamp.student if "(" in stamp.student or not re.search(r"[?\ufffd]", stamp.student) else ""
+    return ""
+
+
+def _owner(clue: _Clue, signed: str, signers: set[Student]) -> Student | _Clue:
+    """The one student whom all that is known points to, or else the doubt."""
+    if not signed:
+        return min(clue.named) if len(clue.named) == 1 else clue._replace(possible=clue.named | clue.possible)
+    # Jane, signed on Jane Doe's upload, agrees with it.
+    agreed = clue.named & signers if signers else {x for x in clue.named if is_same_person(signed, x.heading)}
+    if not clue.named:
+        agreed = {x for x in signers if not clue.stranger or is_same_person(clue.stranger, x.name)}
+    if len(agreed) == 1:
+        return min(agreed)
+    says = clue.stranger or (_ids(clue.named) if not agreed else "")
+    if says:
+        doubt = f"Its name says {says}, but its content says {signed!r}. Find out whose it is, and correct the other."
+    else:
+        doubt = f"Its content says {signed!r}, which fits {_ids(signers) or 'nobody on the roster'}. Correct that."
+    return clue._replace(possible=clue.named | clue.possible | signers, doubt=doubt)
+
+
+def _ids(students: set[Student]) -> str:
+    return listed(sorted(student.id for student in students))
+
+
+def _by_sender(sender: Sender, by_own_name: _Clue, owners: Owners, is_signed: bool) -> _Clue:
+    sent = set().union(*(owners.behind(name, account) for name, account in sender.people))
+    platform = sender.platform.title()
+    if len(sender.people) > 1 and not is_signed:
+        return _Clue(set(), sent, f"{platform} has it from a group. Give each member a copy, under their id.")
+    if sent:
+        other = owners.exactly(PurePosixPath(sender.own_name).stem) & by_own_name.named
+        if other and not other & sent and not is_signed:
+            return _Clue(
+                set(), sent | other, f"{platform} has it from {_ids(sent)}, but it is named for {_ids(other)}."
+            )
+        return _Clue(sent & by_own_name.named or sent, set(), f"{platform}'s name for it fits {_ids(sent)}. {_RENAME}")
+    strangers = [name or account.get("login") or account.get("email") for name, account in sender.people]
+    if stranger := listed(filter(None, strangers)):
+        doubt = f"{platform} has it from {stranger}, who is not on the roster under that name. {_RENAME}"
+        return _Clue(set(), by_own_name.named, doubt, stranger)
+    return by_own_name  # blind marking
+
+
+def _learnt(sender: Sender, owner: Student) -> Account:
+    account = {kind: text for kind, text in sender.people[0][1].items() if text}
+    if "login" in account:  # the assignment's title stands before it
+        is_id = account["login"].lower().endswith(owner.id.lower())
+        account["login"] = owner.id if is_id else account["login"].rpartition("_")[2]
+    return account
+
+
+def _by_path(paths: Mapping[Upload, PurePosixPath], owners: Owners) -> dict[Upload, _Clue]:
+    sure: dict[Upload, list[set[Student]]] = defaultdict(list)
+    unsure: dict[Upload, dict[object, set[Student]]] = defaultdict(dict)  # by the rest of the path
+    partly: dict[Upload, set[Student]] = defaultdict(set)
+    for upload, path in paths.items():
+        texts = (*path.parts[:-1], path.stem)
+        parts = list(map(owners.words_in, texts))
+        for depth, words in enumerate(parts):
+            for start, end, students, runs_on in owners.mentions(words):
+                if runs_on:
+                    partly[upload] |= students
+                elif _COMMON_NUMBER.fullmatch("-".join(words[start:end])) and len(words) > 1:
+                    rest = (*parts[:depth], words[:start], words[end:], *parts[depth + 1 :])
+                    unsure[upload][rest] = students
+                else:
+                    sure[upload].append(owners.exactly(texts[depth]) or students)
+    # In hw_3.csv, 3 may be the week. It is an id if hw_4.csv lies beside it.
+    alike = Counter(rest for rest, _ in {(rest, min(who)) for found in unsure.values() for rest, who in found.items()})
+
+    clues = {}
+    for upload in paths:
+        groups = sure[upload] or [who for rest, who in unsure[upload].items() if alike[rest] > 1]
+        named = (set.intersection(*groups) or set.union(*groups)) if groups else set()
+        possible = set() if named else partly[upload].union(*unsure[upload].values())
+        if named:
+            reason = f"fits {_ids(named)}"
+        elif partly[upload]:
+            reason = f"holds that of {_ids(partly[upload])}, but as part of a longer one"
+        else:
+            reason = f"holds {_ids(possible)}, which may be a week or a year" if possible else "is no student's"
+        clues[upload] = _Clue(named, possible, f"Its name {reason}. {_RENAME}")
+    return clues

@@ -4,11 +4,13 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
-from exprgrad.classroom.marking.typed_answers import is_blank
+from exprgrad.classroom.marking.typed_numbers import is_blank
 from exprgrad.classroom.sheets.cells import Questions
-from exprgrad.classroom.spreadsheets import Rows, heading_of, readings, text_of
+from exprgrad.classroom.sheets.stamp import VERSION, Stamp, code_of, stamps_in
+from exprgrad.classroom.spreadsheets import Rows, TableFile, heading_of, open_table, readings, text_of
 from exprgrad.core.errors import ExprgradError, listed, suggestion
 from exprgrad.core.files import FilePath
 
@@ -21,15 +23,56 @@ _ANSWER_HEADINGS = ("answer", "answers", "youranswer", "myanswer", "value")
 class Answers(NamedTuple):
     by_cell: Mapping[str, list[Any]]  # more than one where a cell is repeated
     notes: list[str]
+    stamp: Stamp | None = None
 
 
-def collect(source: FilePath | Mapping[str, Any], questions: Questions) -> Answers:
-    if isinstance(source, str | os.PathLike):
-        pairs, what = _read(source, questions), f"'{source}'"
-    elif hasattr(source, "items"):
-        pairs, what = [(text_of(name), answer) for name, answer in source.items()], "The mapping"
-    else:
+def collect(source: FilePath | TableFile | Mapping[str, Any], questions: Questions) -> Answers:
+    if isinstance(source, str | os.PathLike | TableFile):
+        return _from_file(source if isinstance(source, TableFile) else open_table(source), questions)
+    if not hasattr(source, "items"):
         raise ExprgradError('Answers must be a file\'s name or a dict such as {"v1": 0.69, "v1_bar": 1}.')
+    pairs = [(text_of(name), answer) for name, answer in source.items()]
+    return _sorted(pairs, questions, "The mapping") if pairs else Answers({}, [])
+
+
+def stamp_in(tables: list[Rows]) -> Stamp | None:
+    """A wrong delimiter may cut a name short, so the reading in which the stamp has an entry to itself comes first."""
+    rows = sorted((row for rows in tables for row in rows[:300]), key=lambda row: not any(map(_is_stamp, row)))
+    return next(iter(stamps_in("\t".join(map(text_of, _without_guards(row))) for row in rows)), None)
+
+
+def _is_stamp(entry: object) -> bool:
+    return isinstance(entry, str) and entry.lower().startswith(("sheet:", "student:"))
+
+
+def _from_file(file: TableFile, questions: Questions) -> Answers:
+    tables, what = readings(file), f"'{file.name}'"
+    if stamp := stamp_in(tables):
+        _check_stamp(stamp, code_of(questions.trace), what)
+    pairs = _best_pairs(tables, questions)
+    if questions.options.formulas:
+        # A spreadsheet works =2*v1 out from its own cell V1. A workbook still has what was typed.
+        formulas = {cell.id for cell in questions.cells if cell.role == "formula"}
+        typed = _best_pairs(readings(file, as_typed=True), questions)
+        pairs = [x for x in pairs if questions.find(x[0]) not in formulas]
+        pairs += [x for x in typed if questions.find(x[0]) in formulas]
+    answers = _sorted(pairs, questions, what)
+    if not any(answers.by_cell.values()):
+        raise ExprgradError(f"{what} is blank: no cell has an answer. Each goes in the column answer, beside its cell.")
+    return answers._replace(stamp=stamp)
+
+
+def _check_stamp(stamp: Stamp, code: str, what: str) -> None:
+    if stamp.version > VERSION:
+        raise ExprgradError(f"{what} answers a sheet from a newer exprgrad. Upgrade this one.")
+    if stamp.sheet != code:
+        raise ExprgradError(
+            f"{what} answers another sheet: it has the code {stamp.sheet}, and this sheet has {code}. "
+            "Ask for the right file."
+        )
+
+
+def _sorted(pairs: Pairs, questions: Questions, what: str) -> Answers:
     by_cell: dict[str, list[Any]] = defaultdict(list)
     strays = []
     for name, answer in pairs:
@@ -37,7 +80,7 @@ def collect(source: FilePath | Mapping[str, Any], questions: Questions) -> Answe
             by_cell[id] += [] if is_blank(answer) else [answer]
         elif name and not is_blank(answer):
             strays.append(name[:40])
-    if not by_cell and (pairs or not hasattr(source, "items")):
+    if not by_cell:
         raise ExprgradError(
             f"{what} names no cell of this sheet. It needs the columns cell and answer, "
             f"with a row for each of {listed(cell.id for cell in questions.asked)}."
@@ -51,17 +94,17 @@ def collect(source: FilePath | Mapping[str, Any], questions: Questions) -> Answe
     return Answers(by_cell, notes)
 
 
-def _read(path: FilePath, questions: Questions) -> Pairs:
+def _best_pairs(tables: list[Rows], questions: Questions) -> Pairs:
     def answered(pairs: Pairs) -> tuple[int, int]:
         known = [answer for name, answer in pairs if questions.find(name)]
         return sum(not is_blank(answer) for answer in known), len(known)
 
-    possible = [rows for rows in readings(path) if not _is_miscut(rows)]
-    tables = [list(_pairs(rows, questions)) for rows in possible]
-    if not any(answered(pairs)[0] for pairs in tables):
-        tables += [list(_pairs(list(map(_unpacked, rows)), questions)) for rows in possible]
-    filled = [pairs for pairs in tables if answered(pairs)[0]]
-    best = max(tables, key=answered, default=[])
+    possible = [list(map(_without_guards, rows)) for rows in tables if not _is_miscut(rows)]
+    found = [list(_pairs(rows, questions)) for rows in possible]
+    if not any(answered(pairs)[0] for pairs in found):
+        found += [list(_pairs(list(map(_unpacked, rows)), questions)) for rows in possible]
+    filled = [pairs for pairs in found if answered(pairs)[0]]
+    best = max(found, key=answered, default=[])
     # Answers may stand on several sheets, or in lines with different delimiters.
     return best + [pair for pairs in filled if pairs is not best for pair in pairs if questions.find(pair[0])]
 
@@ -72,38 +115,64 @@ def _is_miscut(rows: Rows) -> bool:
     return hanging > len(rows) / 2
 
 
+def _without_guards(row: list[Any]) -> list[Any]:
+    """Without the names that a blank file has far to the right. `answer_table` says why they are there."""
+    row = [re.sub(r"[,;]{3,}(?:[,;]*[a-zA-Z]\d+)*$", ",", x) if isinstance(x, str) else x for x in row]
+    if row[4:6] == ["", ""]:
+        while (len(row) > 1 and row[-1] == "") or (len(row) > 6 and re.fullmatch(r"[a-zA-Z]\d+", str(row[-1]))):
+            row.pop()
+    return row
+
+
 def _unpacked(row: list[Any]) -> list[Any]:
     """A spreadsheet that expects another delimiter puts each whole line in its first column: "v1," or "v1,0.69"."""
     if not isinstance(row[0], str):
         return row
-    return [*filter(None, map(str.strip, re.split("[,;]", row[0], maxsplit=1))), *row[1:]]
+    line = re.sub(r'(?i)[,;]"?sheet:.*', "", row[0]).rstrip(",;")
+    return [*filter(None, map(str.strip, re.split("[,;]", line, maxsplit=1))), *row[1:]] or [""]
 
 
 def _pairs(rows: Rows, questions: Questions) -> Iterator[tuple[str, Any]]:
+    def cells_in(row: list[Any]) -> list[int]:
+        return [at for at, entry in enumerate(row) if isinstance(entry, str) and entry and questions.find(entry)]
+
+    # Cells side by side have their answers below them.
+    for start, row in enumerate(rows[:20]):
+        if len(places := cells_in(row)) > 2 and places[1] == places[0] + 1 and len(places) > len(rows) - start:
+            rows = [list(column) for column in zip_longest(*rows[start:], fillvalue="")]
+            break
     for start, header in enumerate(rows):
-        headings = list(map(heading_of, header))
+        headings = ["" if _is_stamp(entry) else heading_of(entry) for entry in header]
         cell_at, answer_at = (
             next((headings.index(name) for name in names if name in headings), None)
             for names in (_CELL_HEADINGS, _ANSWER_HEADINGS)
         )
         if cell_at is not None and answer_at is not None:
-            for row in rows[start + 1 :]:
-                if cell_at < len(row) and row != header:
-                    yield text_of(row[cell_at]), _answer(row, answer_at, is_last=answer_at == len(header) - 1)
+            body = [row for row in rows[start + 1 :] if cell_at < len(row) and row != header]
+            is_last = not any(headings[answer_at + 1 :])
+            first, *others = [row[answer_at:] for row in body] or [[]]
+            if is_last and len(first) == len(body) > 2 and not any(entry != "" for row in others for entry in row):
+                yield from zip((text_of(row[cell_at]) for row in body), first, strict=True)  # typed across, not down
+                return
+            yield from ((text_of(row[cell_at]), _answer(row, answer_at, is_last)) for row in body)
             return
     # With no header that we know, an answer stands right after its cell's id.
     for row in rows:
-        at = next((at for at, entry in enumerate(row) if isinstance(entry, str) and questions.find(entry)), None)
-        if at is not None:
-            yield row[at], _answer(row, at + 1, is_last=True)
+        places = cells_in(row)
+        if len(places) > 2 and places == list(range(places[0], len(row), 2)):  # several pairs in one row
+            yield from ((row[at], _answer(row[: at + 2], at + 1, is_last=False)) for at in places)
+        elif places:
+            yield row[places[0]], _answer(row, places[0] + 1, is_last=True)
 
 
 def _answer(row: list[Any], at: int, is_last: bool) -> Any:
-    """In a file typed by hand, the comma of 0,693 or of [1, 2] has split the answer in two."""
+    """Where no other column follows, an answer may have strayed to the right, or a comma may have split it."""
     rest = row[at:] or [""]
+    while is_last and len(rest) > 1 and rest[0] == "":
+        rest = rest[1:]
     if is_last and len(rest) > 1 and all(isinstance(part, str) for part in rest):
         if re.fullmatch(r"[-+−–]?\d+", rest[0]) and rest[1].isdigit():
             return ",".join(rest[:2])
         if sum(map(rest[0].count, "[(")) > sum(map(rest[0].count, "])")):
-            return ",".join(rest)
+            return ",".join(rest).rstrip(",")
     return rest[0]

@@ -1,4 +1,4 @@
-"""Marking: each cell is judged by the student's own earlier numbers, so one slip costs one cell."""
+"""The marker: each cell is judged by the student's own earlier numbers, so one slip costs one cell."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -7,26 +7,27 @@ import numpy as np
 
 from exprgrad.classroom.marking import mistakes
 from exprgrad.classroom.marking.answer_files import Answers
+from exprgrad.classroom.marking.carried_credit import Judged, unearned
+from exprgrad.classroom.marking.equivalence import is_derivative, is_same
 from exprgrad.classroom.marking.own_numbers import Explanation, OwnNumbers
-from exprgrad.classroom.marking.rough_numbers import Rough, is_tiny, rounded
-from exprgrad.classroom.marking.typed_answers import ALL_DECIMALS, Written, read_formula, read_number
+from exprgrad.classroom.marking.tolerance import equal, fits, is_too_rough, last_place, room
+from exprgrad.classroom.marking.typed_formulas import read_formula
+from exprgrad.classroom.marking.typed_numbers import ALL_DECIMALS, Written, read_number
 from exprgrad.classroom.sheets.cells import Questions, SheetCell
 from exprgrad.classroom.spreadsheets import text_of
 from exprgrad.core.errors import ExprgradError, listed
-from exprgrad.core.names import canonical
-from exprgrad.core.rules import evaluate
-from exprgrad.core.terms import OUT, Apply, Number, Slot, Term, Value
-from exprgrad.core.trace import Use
+from exprgrad.core.terms import OUT, Number, Slot, Term, Value
 from exprgrad.core.values import frozen, shaped
+from exprgrad.notation.rough_numbers import Precision, Rough, rounded
 
-LEAST_DECIMALS = 2
-_MARGIN = 1.1  # slack is worked out to first order
+CREDITED = ("right", "carried")
+_IDLE = "This follows from an earlier mistake, but only by repeating it or by being 0, so it shows no work."
 
 
 class Verdict(NamedTuple):
     cell: str
     kind: str  # "right", "carried", or the kind of mistake
-    sentence: str
+    sentence: str  # what is wrong, or why an answer that is far from the key is right
     answer: str  # as it was typed
     expected: Value | None  # from the student's own earlier numbers; None for a formula
 
@@ -40,41 +41,27 @@ class Marker:
         for cell in questions.asked:
             self._read(cell)
         # Sums and products of rounded numbers look up to two decimals finer than they are.
-        decimals = max(self._coarsest() - 2, LEAST_DECIMALS)
+        decimals = max(self._coarsest() - 2, Precision().decimals)
         # After a wrong cell a student goes on from what they wrote or, if they only miscopied, from what they meant.
         self.written, self.meant = OwnNumbers(questions, decimals), OwnNumbers(questions, decimals)
         self.seen: set[str] = set()  # the kinds of mistake so far
         self.undecided: dict[str, list[Explanation]] = {}
+        self.following: dict[str, list[Rough]] = {}  # for each credited number: what the earlier ones give
 
     def verdicts(self) -> list[Verdict]:
         with np.errstate(all="ignore"):
             verdicts = [verdict for cell in self.questions.cells if (verdict := self._verdict(cell))]
-        # A cell that two mistakes explain is settled if just one of them shows elsewhere on the sheet.
-        for at, verdict in enumerate(verdicts):
-            if explanation := _only([x for x in self.undecided.get(verdict.cell, ()) if x.kind in self.seen]):
-                verdicts[at] = verdict._replace(kind=explanation.kind, sentence=explanation.sentence)
-        return self._without_free_zeros(verdicts)
-
-    def _without_free_zeros(self, verdicts: list[Verdict]) -> list[Verdict]:
-        """Zeros follow from a zero with no work, so a sheet of them would lose just one cell."""
-
-        def is_false_zero(verdict: Verdict) -> bool:
-            answer, cell = self.read.get(verdict.cell), self.questions.by_id[verdict.cell]
-            return isinstance(answer, Written) and is_tiny(answer.value) and not is_tiny(cell.truth)
-
-        zeros = list(filter(is_false_zero, verdicts))
-        free = {verdict.cell for verdict in zeros if verdict.kind in ("right", "carried")}
-        if len(free) <= len(verdicts) / 4 or not any(verdict.kind == "unknown" for verdict in zeros):
-            return verdicts
-        sentence = "This is 0 only because an earlier cell wrongly is. That leaves nothing to work out."
-        return [x._replace(kind="trivial", sentence=sentence) if x.cell in free else x for x in verdicts]
+            verdicts = [self._settled(verdict) for verdict in verdicts]
+            idle = unearned([self._judged(verdict) for verdict in verdicts if verdict.cell in self.read])
+        return [x._replace(kind="trivial", sentence=_IDLE) if x.cell in idle else x for x in verdicts]
 
     def _verdict(self, cell: SheetCell) -> Verdict | None:
         if cell.id in self.questions.given:
-            self._give(cell)
+            if cell.role != "formula":
+                self._keep(cell, rounded(Rough(cell.truth), self.questions.precision(cell)))
             return None
         kind, sentence, expected = self._formula(cell) if cell.role == "formula" else self._number(cell)
-        if kind not in ("right", "carried"):
+        if kind not in CREDITED:
             self.seen.add(kind)
         typed = listed(dict.fromkeys(map(_shown, self.typed[cell.id])), most=3)
         return Verdict(cell.id, kind, sentence, typed, expected)
@@ -101,70 +88,83 @@ class Marker:
         if cell.role != "formula":
             return read_number(answer, cell.truth)
         assert cell.use
-        steps = self.questions.trace.steps
-        consumer = steps[cell.use.consumer_position]
-        slots = {x: Slot(slot) for slot, x in enumerate(consumer.operands) if isinstance(x, int)}
-        names = {
-            spelling: term
-            for position, term in (slots | {consumer.position: OUT}).items()
-            for name in self.questions.names_of(steps[position])
-            for spelling in (name, canonical(name))
-        }
-        return read_formula(answer, names)
+        consumer = self.questions.trace.steps[cell.use.consumer_position]
+        slots: dict[int, Term] = {x: Slot(slot) for slot, x in enumerate(consumer.operands) if isinstance(x, int)}
+        names = self.questions.names_in(cell.use)
+        return read_formula(answer, {name: slots.get(position, OUT) for name, position in names.items()})
 
     def _coarsest(self) -> int:
         """The fewest decimals in any answer that is not exact."""
         numbers = ((self.read[cell.id], cell) for cell in self.questions.asked if cell.id in self.read)
-        rough = [x.decimals for x, cell in numbers if isinstance(x, Written) and not _equal(x.value, cell.truth)]
-        return min(rough, default=ALL_DECIMALS)
+        rough = [x.decimals for x, cell in numbers if isinstance(x, Written) and not equal(x.value, cell.truth)]
+        return int(min(map(np.max, rough), default=ALL_DECIMALS))
 
     # Numbers
 
-    def _give(self, cell: SheetCell) -> None:
-        if cell.role != "formula":
-            self._keep(cell, rounded(Rough(cell.truth), LEAST_DECIMALS))
-
     def _keep(self, cell: SheetCell, written: Rough, meant: Rough | None = None) -> None:
-        for working, number in ((self.written, written), (self.meant, meant or written)):
-            working.numbers[cell.id] = Rough(shaped(frozen(np.array(number.value)), cell.step.shape), number.slack)
+        for own, number in ((self.written, written), (self.meant, meant or written)):
+            own.numbers[cell.id] = Rough(shaped(frozen(np.array(number.value)), cell.step.shape), number.slack)
 
     def _number(self, cell: SheetCell) -> tuple[str, str, Value]:
-        followed = next(self.written.results(cell))
+        precision, owns = self.questions.precision(cell), (self.written.towards(cell), self.meant.towards(cell))
+        followed = next(owns[0].results(cell))
         expected = frozen(np.array(followed.value)) if np.all(np.isfinite(followed.value)) else cell.truth
+
+        def filled_in() -> list[Rough]:
+            return [rounded(next(own.results(cell)), precision) for own in owns]
+
         if cell.id in self.faults:
-            self._keep(cell, *(rounded(next(x.results(cell)), LEAST_DECIMALS) for x in (self.written, self.meant)))
+            self._keep(cell, *filled_in())
             return *self.faults[cell.id], expected
         answer: Written = self.read[cell.id]
-        kept = Rough(answer.value, 0.0 if _equal(answer.value, cell.truth) else _unit(answer) / 2)
-        if _fits(answer, Rough(cell.truth)):
+        unit = last_place(answer, np.where(answer.value == 0, cell.truth, answer.value), precision)
+        kept = Rough(answer.value, 0.0 if equal(answer.value, cell.truth) else unit / 2)
+        if fits(answer, Rough(cell.truth), precision):
             self._keep(cell, kept._replace(slack=np.fmax(kept.slack, abs(answer.value - cell.truth))))
+            self.following[cell.id] = [Rough(cell.truth)]
             return "right", "", cell.truth
-        if any(_fits(answer, result) for working in (self.written, self.meant) for result in working.results(cell)):
+        if results := [x for own in owns for x in own.results(cell) if fits(answer, x, precision)]:
             self._keep(cell, kept)
-            carried = self.seen and not np.allclose(answer.value, cell.truth, rtol=0.02, atol=0.02)
-            return "carried" if carried else "right", "", expected
+            self.following[cell.id] = results
+            if np.allclose(answer.value, cell.truth, rtol=0.02, atol=2 * precision.unit(cell.truth)):
+                return "right", "", expected
+            return ("carried", "", expected) if self.seen else ("right", self._excuse(cell, results[0]), expected)
 
         kind, sentence = self._explain(cell, answer, followed)
         if kind == "too-early" and cell.role == "adjoint":
             self.written.surplus[cell.step.position] = Rough(answer.value - followed.value, followed.slack + kept.slack)
-        self._keep(cell, kept, rounded(next(self.meant.results(cell)), LEAST_DECIMALS))
+        instead, meant = filled_in()
+        self._keep(cell, kept if np.all(np.isfinite(answer.value)) else instead, meant)  # nobody works on from a NaN
         return kind, sentence, expected
 
+    def _spelled(self, value: Any) -> str:
+        return self.questions.notation.speller(Number(frozen(np.array(value))))
+
+    def _excuse(self, cell: SheetCell, result: Rough) -> str:
+        allowed = float(f"{np.max(room(self.read[cell.id], result, self.questions.precision(cell))):.2g}")
+        return (
+            f"Your rounded numbers give {self._spelled(result.value)}, and rounding on the way can move that by up to "
+            f"{self._spelled(allowed)}. Keep more digits to come nearer the key."
+        )
+
     def _explain(self, cell: SheetCell, answer: Written, followed: Rough) -> tuple[str, str]:
-        for working in (self.written, self.meant) if self.seen else (self.written,):
-            fitting = [explanation for explanation in working.explanations(cell) if _fits(answer, explanation.result)]
-            if fitting:
-                near = _nearest(answer, fitting)
+        precision = self.questions.precision(cell)
+        for own in (self.written, self.meant) if self.seen else (self.written,):
+            if fitting := [x for x in own.towards(cell).explanations(cell) if fits(answer, x.result, precision)]:
+                near = _nearest(answer, fitting, float(np.max(last_place(answer, answer.value, precision))))
                 if explanation := _only(near) or _only([x for x in near if x.kind in self.seen]):
                     return explanation.kind, explanation.sentence
                 self.undecided[cell.id] = near
                 break
-        if answer.decimals == 1 and np.all(abs(answer.value - followed.value) <= 0.05 + followed.slack):
-            return "too-rough", f"This is rounded too far. Keep {LEAST_DECIMALS} decimals or more."
-        shown = self.questions.notation.speller(Number(frozen(np.array(followed.value))))
+        if is_too_rough(answer, followed):
+            keep = f"{precision.significant} significant digits" if precision.significant else "2 decimals"
+            return "too-rough", f"This is rounded too far. Keep {keep} or more."
         if not np.all(np.isfinite(followed.value)):
             return "unknown", "This step is not defined for your earlier numbers, so look at those first."
-        return "unknown", f"This does not follow from the numbers before it, which give {shown}."
+        return (
+            "unknown",
+            f"This does not follow from the numbers before it, which give {self._spelled(followed.value)}.",
+        )
 
     # Formulas
 
@@ -172,47 +172,55 @@ class Marker:
         if cell.id in self.faults:
             return *self.faults[cell.id], None
         assert cell.use
-        use, answer = cell.use, self.read[cell.id]
-        right = self.questions.partial(use)
-        assert right is not None
-        if self._same_formula(use, answer, right):
+        trace, use, answer = self.questions.trace, cell.use, self.read[cell.id]
+        if is_derivative(trace, use, answer):
             return "right", "", None
-        self.written.formulas[cell.id] = answer
-        fitting = [x for x in mistakes.in_partials(self.questions, use) if self._same_formula(use, answer, x.term)]
+        if not isinstance(answer, Number) or np.isfinite(answer.value):
+            self.written.formulas[cell.id] = answer
+        fitting = [x for x in mistakes.in_partials(self.questions, use) if is_same(trace, use, answer, x.term)]
         if len({misrule.kind for misrule in fitting}) == 1:
             return fitting[0].kind, fitting[0].sentence, None
         return "unknown", f"This is not the derivative of {use.consumer} by {cell.step.name}, as a formula.", None
 
-    def _same_formula(self, use: Use, one: Term, other: Term) -> bool:
-        """Whether they agree at the sheet's point and near it. Near a kink, only the point's own side counts."""
-        trace = self.questions.trace
-        step = trace.steps[use.consumer_position]
-        for stretch in (0.0,) if step.rule.kinks and step.op != "power" else (0.0, 0.07, -0.19):
-            operands = [
-                trace.steps[x].value * (1 + stretch) + stretch / (2 + step.operands.index(x))
-                if isinstance(x, int)
-                else x.value
-                for x in step.operands
-            ]
-            slots = [*operands, None, evaluate(Apply(step.op, tuple(map(Number, operands))))]
-            wanted = evaluate(other, slots)
-            # Constants such as 1/ln 10 may be written with two or three digits.
-            if (not stretch or np.isfinite(wanted)) and not np.allclose(evaluate(one, slots), wanted, 0.01, 1e-9, True):
-                return False
-        return True
+    # With the whole sheet in view
+
+    def _settled(self, verdict: Verdict) -> Verdict:
+        """Of two mistakes that explain a cell, take the one that shows elsewhere, or else the commonest of all."""
+        near = self.undecided.get(verdict.cell, ())
+        chosen = _only([x for x in near if x.kind in self.seen]) or _only([x for x in near if x.kind == "overwrite"])
+        return verdict._replace(kind=chosen.kind, sentence=chosen.sentence) if chosen else verdict
+
+    def _judged(self, verdict: Verdict) -> Judged:
+        cell, answer = self.questions.by_id[verdict.cell], self.read[verdict.cell]
+        standing = "key" if verdict.kind in CREDITED else "unknown" if verdict.kind == "unknown" else "named"
+        if cell.role == "formula":
+            constant = answer.value if isinstance(answer, Number) else None
+            return Judged(cell, standing, constant, lambda x: constant is not None and equal(x, constant))
+        precision, results = self.questions.precision(cell), self.following.get(cell.id, [])
+
+        def accepts(number: Any) -> bool:
+            if np.ndim(number) and np.shape(number) != np.shape(answer.value):
+                number = number.flat[0] if np.all(number == number.flat[0]) else np.nan  # one number, filled in
+            other = answer._replace(value=np.broadcast_to(number, np.shape(answer.value)))
+            return any(fits(other, result, precision) for result in results)
+
+        if standing == "key" and not fits(answer, Rough(cell.truth), precision):
+            is_blunt = accepts(0.0) and any(np.any(result.slack) for result in results)  # a blocked relu's 0 is exact
+            return Judged(cell, "follows", answer.value, accepts, is_blunt)
+        return Judged(cell, standing, answer.value, accepts)
 
 
 def _shown(answer: object) -> str:
-    return f"{answer:.10g}" if isinstance(answer, float) else text_of(answer)[:60]
+    return f"{answer:.10g}" if isinstance(answer, float) else text_of(answer)[:200]
 
 
-def _nearest(answer: Written, fitting: Sequence[Explanation]) -> list[Explanation]:
+def _nearest(answer: Written, fitting: Sequence[Explanation], unit: float) -> list[Explanation]:
     """The explanation nearest to the answer, and those that explain it about as well."""
 
     def distance(explanation: Explanation) -> float:
         return round(float(np.nan_to_num(np.max(abs(answer.value - explanation.result.value)))), 9)
 
-    reach = max(3 * min(map(distance, fitting)), _unit(answer) / 2)
+    reach = max(3 * min(map(distance, fitting)), unit / 2)
     # Of two equal sentences, the longer names the rule.
     return sorted((x for x in fitting if distance(x) <= reach), key=lambda x: (distance(x), -len(x.sentence)))
 
@@ -221,26 +229,5 @@ def _only(explanations: Sequence[Explanation]) -> Explanation | None:
     return explanations[0] if len({explanation.kind for explanation in explanations}) == 1 else None
 
 
-def _equal(one: Any, other: Any) -> bool:
-    return bool(np.all(abs(one - other) <= 1e-12 * (1 + abs(other))))
-
-
 def _agree(read: Sequence[Any]) -> bool:
-    return all(isinstance(x, Written) and _equal(x.value, read[0].value) for x in read)
-
-
-def _unit(answer: Written) -> float:
-    """The last place that counts. Spreadsheets drop zeros, so 0.5 stands for 0.50; but 11.7 has three digits."""
-    has_three_digits = answer.is_decimal and answer.decimals == 1 and abs(answer.value) >= 10
-    return 0.1 if has_three_digits else 10.0 ** -max(answer.decimals, LEAST_DECIMALS)
-
-
-def _fits(answer: Written, result: Rough) -> bool:
-    """Whether the answer may be the result, rounded or cut short."""
-    value, wanted = np.ravel(answer.value), np.ravel(result.value)
-    cut_short = (abs(value) < abs(wanted)) & (value * wanted > 0) & (_unit(answer) < 0.1)
-    # A few digits of e or π, or a trace in float32, may spoil the last places of a long answer.
-    noise = np.minimum(1e-3 * abs(wanted), 0.003) + 1e-6 * abs(wanted)
-    room = np.maximum(_unit(answer) * np.where(cut_short, 0.999, 0.5), noise) + _MARGIN * np.ravel(result.slack)
-    near = np.isfinite(wanted) & (abs(value - wanted) <= room + 1e-12)
-    return bool(np.all(near | (value == wanted) | (np.isnan(value) & np.isnan(wanted))))
+    return all(isinstance(x, Written) and equal(x.value, read[0].value) for x in read)

@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from exprgrad.classroom.marking.marker import Verdict
+import numpy as np
+
+from exprgrad.classroom.marking.marker import CREDITED, Verdict
 from exprgrad.classroom.sheets.cells import Questions
 from exprgrad.classroom.sheets.document import Document
+from exprgrad.classroom.sheets.stamp import Stamp, code_of
 from exprgrad.core.errors import check_choice, listed
 from exprgrad.core.files import FilePath, format_of, write_file
-from exprgrad.core.terms import Number, Value
+from exprgrad.core.terms import Value
 from exprgrad.notation.statements import heading
 from exprgrad.views import DOCUMENT_ENDINGS
 from exprgrad.views.tables.grid import Column, Grid, Panel, Row
@@ -37,12 +40,31 @@ class Marks:
         self, questions: Questions, verdicts: Sequence[Verdict], notes: Sequence[str], title: str, student: str
     ) -> None:
         self._questions, self._verdicts, self._title, self._student = questions, verdicts, title, student
-        self.mistakes = [Mistake(*verdict) for verdict in verdicts if verdict.kind not in ("right", "carried")]
+        self.mistakes = [Mistake(*verdict) for verdict in verdicts if verdict.kind not in CREDITED]
         self.carried = [verdict.cell for verdict in verdicts if verdict.kind == "carried"]
         self.notes = list(notes)
         self.total = len(verdicts)
         self.points = self.total - len(self.mistakes)
         self.score = self.points / self.total
+        self._stamp: Stamp | None = None  # of the file
+
+    @property
+    def _code(self) -> str:
+        return code_of(self._questions.trace)
+
+    @property
+    def _has_tiny_keys(self) -> bool:
+        sizes = (np.abs(cell.truth) for cell in self._questions.asked if cell.role != "formula")
+        return any(np.any((size > 0) & (size < 0.005)) for size in sizes)
+
+    @property
+    def _doubt(self) -> str:
+        """Without a stamp, only the answers can tell that a file belongs to another sheet."""
+        values = [x for x in self._verdicts if self._questions.by_id[x.cell].role == "value"]
+        wrong = sum(x.kind in ("unknown", "trivial") for x in values)
+        if self._stamp or wrong < 2 or wrong <= len(values) / 2:
+            return ""
+        return "The file does not say which sheet it answers, and most of its values do not fit this one."
 
     def to(self, format: str) -> str:
         """The feedback as "text", "markdown", "latex" or "html"."""
@@ -58,9 +80,9 @@ class Marks:
         rows = []
         for verdict in self._verdicts:
             cell = self._questions.by_id[verdict.cell]
-            key = None if cell.role == "formula" else Number(cell.truth)
-            is_wrong = verdict.kind not in ("right", "carried")
-            cells = [verdict.cell, verdict.answer or None, key, _WORDS.get(verdict.kind, verdict.kind)]
+            is_wrong = verdict.kind not in CREDITED
+            word = "right, by rounding" if verdict.sentence and not is_wrong else _WORDS.get(verdict.kind, verdict.kind)
+            cells = [verdict.cell, verdict.answer or None, self._questions.solution(cell), word]
             rows.append(Row(cells, range(4) if is_wrong else ()))
         columns = [Column("Cell"), Column("Your answer", "right"), Column("Key", "right"), Column("Mark")]
         summary = f"{self.points} of {self.total} cells are right."
@@ -70,7 +92,7 @@ class Marks:
             f"{self._title}: feedback",
             self._student or None,
             heading(self._questions.notation),
-            [summary, *map(str, self.mistakes)],
+            [summary, *(f"{x.cell}: {x.sentence}" for x in self._verdicts if x.sentence)],
             None,
             [Grid(None, [Panel("", columns)], [rows])],
             [f"Note: {note}" for note in self.notes],

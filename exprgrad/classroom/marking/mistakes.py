@@ -11,6 +11,26 @@ from exprgrad.classroom.sheets.cells import Questions
 from exprgrad.core.terms import OUT, SEED, Apply, Filled, Slot, Term, apply, as_term, rewrite
 from exprgrad.core.trace import Step, Use
 
+# Every kind of mistake, with what the student did
+KINDS = {
+    "overwrite": "Kept only some of a shared step's contributions",
+    "too-early": "Passed an adjoint on before all its uses were in",
+    "one-use": "Counted one use for x*x or x+x",
+    "sign": "Lost or added a minus",
+    "swapped": "Put a product's partial on the wrong operand",
+    "no-upstream": "Left out the adjoint from above",
+    "input-for-output": "Used a step's operand where its rule takes the result",
+    "degrees": "Worked in degrees",
+    "log-base": "Took a logarithm to another base",
+    "losing-side": "Let gradient through the losing side of a max or relu",
+    "too-rough": "Kept too few digits",
+    "trivial": "Repeated a wrong number, or 0, with no work to show",
+    "unknown": "Something that no known mistake explains",
+    "missing": "Left the cell empty",
+    "repeated": "Gave two different answers",
+    "unreadable": "Wrote something that cannot be read",
+}
+
 a, b = Slot(0), Slot(1)
 
 _DEGREE = math.pi / 180

@@ -2,19 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from copy import copy
 from itertools import combinations, islice, product
 from typing import NamedTuple
 
 import numpy as np
 
 from exprgrad.classroom.marking import mistakes
-from exprgrad.classroom.marking.rough_numbers import Rough, estimate, rounded, total
 from exprgrad.classroom.sheets.cells import Questions, SheetCell
 from exprgrad.core.errors import listed
 from exprgrad.core.recording import Literal
 from exprgrad.core.terms import SEED, Apply, Slot, Term
 from exprgrad.core.trace import Step, Use
 from exprgrad.core.values import shaped
+from exprgrad.notation.rough_numbers import Precision, Rough, estimate, rounded, total
 
 _MOST_COMBINATIONS = 64
 
@@ -30,14 +31,21 @@ class Explanation(NamedTuple):
 class OwnNumbers:
     def __init__(self, questions: Questions, decimals: int) -> None:
         """`decimals` is how roughly the student may have worked between one cell and the next."""
-        self.questions, self.decimals = questions, decimals
+        self.questions, self.precision = questions, Precision(decimals, questions.options.significant)
+        self._of_given = self.precision
         self.steps = questions.trace.steps
         self.numbers = {step.name: self._given(step) for step in questions.trace.inputs}  # by cell id
         self.formulas: dict[str, Term] = {}
         self.surplus: dict[int, Rough] = {}  # by step: what its adjoint got too much, by an early pass
 
+    def towards(self, cell: SheetCell) -> "OwnNumbers":
+        """The same numbers, to be worked as finely as this cell needs."""
+        own = copy(self)
+        own.precision = self.precision._replace(significant=self.questions.precision(cell).significant)
+        return own
+
     def _given(self, part: Step | Literal) -> Rough:
-        return rounded(Rough(shaped(part.value, part.shape)), self.decimals)
+        return rounded(Rough(shaped(part.value, part.shape)), self._of_given)
 
     def _operands(self, step: Step) -> list[Rough]:
         return [self._given(x) if isinstance(x, Literal) else self.numbers[self.steps[x].name] for x in step.operands]
@@ -48,7 +56,7 @@ class OwnNumbers:
             own = self.formulas.get(self.questions.formula_id(use)) if self.formulas else None
             term = self.questions.pullback(use) if own is None else SEED * own
         slots = [*self._operands(consumer), seed or self.numbers[f"{consumer.name}_bar"], self.numbers[consumer.name]]
-        return estimate(term, slots, self.decimals)
+        return estimate(term, slots, self.precision)
 
     def _written(self, use: Use) -> Rough | None:
         return self.numbers.get(self.questions.contribution_id(use))
@@ -59,14 +67,14 @@ class OwnNumbers:
     def _sum(self, cell: SheetCell, parts: Sequence[Rough]) -> Rough:
         seeds = [] if cell.use else [Rough(shaped(seed, cell.step.shape)) for seed in self.questions.seeds(cell.step)]
         terms = [*seeds, *parts] or [Rough(np.zeros(cell.step.shape))]
-        return terms[0] if len(terms) == 1 else total(rounded(term, self.decimals) for term in terms)
+        return terms[0] if len(terms) == 1 else total(rounded(term, self.precision) for term in terms)
 
     def results(self, cell: SheetCell) -> Iterator[Rough]:
         """What the cell should hold. The first is by the sheet's own formulas, and others by equivalent ones."""
         step = cell.step
         if cell.role == "value":
             operation = Apply(step.op, tuple(map(Slot, range(len(step.operands)))), step.settings)
-            yield estimate(operation, self._operands(step), self.decimals)
+            yield estimate(operation, self._operands(step), self.precision)
             return
         uses = [cell.use] if cell.use else step.uses
         ways = [[part] for part in self._contributions(uses)]
@@ -82,7 +90,13 @@ class OwnNumbers:
         step = cell.step
         if cell.role == "value":
             for kind, term, sentence in mistakes.in_values(step):
-                yield Explanation(kind, estimate(term, self._operands(step), max(self.decimals, 4)), sentence)
+                yield Explanation(
+                    kind,
+                    estimate(
+                        term, self._operands(step), self.precision._replace(decimals=max(self.precision.decimals, 4))
+                    ),
+                    sentence,
+                )
             return
         uses = [cell.use] if cell.use else step.uses
         parts = self._contributions(uses)
@@ -157,9 +171,9 @@ class OwnNumbers:
             yield total([adjoint, self.surplus[step.position]])
             for use in step.uses if look_up and len(step.uses) > 1 else ():
                 for early in self._early_seeds(self.steps[use.consumer_position], look_up=False):
-                    part = rounded(self._pulled_back(use, seed=early), self.decimals)
+                    part = rounded(self._pulled_back(use, seed=early), self.precision)
                     yield from (part, total([adjoint, part]))
-        parts = [rounded(part, self.decimals) for part in self._contributions(step.uses)]
+        parts = [rounded(part, self.precision) for part in self._contributions(step.uses)]
         for kept in _proper_subsets(len(parts)):
             part = total(parts[at] for at in kept)
             yield from (part, total([adjoint, part])) if np.any(part.value) else (part,)

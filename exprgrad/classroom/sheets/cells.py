@@ -15,9 +15,10 @@ from exprgrad.core.formulas import partials, site_of
 from exprgrad.core.names import canonical
 from exprgrad.core.recording import Literal
 from exprgrad.core.rules import INPUT
-from exprgrad.core.terms import SEED, Term, Value
+from exprgrad.core.terms import SEED, Number, Term, Value, substitute
 from exprgrad.core.trace import Step, TraceData, Use
 from exprgrad.notation.numbers import written_out
+from exprgrad.notation.rough_numbers import Precision
 from exprgrad.notation.symbols import Notation
 
 MOST_STEPS = 100
@@ -29,6 +30,7 @@ class SheetOptions:
     contributions: bool = False
     hints: bool = False
     given: tuple[str, ...] = ()
+    significant: int = 2  # the digits asked for in a small number. Sheets of assignment version 1 asked for none.
 
 
 class SheetCell(NamedTuple):
@@ -39,7 +41,7 @@ class SheetCell(NamedTuple):
 
     @property
     def truth(self) -> Value:
-        """PyTorch's number. A formula cell has none."""
+        """The trace's number. A formula cell has none."""
         if self.use:
             return self.use.contribution
         return self.step.value if self.role == "value" else self.step.adjoint
@@ -119,6 +121,27 @@ class Questions:
         assert term is not None
         return term
 
+    def solution(self, cell: SheetCell) -> Term:
+        """What the key has in the cell."""
+        if cell.role != "formula":
+            return Number(cell.truth)
+        assert cell.use
+        local = self.partial(cell.use)
+        assert local is not None
+        return substitute(local, self.notation.pullback_slots(self.trace.steps[cell.use.consumer_position]))
+
+    def precision(self, cell: SheetCell) -> Precision:
+        """How far a student may round in this cell. A contribution need be no finer than the sum that it joins."""
+        asked = Precision(significant=self.options.significant).for_result(cell.truth)
+        return asked.for_result(cell.step.adjoint) if cell.role == "contribution" else asked
+
+    def names_in(self, use: Use) -> dict[str, int]:
+        """The names that a local derivative may use, each with its step's position."""
+        consumer = self.trace.steps[use.consumer_position]
+        positions = [*(x for x in consumer.operands if isinstance(x, int)), consumer.position]
+        names = ((name, at) for at in positions for name in self.names_of(self.trace.steps[at]))
+        return {spelling: at for name, at in names for spelling in (name, canonical(name))}
+
     # Other spellings
 
     def names_of(self, step: Step) -> list[str]:
@@ -129,11 +152,12 @@ class Questions:
     @cached_property
     def _spellings(self) -> dict[str, str]:
         found = {}
-        objective = self.notation.objective.base + self.notation.objective.subscript
+        shown, outputs = self.notation.objective, self.trace.outputs
+        objectives = [shown.base + shown.subscript, *([canonical(outputs[0].name)] if len(outputs) == 1 else [])]
         for step in self.trace.steps:
             for name in map(canonical, self.names_of(step)):
                 found[_plain(name)] = step.name
-                adjoints = (f"{name}_bar", f"bar_{name}", f"d{objective}/d{name}", f"{name}.grad")
+                adjoints = (f"{name}_bar", f"bar_{name}", f"{name}.grad", *(f"d{y}/d{name}" for y in objectives))
                 found |= dict.fromkeys(map(_plain, adjoints), f"{step.name}_bar")
         found |= {_plain(cell.id): cell.id for cell in self.cells}
         # Letter case is free, unless it is all that tells two names apart, as with W and w.

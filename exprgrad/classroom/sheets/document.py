@@ -2,14 +2,13 @@
 
 import re
 from base64 import b64encode
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from html import escape
-from importlib.resources import files
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
+from exprgrad.classroom.sheets.form import AnswerBox, AnswerForm, asset
 from exprgrad.core.errors import ExprgradError
 from exprgrad.core.names import printable
-from exprgrad.core.terms import Term
+from exprgrad.core.terms import Apply, Term
 from exprgrad.notation.speller import Speller
 from exprgrad.views.figures import tikz
 from exprgrad.views.figures.diagram import Diagram
@@ -21,8 +20,10 @@ from exprgrad.views.tables.grid import Grid
 
 BLANK = "▭"  # stands in a table for a box to write in, which each format draws in its own way
 
-_AS_TYPED = 'autocomplete="off" autocapitalize="off" spellcheck="false"'
+BAR = "█"  # a run of these is a bar in a chart
+
 _LINE = "_" * 12
+_UNBROKEN = 10  # characters of a formula that stay on one line
 _SURELY_FITS = 84  # characters across. Measuring a table takes Typst longer than setting it.
 _FIT = (
     r"\ifdim\wd2>\linewidth\sbox2{\resizebox{\linewidth}{!}{\usebox2}}\fi"
@@ -39,32 +40,63 @@ _TYPST = """
 """
 
 
-def _html_box(id: str, lines: int) -> str:
-    name, width = escape(id), min(8 + 6 * (lines - 1), 20)
-    return f'</math><input name="{name}" aria-label="{name}" style="width: {width}em" {_AS_TYPED}>'
+def _breakable(page: str) -> str:
+    """A browser cannot break a line inside one <math>, so a long formula becomes several, cut before + − and =."""
+
+    def cut(formula: re.Match[str]) -> str:
+        depth, length, pieces = 0, 0, []
+        for tag in re.split(r"(?=<)", formula[1]):
+            if depth == 0 and length > _UNBROKEN and tag in ("<mo>+", "<mo>−", "<mo>=", "<mo>×"):
+                pieces.append("</math><wbr><math><mi></mi>")
+                length = 0
+            depth += tag.startswith("<m") - tag.startswith("</")
+            length += len(tag.partition(">")[2])
+            pieces.append(tag)
+        return f"<math>{''.join(pieces)}</math>"
+
+    return re.sub(r"<math>(.*?)</math>", cut, page)
 
 
-def _latex_box(id: str, lines: int) -> str:
+def _html_title(formula: Term) -> str:
+    is_phrase = isinstance(formula, Apply) and formula.form and formula.form.kind == "phrase"
+    parts = formula.args if isinstance(formula, Apply) and is_phrase else [formula]
+    return _breakable("<wbr>".join(html.cell_html(MathmlSpeller(), part) for part in parts))
+
+
+def _html_table(grid: Grid) -> str:
+    """On a phone, a row of working flows onto further lines, and a table with headings wraps within its columns."""
+    kind = "eg-columns" if any(column.heading for column in grid.columns) else "eg-working"
+    table = html.write(grid).replace("<table>", f'<table class="{kind}">')
+    return re.sub(f"{BAR}+", lambda run: f'<span class="eg-bar" style="width: {len(run[0]) / 2}em"></span>', table)
+
+
+def _latex_table(grid: Grid) -> str:
+    return latex.write(grid).replace(latex_math.escape(BAR), r"\rule{0.5em}{0.7em}")
+
+
+def _latex_box(box: AnswerBox) -> str:
+    lines = box.lines
+
     def strut(depth: float, height: float) -> str:
         return rf"\rule[-{depth + 0.7 * (lines - 1):.1f}em]{{0pt}}{{{height + 1.4 * (lines - 1):.1f}em}}"
 
     return rf"\fbox{{{strut(0.3, 1.1)}\hspace{{8em}}}}{strut(0.8, 2.1)}"
 
 
-def _typst_box(id: str, lines: int) -> str:
-    return f"#blank({lines});"
+def _typst_box(box: AnswerBox) -> str:
+    return f"#blank({box.lines});"
 
 
 @dataclass(frozen=True)
 class Document:
     title: str
     student: str | None  # "" leaves a line to write the name on
-    formula: Term
+    formula: Term | None
     paragraphs: Sequence[str]
     diagram: Diagram | None
     tables: Sequence[Grid]
     remarks: Sequence[str]  # below the tables
-    blanks: Mapping[str, int] = field(default_factory=dict)  # each box in order: its cell's id, and its lines
+    form: AnswerForm | None = None  # only a sheet has one
 
     def to(self, format: str) -> str:
         return str(getattr(self, f"_{format}")())
@@ -75,7 +107,7 @@ class Document:
         if format == "latex":
             return latex.document(self._latex(), latex.PACKAGES + r"\IfFileExists{tikz.sty}{\usepackage{tikz}}{}")
         if format == "html":
-            return html.document(self._html(as_form=bool(self.blanks)), self.title)
+            return html.document(self._html(as_form=bool(self.form)), self.title)
         return self.to(format) + "\n"
 
     def _svg(self) -> bytes | None:
@@ -89,10 +121,13 @@ class Document:
     def _name(self, line: str) -> list[str]:
         return [] if self.student is None else [self.student or f"Name: {line}"]
 
+    def _formula(self, spell: Callable[[Term], str]) -> list[str]:
+        return [] if self.formula is None else [spell(self.formula)]
+
     def _text(self) -> str:
         head = "\n".join(map(printable, [self.title, *self._name(_LINE * 2)]))
         tables = [text.write(grid) for grid in self._with_lines()]
-        parts = [head, Speller()(self.formula), *self.paragraphs, *tables, "\n".join(map(printable, self.remarks))]
+        parts = [head, *self._formula(Speller()), *self.paragraphs, *tables, "\n".join(map(printable, self.remarks))]
         return "\n\n".join(filter(None, parts))
 
     def _with_lines(self) -> list[Grid]:
@@ -113,59 +148,63 @@ class Document:
             ]
             return Grid(grid.title, grid.panels, sections, grid.notes, grid.digits)
 
-        return list(map(lined, self.tables)) if self.blanks else list(self.tables)
+        return list(map(lined, self.tables)) if self.form else list(self.tables)
 
     def _markdown(self) -> str:
         def plain(words: str) -> str:
             # At the start of a line, more is markup than within one.
             return re.sub(r"^(\d*)([-+#>.)=])", r"\1\\\2", markdown.escape(printable(words).strip()))
 
-        lines = [*self._name(_LINE * 2), Speller()(self.formula), *self.paragraphs]
+        lines = [*self._name(_LINE * 2), *self._formula(Speller()), *self.paragraphs]
         tables = map(markdown.write, self._with_lines())
         return "\n\n".join([f"# {plain(self.title)}", *map(plain, lines), *tables, *map(plain, self.remarks)])
 
     def _html(self, as_form: bool = False) -> str:
-        assets = files("exprgrad.classroom.sheets") / "assets"
-        parts = [f'<div class="exprgrad exprgrad-sheet"><style>{(assets / "sheet.css").read_text("utf-8")}</style>']
-        parts.append(f"<h2>{text_of(self.title)}</h2>")
-        parts += [f"<p>{text_of(line)}</p>" for line in self._name(_LINE * 2)]
-        parts.append(f'<p class="eg-title">{html.cell_html(MathmlSpeller(), self.formula)}</p>')
+        form, style = self.form if as_form else None, asset("sheet.css")
+        parts = [f'<div class="exprgrad exprgrad-sheet"><style>{style}</style>', f"<h2>{text_of(self.title)}</h2>"]
+        parts += [form.top()] if form else [f"<p>{text_of(line)}</p>" for line in self._name(_LINE * 2)]
+        parts += [f'<p class="eg-title">{_html_title(self.formula)}</p>'] if self.formula else []
         parts += [f"<p>{text_of(paragraph)}</p>" for paragraph in self.paragraphs]
+        parts += [form.advice()] if form else []
         if svg := self._svg():
             parts.append(f'<img alt="computational graph" src="data:image/svg+xml;base64,{b64encode(svg).decode()}">')
-        parts += self._with_boxes(map(html.write, self.tables), f"<mtext>{BLANK}</mtext></math>", _html_box)
+        tables = (_breakable(_html_table(grid)) for grid in self.tables)
+        parts += self._with_boxes(tables, f"<mtext>{BLANK}</mtext></math>", lambda box: "</math>" + box.html())
         parts += [f"<p>{text_of(remark)}</p>" for remark in self.remarks]
-        if as_form:
-            parts.append('<p><button type="button">Save my answers as CSV</button></p>')
-            parts.append(f"<script>{(assets / 'sheet.js').read_text('utf-8')}</script>")
+        parts += [form.bottom()] if form else []
         return "\n".join([*parts, "</div>"])
 
-    def _with_boxes(self, tables: Iterable[str], mark: str, box: Callable[[str, int], str]) -> Iterator[str]:
-        """The tables' markup, with each blank's mark replaced by a box made from its id and its lines."""
-        blanks = iter(self.blanks.items())
+    def _with_boxes(self, tables: Iterable[str], mark: str, box: Callable[[AnswerBox], str]) -> Iterator[str]:
+        """The tables' markup, with each blank's mark replaced by its box."""
+        blanks = iter(self.form.boxes if self.form else ())
         for table in tables:
             first, *rest = table.split(mark)
-            yield first + "".join((box(*blank) if (blank := next(blanks, None)) else mark) + part for part in rest)
+            yield first + "".join((box(blank) if (blank := next(blanks, None)) else mark) + part for part in rest)
 
     def _latex(self) -> str:
         name = [latex_math.escape(line) + r"\rule{6cm}{0.4pt}" * (not self.student) for line in self._name("")]
         lines = [rf"\par\noindent{{\Large\bfseries {latex_math.escape(self.title)}}}\hfill {''.join(name)}\par\bigskip"]
-        lines.append(rf"\noindent ${latex_math.LatexSpeller()(self.formula)}$\par\medskip")
+        lines += [rf"\noindent ${formula}$\par\medskip" for formula in self._formula(latex_math.LatexSpeller())]
         lines += [rf"\noindent {latex_math.escape(paragraph)}\par\medskip" for paragraph in self.paragraphs]
         if self.diagram and self._svg():
             lines += [r"\ifdefined\tikzpicture\setbox2=\hbox{%", tikz.write(self.diagram).strip() + "}", _FIT, r"\fi"]
-        lines += self._with_boxes(map(latex.write, self.tables), latex_math.LatexSpeller().words(BLANK), _latex_box)
+        lines += self._with_boxes(map(_latex_table, self.tables), latex_math.LatexSpeller().words(BLANK), _latex_box)
         lines += [rf"\par\noindent {latex_math.escape(remark)}\par" for remark in self.remarks]
         return "\n".join(lines)
 
     def _restyle(self, grid: Grid) -> pdf.Restyle:
         """Tables span the page. On a sheet the spare width lies before the boxes, as room for working."""
         last = len(grid.columns) - 1
+        widened = max(last - 2, 0) if self.form or grid.columns[last].align == "right" else last
 
         def restyle(row: int, column: int, markup: str) -> str:
-            if column == last and grid.panels[0].title:
+            if column == last and grid.panels[0].title and not grid.columns[last].heading:
                 markup = f"#cell-id[{markup}]"
-            return markup + "#h(1fr)" * (row == 0 and column == (max(last - 2, 0) if self.blanks else last))
+            if BAR in markup:
+                markup = f'#box(width: {markup.count(BAR) / 2}em, height: 0.7em, fill: rgb("#2B7DE0"))'
+            if row or column != widened:
+                return markup
+            return f"#h(1fr){markup}" if grid.columns[column].align == "right" else f"{markup}#h(1fr)"
 
         return restyle
 
@@ -177,7 +216,7 @@ class Document:
         blocks = [
             _TYPST,
             f"#block[#text(1.5em, weight: 700)[{pdf.escape(self.title)}] #h(1fr) #box[{''.join(name)}]]",
-            f"#block(text(1.2em)[{pdf.cell_markup(speller, self.formula)}])",
+            *(f"#block(text(1.2em)[{x}])" for x in self._formula(lambda term: pdf.wrapping(speller, term))),
             *(f"#block[{pdf.escape(paragraph)}]" for paragraph in self.paragraphs),
         ]
         if svg := self._svg():
@@ -186,7 +225,7 @@ class Document:
             blocks.append(f"#align(center)[{pdf.picture(svg, f'width: {width * scale:.1f}pt')}]")
         tables = (pdf.table(grid, self._restyle(grid)) for grid in self.tables)
         for grid, table in zip(self.tables, self._with_boxes(tables, speller.words(BLANK), _typst_box), strict=True):
-            width = max(map(text.width_of, text.write(grid).splitlines())) + 18 * bool(self.blanks)
+            width = max(map(text.width_of, text.write(grid).splitlines())) + 18 * bool(self.form)
             table = table if width <= _SURELY_FITS else f"#narrowed[{table}]"
             blocks.append(f"#block(breakable: {str(grid.row_count > 16).lower()})[{table}]")
         return "\n".join([*blocks, *(f"#block(spacing: 0.7em)[{pdf.escape(x)}]" for x in self.remarks)])

@@ -1,18 +1,18 @@
 """What stands on a sheet and on its key. Only the key is ever given an answer, so a sheet cannot leak one."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
-from exprgrad.classroom.marking.rough_numbers import is_tiny
 from exprgrad.classroom.sheets.cells import Questions, SheetCell
 from exprgrad.classroom.sheets.document import BLANK, Document
-from exprgrad.core.errors import listed, shape_text
+from exprgrad.classroom.sheets.form import AnswerBox, AnswerForm
+from exprgrad.classroom.sheets.stamp import Stamp
+from exprgrad.core.errors import shape_text
 from exprgrad.core.formulas import holds, site_of
 from exprgrad.core.rules import INPUT
-from exprgrad.core.terms import Filled, Number, Term, apply, beside, equation, partial, phrase, substitute
+from exprgrad.core.terms import Filled, Number, Term, apply, beside, equation, partial, phrase
 from exprgrad.core.trace import Step, Use
 from exprgrad.notation import notes
 from exprgrad.notation.statements import heading
@@ -34,29 +34,28 @@ def _is(term: Term) -> Term:
     return equation(None, term)
 
 
-def _lines_for(cell: SheetCell) -> int:
-    """How many lines it takes to write the answer by hand, at three numbers a line."""
-    rows, columns = (1, 1) if cell.role == "formula" else np.atleast_2d(np.squeeze(cell.truth)).shape
-    return rows * math.ceil(columns / 3)
-
-
 class SheetLayout:
     def __init__(self, questions: Questions, is_key: bool, digits: int) -> None:
         self.questions, self.is_key, self.digits = questions, is_key, digits
         self.trace, self.notation, self.options = questions.trace, questions.notation, questions.options
 
-    def document(self, title: str, student: str) -> Document:
+    def document(self, title: str, stamp: Stamp) -> Document:
         tables = [self._values(), *([self._formulas()] if self.options.formulas else []), self._adjoints()]
         return Document(
             f"{title}: key" if self.is_key else title,
-            student or (None if self.is_key else ""),
+            stamp.student or (None if self.is_key else ""),
             heading(self.notation, with_point=False),
             [] if self.is_key else [" ".join(self._instructions()), *self._hints()],
             None if self.is_key else self._diagram(),
             tables,
-            [*notes.reverse_notes(self.notation), *self._too_small()] if self.is_key else [],
-            {} if self.is_key else {cell.id: _lines_for(cell) for cell in self.questions.asked},
+            list(notes.reverse_notes(self.notation)) if self.is_key else [],
+            None if self.is_key else AnswerForm(stamp, list(map(self._box, self.questions.asked))),
         )
+
+    def _box(self, cell: SheetCell) -> AnswerBox:
+        if cell.role == "formula" and cell.use:
+            return AnswerBox(cell.id, (), tuple(self.questions.names_in(cell.use)))
+        return AnswerBox(cell.id, np.squeeze(cell.truth).shape)
 
     def _diagram(self) -> Diagram:
         return replace(TraceDiagram(self.notation, "structure").build(self.digits, "right"), title=None, legend=())
@@ -67,9 +66,11 @@ class SheetLayout:
         yield "Work out the values going forward, then the adjoints coming back."
         if self.trace.adjoints == "bar" and len(last.base) == 1:
             yield notation.sentence([notation.adjoints[-1], " stands for ", partial(notation.objective, last), "."])
-        yield "Keep two decimals or more."
+        small = ", and two significant digits in a number below 0.1" * bool(self.options.significant)
+        yield f"Keep two decimals or more{small}."
         if self.options.formulas:
             yield "Write each local derivative in terms of that step's operands or its result."
+            yield "In a spreadsheet, put no = before it, and put an apostrophe before a leading minus."
         if any(step.op in ("sin", "cos", "tan", "asin", "acos", "atan") for step in steps):
             yield "Angles are in radians."
         if any(step.op in ("relu", "max", "min", "clamp", "where") for step in steps) and not self.options.formulas:
@@ -82,11 +83,6 @@ class SheetLayout:
     def _hints(self) -> Iterator[str]:
         if self.options.hints and (hints := " ".join(self._reminders())):
             yield f"Hints: {hints}"
-
-    def _too_small(self) -> Iterator[str]:
-        cells = (cell for cell in self.questions.asked if cell.role != "formula")
-        if small := listed(cell.id for cell in cells if np.any(cell.truth) and is_tiny(cell.truth)):
-            yield f"Rounding to two decimals hides mistakes in {small}. Choose values that give larger numbers."
 
     def _reminders(self) -> Iterator[str]:
         for step in reversed(self.trace.steps):
@@ -105,17 +101,9 @@ class SheetLayout:
         """The box or its answer, and the id beside it."""
         cell = self.questions.by_id[id]
         if self.is_key or id in self.questions.given:
-            return _is(self.solution(cell)), id if self.is_key else None
+            return _is(self.questions.solution(cell)), id if self.is_key else None
         shape = f" ({shape_text(cell.step.shape)})" if isinstance(cell.step.value, np.ndarray) else ""
         return _is(phrase(BLANK)), id + shape
-
-    def solution(self, cell: SheetCell) -> Term:
-        if cell.role != "formula":
-            return Number(cell.truth)
-        assert cell.use
-        local = self.questions.partial(cell.use)
-        assert local is not None
-        return substitute(local, self._slots(cell.use))
 
     def _slots(self, use: Use) -> list[Term]:
         return self.notation.pullback_slots(self.trace.steps[use.consumer_position])

@@ -16,7 +16,7 @@ COMMANDS = {
     "worksheet": "a sheet to fill in by hand, and its key",
     "mark": "mark one student's answers to a worksheet",
     "assign": "a sheet and a key for each student on a roster",
-    "grade": "mark a folder of answers to an assignment",
+    "grade": "mark a folder or a zip file of answers to an assignment",
 }
 
 
@@ -133,11 +133,16 @@ def _add_format(parser: argparse.ArgumentParser, default: str) -> None:
     )
 
 
+def _add_encoding(parser: argparse.ArgumentParser | argparse._ArgumentGroup) -> None:
+    parser.add_argument("--encoding", metavar="NAME", help="the roster's, if it is not Unicode: cp1251")
+
+
 def describe_assign(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s ROSTER (--exercise SEED | FORMULA [NAME=VALUE ...]) -o FOLDER [options]"
     parser.description = "Write a sheet and a key for each student, and the assignment file for `exprgrad grade`."
     parser.epilog = "example:\n  exprgrad assign roster.csv --exercise week3 --size 6 -o week3"
-    parser.add_argument("roster", help="CSV or xlsx with a column id or name, or one student on each line")
+    parser.add_argument("roster", help="a course platform's export, a table with a column id or name, or a list")
+    _add_encoding(parser)
     parser.add_argument("-o", "--output", required=True, metavar="FOLDER", help="it is made if it is missing")
     _add_format(parser, "pdf")
     _add_problem(parser)
@@ -148,31 +153,42 @@ def run_assign(arguments: argparse.Namespace) -> None:
     from exprgrad.api.classroom import assign
 
     problem = shape or {"trace": inputs.read_trace(arguments)}
-    handout = assign(
-        arguments.roster, arguments.output, format=arguments.format or "pdf", **problem, **_sheet(arguments)
-    )
+    options = {"format": arguments.format or "pdf", "encoding": arguments.encoding, **problem, **_sheet(arguments)}
+    handout = assign(arguments.roster, arguments.output, **options)
     terminal.say(str(handout))
 
 
 def describe_grade(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s ASSIGNMENT ANSWERS -o FOLDER [options]"
     parser.description = (
-        "Mark a folder of answers, and write a grade table and each student's feedback.\n"
+        "Mark a class's answers. Write a grade table, a file for the course platform, a page on the class,\n"
+        "and each student's feedback.\n"
         "The exit status is 1 if some file could not be marked. The others are marked all the same."
     )
-    parser.epilog = "example:\n  exprgrad grade week3 answers -o marked"
+    parser.epilog = "example:\n  exprgrad grade week3 submissions.zip -o marked"
     parser.add_argument("assignment", help="the folder that `exprgrad assign` wrote, or its assignment.json")
-    parser.add_argument("answers", help="a folder of CSV or xlsx files, each with its student's id or name in its own")
+    parser.add_argument("answers", help="a folder or a zip file of CSV or xlsx files, such as a platform's download")
     parser.add_argument("-o", "--output", required=True, metavar="FOLDER", help="it is made if it is missing")
     _add_format(parser, "html")
     parser.add_argument("--xlsx", action="store_true", help="write grades.xlsx beside grades.csv")
+    group = parser.add_argument_group("the file for the course platform")
+    group.add_argument(
+        "--platform", metavar="NAME", help="canvas, moodle, blackboard or gradescope (default: as found)"
+    )
+    group.add_argument("--roster", metavar="FILE", help="a new export from the platform, for its keys and columns")
+    _add_encoding(group)
+    group.add_argument("--column", metavar="HEADING", help="the gradebook's column (default: the sheets' title)")
+    group.add_argument("--out-of", type=float, metavar="POINTS", help="default: that column's, or one for each cell")
 
 
 def run_grade(arguments: argparse.Namespace) -> int:
     from exprgrad.api.classroom import grade
 
-    grades = grade(arguments.assignment, arguments.answers, arguments.output, format=arguments.format or "html")
+    options = {name: getattr(arguments, name) for name in ("platform", "roster", "encoding", "column", "out_of")}
+    grades = grade(
+        arguments.assignment, arguments.answers, arguments.output, format=arguments.format or "html", **options
+    )
     if arguments.xlsx:
         grades.save(os.path.join(arguments.output, "grades.xlsx"))
-    terminal.say(f"{grades}\nThe grade table and the feedback are in {arguments.output}.")
+    terminal.say(f"{grades}\nThe grade table, the summary and the feedback are in {arguments.output}.")
     return 1 if grades.problems else 0

@@ -16,15 +16,29 @@ class Rough(NamedTuple):
     slack: Any = 0.0
 
 
-def rounded(number: Rough, decimals: int) -> Rough:
+class Precision(NamedTuple):
+    """How far somebody may round: to this many decimals, as long as that leaves this many significant digits."""
+
+    decimals: int = 2
+    significant: int = 2  # 0 lets a small number be rounded away
+
+    def unit(self, value: Any) -> Any:
+        """The last place that is kept, for each entry."""
+        if not self.significant:
+            return 10.0**-self.decimals
+        size = np.where(np.isfinite(value) & (value != 0), np.abs(value), 1.0)
+        return np.minimum(10.0**-self.decimals, 10.0 ** (np.floor(np.log10(size)) + 1 - self.significant))
+
+    def for_result(self, value: Any) -> "Precision":
+        """Significant digits matter only on the way to a result that is itself small."""
+        return self if np.any(self.unit(value) < 0.5 * 10.0**-self.decimals) else self._replace(significant=0)
+
+
+def rounded(number: Rough, precision: Precision) -> Rough:
     """The number after somebody may have rounded it. One that is short already loses nothing."""
-    moves = (number.slack > 0) | (abs(number.value - np.round(number.value, decimals)) > 1e-12)
-    return Rough(number.value, number.slack + moves * 0.5 * 10.0**-decimals)
-
-
-def is_tiny(value: Any) -> bool:
-    """Whether working to two decimals cannot tell it from 0."""
-    return bool(np.all(np.abs(value) < 0.02))
+    unit = precision.unit(number.value)
+    moves = (number.slack > 0) | (abs(number.value - np.round(number.value / unit) * unit) > 1e-10 * unit)
+    return Rough(number.value, number.slack + moves * 0.5 * unit)
 
 
 def total(parts: Iterable[Rough]) -> Rough:
@@ -32,14 +46,14 @@ def total(parts: Iterable[Rough]) -> Rough:
     return Rough(sum(values), sum(slacks))
 
 
-def estimate(term: Term, slots: Sequence[Rough], decimals: int) -> Rough:
-    """The value of `term`, if each result on the way to it may have been rounded to `decimals`."""
+def estimate(term: Term, slots: Sequence[Rough], precision: Precision) -> Rough:
+    """The value of `term`, if each result on the way to it may have been rounded."""
     if isinstance(term, Slot):
         return slots[term.index]
     if not isinstance(term, Apply):
         return Rough(evaluate(term))
-    args = [estimate(arg, slots, decimals) for arg in term.args]
-    args = [rounded(x, decimals) if isinstance(arg, Apply) else x for x, arg in zip(args, term.args, strict=True)]
+    args = [estimate(arg, slots, precision) for arg in term.args]
+    args = [rounded(x, precision) if isinstance(arg, Apply) else x for x, arg in zip(args, term.args, strict=True)]
     rule, values = RULES[term.op], [arg.value for arg in args]
     assert rule.compute
     value = rule.compute(*values, **term.settings)
@@ -54,7 +68,7 @@ def estimate(term: Term, slots: Sequence[Rough], decimals: int) -> Rough:
             slack = slack + np.where(np.isfinite(shift), shift, 0.0)
     if not rule.elementwise or term.op in _WORKED_IN_STAGES:
         stages = max((length for arg in values for length in np.shape(arg)), default=1)
-        slack = slack + stages * (rounded(Rough(value, slack), decimals).slack - slack)
+        slack = slack + stages * (rounded(Rough(value, slack), precision).slack - slack)
     return Rough(value, slack)
 
 

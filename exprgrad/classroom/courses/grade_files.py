@@ -1,0 +1,117 @@
+"""Grades in the shape that Canvas, Moodle and Blackboard import. A student who was not marked has no row."""
+
+import csv
+import io
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from exprgrad.classroom.courses.roster import Roster, Student
+from exprgrad.classroom.courses.roster_tables import Account, Gradebook
+from exprgrad.classroom.marking.marks import Marks
+from exprgrad.core.errors import ExprgradError, listed
+from exprgrad.core.names import printable
+from exprgrad.views.formats.data import as_spreadsheet_text
+
+FILE_NAMES = ("canvas.csv", "moodle.csv", "moodle-worksheet.csv", "blackboard.csv")
+
+_WORKSHEET = ("Identifier", "Full name", "Grade", "Last modified (grade)")
+_MOODLE_KEYS = {"email": "Email address", "number": "ID number", "login": "Username"}
+
+
+class GradeColumn(NamedTuple):
+    heading: str
+    out_of: float | None  # None gives a point for each cell
+    is_new: bool  # to the gradebook, as far as the roster shows
+
+
+class GradeFile(NamedTuple):
+    name: str
+    text: str
+    advice: str
+    left_out: list[str]  # the ids of students for whom the platform's key is not known
+
+
+class _Graded(NamedTuple):
+    student: Student
+    account: Account
+    score: float
+
+
+def grade_column(gradebook: Gradebook, platform: str, title: str, out_of: float | None) -> GradeColumn:
+    """The gradebook's column for this title. Canvas adds " (123)" to a title, and Blackboard " [...] |123"."""
+    columns = gradebook.columns if gradebook.platform == platform else {}
+    if gradebook.worksheet and columns:
+        return GradeColumn(title, out_of or columns[gradebook.worksheet[2]], False)
+    bare = {x: re.sub(r" *(\(\d+\)|(\[[^]]*\] *)?\|\d+)$", "", x).casefold() for x in columns}
+    found = [title] if title in columns else [x for x in columns if bare[x] == " ".join(title.split()).casefold()]
+    if len(found) > 1:
+        raise ExprgradError(f"The gradebook has the columns {listed(found)}. Name one in full, with --column.")
+    return GradeColumn(found[0], out_of or columns[found[0]], False) if found else GradeColumn(title, out_of, True)
+
+
+def grade_files(platform: str, roster: Roster, marks: Mapping[str, Marks], column: GradeColumn) -> list[GradeFile]:
+    graded = [_Graded(x, roster.accounts.get(x.id, {}), marks[x.id].score) for x in roster.students if x.id in marks]
+    out_of = column.out_of or max((x.total for x in marks.values()), default=1)
+    writer: Callable[..., Iterator[GradeFile]] = {"canvas": _canvas, "moodle": _moodle}.get(platform, _blackboard)
+    return list(writer(graded, column._replace(out_of=out_of), roster.gradebook))
+
+
+def _points(graded: _Graded, column: GradeColumn) -> float:
+    return round(graded.score * (column.out_of or 1), 2)
+
+
+def _csv(rows: Iterable[Sequence[Any]], quoting: Any = csv.QUOTE_MINIMAL) -> str:
+    def entry(x: Any) -> str:
+        return as_spreadsheet_text(printable(x)) if isinstance(x, str) else f"{x:.2f}".rstrip("0").rstrip(".")
+
+    csv.writer(text := io.StringIO(), quoting=quoting).writerows(map(entry, row) for row in rows)
+    return text.getvalue()
+
+
+def _canvas(graded: Sequence[_Graded], column: GradeColumn, gradebook: Gradebook) -> Iterator[GradeFile]:
+    rows: list[list[Any]] = [["Student", "ID", "SIS User ID", "SIS Login ID", "Section", column.heading]]
+    rows.append(["Points Possible", "", "", "", "", column.out_of])
+    for x in graded:
+        # ID is Canvas's own. A university's number there could be another student's.
+        is_own_number = x.student.id not in (x.student.name, *x.account.values())
+        number = x.account.get("number", x.student.id * is_own_number)
+        keys = [x.account.get("canvas", ""), number, x.account.get("login", "")]
+        rows.append([x.student.name, *keys, x.account.get("section", ""), _points(x, column)])
+    advice = f"Import it in Canvas's gradebook. It fills {column.heading!r}, out of {column.out_of:g}."
+    yield GradeFile("canvas.csv", _csv(rows), advice + " Canvas will ask which assignment that is." * column.is_new, [])
+
+
+def _moodle(graded: Sequence[_Graded], column: GradeColumn, gradebook: Gradebook) -> Iterator[GradeFile]:
+    """A row without its key is left out: Moodle may take it for the student of the row before."""
+
+    def without(key: str) -> list[str]:
+        return [x.student.id for x in graded if key not in x.account]
+
+    key, scale = min(_MOODLE_KEYS, key=lambda key: len(without(key))), f"Its grades are out of {column.out_of:g}."
+    has_participants = len(without("participant")) < len(graded)
+    if len(without(key)) < len(graded) or not has_participants:
+        rows = [[x.account[key], _points(x, column)] for x in graded if key in x.account]
+        advice = f"Import it in Moodle's gradebook, with {_MOODLE_KEYS[key]} as the key. {scale}"
+        yield GradeFile("moodle.csv", _csv([[_MOODLE_KEYS[key], column.heading], *rows]), advice, without(key))
+    if has_participants:
+        rows = [
+            [re.sub(r"^(?=\d)", "Participant ", x.account["participant"]), x.student.name, _points(x, column), ""]
+            for x in graded
+            if "participant" in x.account
+        ]
+        advice = f"Upload it as the grading worksheet of Moodle's assignment. {scale}"
+        text = _csv([gradebook.worksheet or _WORKSHEET, *rows])
+        yield GradeFile("moodle-worksheet.csv", text, advice, without("participant"))
+
+
+def _blackboard(graded: Sequence[_Graded], column: GradeColumn, gradebook: Gradebook) -> Iterator[GradeFile]:
+    rows: list[list[Any]] = [["Last Name", "First Name", "Username", column.heading]]
+    for x in (x for x in graded if "login" in x.account):
+        names = [x.account.get("last", x.student.name), x.account.get("first", "")]
+        rows.append([*names, x.account["login"], _points(x, column)])
+    advice = f"Upload it to Blackboard's gradebook. It fills {column.heading!r}, out of {column.out_of:g}."
+    if column.is_new:
+        advice += " That makes a new text column. To fill one of yours, give --roster and --column."
+    left_out = [x.student.id for x in graded if "login" not in x.account]
+    yield GradeFile("blackboard.csv", _csv(rows, csv.QUOTE_ALL), advice, left_out)

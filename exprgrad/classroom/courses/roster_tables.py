@@ -1,0 +1,183 @@
+"""A roster's file: its columns, its rows of students, and which platform's gradebook it is."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from exprgrad.classroom.spreadsheets import Rows, TableFile, heading_of, open_table, readings, text_of
+from exprgrad.core.errors import ExprgradError, listed
+from exprgrad.core.files import FilePath
+
+PLATFORMS = ("canvas", "moodle", "blackboard", "gradescope")
+
+# What a student goes by, where it is known: canvas (Canvas's own id), number (the university's), login, email,
+# participant (Moodle's number for them in one assignment), and for grade files first, last and section.
+Account = dict[str, str]
+Person = tuple[str, str, Account]  # id, name and account
+
+# The headings that each column goes by, best first
+_NUMBERS = "studentid idnumber studentnumber studentno sisuserid matriculationnumber"
+_MORE_NUMBERS = "sid idnummer matrikelnummer númerodeid numérodidentification"
+_HEADINGS = {
+    "id": f"id {_NUMBERS} username login {_MORE_NUMBERS}",
+    "name": "name fullname studentname student names students vollständigername nomcomplet nombrecompleto",
+    "first": "firstname givenname forename first vorname prénom nombre",
+    "last": "lastname surname familyname last nachname nomdefamille nom apellidos",
+    "email": "email emailaddress emailadresse adressedecourriel direccióndecorreo",
+    "number": f"{_NUMBERS} {_MORE_NUMBERS}",
+    "login": "username login sisloginid anmeldename",
+}
+_MAXIMUM_GRADE = ("maximumgrade", "bestwertung", "notemaximale", "calificaciónmáxima")
+_GRADE = ("grade", "bewertung", "note", "calificación")
+_ACCOUNT = ("canvas", "number", "login", "email", "participant", "first", "last", "section")
+
+
+@dataclass(frozen=True)
+class Gradebook:
+    platform: str = ""
+    columns: dict[str, float | None] = field(default_factory=dict)  # each heading, with the points possible
+    worksheet: list[str] = field(default_factory=list)  # the headings that Moodle's grading worksheet must keep
+
+
+def read_table(path: FilePath, encoding: str | None) -> tuple[list[Person], Gradebook, list[str]]:
+    file = open_table(path)
+    try:
+        tables = readings(file, encoding)
+    except ExprgradError as error:
+        advice = " Or name its encoding, as in --encoding cp1251." * ("known encoding" in str(error))
+        raise ExprgradError(f"{error}{advice}") from None
+    headed = [(rows[start:], columns) for rows in tables for start, columns in _header(rows)]
+    if headed:
+        rows, columns = max(headed, key=lambda found: (len(found[1]), len(found[0][0])))
+        gradebook, columns = _platform(rows, columns)
+        people = _people(rows, columns, gradebook.platform, path)
+    else:
+        rows = max(tables, key=lambda rows: max(map(len, rows), default=0), default=[])
+        if any(len(row) > 1 for row in rows):
+            raise ExprgradError(
+                f"'{path}' has several columns, or names with commas, and none is headed id or name. "
+                "Put a line with these headings above the students."
+            )
+        people, gradebook = [(text_of(row[0]), text_of(row[0]), {}) for row in rows], Gradebook()
+    return people, gradebook, [] if encoding else _doubts_on_encoding(file, [name for _, name, _ in people])
+
+
+def _doubts_on_encoding(file: TableFile, names: Sequence[str]) -> list[str]:
+    """Nothing in a file tells Windows-1251 from Windows-1252, in which Иван is Èâàí. So the teacher is asked."""
+    accented = [name for name in names if not name.isascii()]
+    if not accented or file.data.startswith(b"PK") or b"\0" in file.data or _is_utf_8(file.data):
+        return []
+    cure = "save it as UTF-8, or name its encoding, as in --encoding cp1251"
+    if odd := [name for name in accented if re.search(r"[^ -~]{4}|\b[^ -~]{2,}\b|[¡-³µ-¿×÷]", name)]:
+        question = f"Is {odd[0]!r} spelled right? If not, {cure}. If so, name cp1252."
+        raise ExprgradError(f"'{file.name}' is not UTF-8. {question}")
+    return [f"The roster was read as Windows-1252, which gives {listed(accented, most=3)}. If that is wrong, {cure}."]
+
+
+def _is_utf_8(data: bytes) -> bool:
+    return data.decode("utf-8", "replace").encode() == data
+
+
+def _header(rows: Rows) -> list[tuple[int, dict[str, int]]]:
+    """The row near the top that has most headings that we know, with the position of each. It may be missing."""
+    found = []
+    for start, row in enumerate(rows[:20]):
+        headings = [heading_of(entry) for entry in row]
+        columns = {
+            column: headings.index(known[0])
+            for column, names in _HEADINGS.items()
+            if (known := [name for name in names.split() if name in headings])
+        }
+        if columns:
+            found.append((start, columns))
+        if _count(columns) > 1 or (found and not columns):
+            break
+    # Of two that are as good, the first is a title such as "Students".
+    return sorted(found, key=lambda header: (_count(header[1]), _count(header[1]) / len(rows[header[0]])))[-1:]
+
+
+def _count(columns: dict[str, int]) -> int:
+    return len(set(columns.values()))
+
+
+def _platform(rows: Rows, columns: dict[str, int]) -> tuple[Gradebook, dict[str, int]]:
+    """Which platform wrote the table, and the columns as that platform means them."""
+    header, body = list(map(text_of, rows[0])), rows[1:]
+    headings = list(map(heading_of, header))
+    possible = next((row for row in body[:3] if heading_of(row[0]) == "pointspossible"), None)
+    if {"id", "section"} <= set(headings) and (possible or "sisloginid" in headings):
+        grades = {x: _points(possible or [], at) for at, x in enumerate(header) if re.search(r" \(\d+\)$", x)}
+        return Gradebook("canvas", grades), columns | {"canvas": columns["id"], "section": headings.index("section")}
+    totals = {x: re.search(r"\[[^]]*?([\d.,]+)[^]\d]*\] *\|\d+$", x) for x in header if re.search(r"\|\d+$", x)}
+    if "login" in columns and (totals or {"lastaccess", "availability"} & set(headings)):
+        return Gradebook("blackboard", {x: total and _points([total[1]], 0) for x, total in totals.items()}), columns
+    grade, most = (next((at for at, x in enumerate(headings) if x in names), 0) for names in (_GRADE, _MAXIMUM_GRADE))
+    if grade and body and all(re.fullmatch(r"\D+\d+", text_of(row[0])) for row in body) and "name" in columns:
+        dates = [x for x in header if x.casefold().endswith(f"({header[grade].casefold()})")]
+        if dates:  # a grading worksheet, whose first column may be headed ID
+            columns = {x: at for x, at in columns.items() if at} | {"participant": 0}
+            kept = [header[0], header[columns["name"]], header[grade], dates[0]]
+            return Gradebook("moodle", {header[grade]: _points(body[0], most) if most else None}, kept), columns
+    if "email" in columns and {"lastdownloadedfromthiscourse", "zuletztausdiesemkursgeladen"} & set(headings):
+        return Gradebook("moodle"), columns
+    if "email" in columns and {"idnumber", "institution", "department"} <= set(headings):
+        return Gradebook("moodle"), columns
+    if "sid" in headings and "email" in columns:
+        return Gradebook("gradescope"), columns | ({"role": headings.index("role")} if "role" in headings else {})
+    return Gradebook(), columns
+
+
+def _points(row: Sequence[Any], at: int) -> float | None:
+    text = text_of(row[at]).replace(",", ".") if at < len(row) else ""
+    return float(text) or None if re.fullmatch(r"\d{1,6}(\.\d+)?", text) else None
+
+
+def _is_no_student(entry: Account, platform: str) -> bool:
+    if platform == "canvas":  # the rows about the assignments have no id, and Student View has a made-up student
+        words = sorted(re.findall(r"\w+", " ".join(entry.get(x, "") for x in ("name", "first", "last"))))
+        return not entry["canvas"] or (words == ["Student", "Test"] and not entry.get("number"))
+    if platform == "blackboard":
+        return entry["login"].endswith("_previewuser")
+    return entry.get("role", "").lower() in ("instructor", "ta", "reader")
+
+
+def _people(rows: Rows, columns: dict[str, int], platform: str, path: FilePath) -> list[Person]:
+    header, *body = rows
+    entries = []
+    for row in (row for row in body if row != header):
+        if len(row) > len(header):
+            if max(columns.values()) != len(header) - 1 or columns.get("name") != len(header) - 1:
+                raise ExprgradError(f"'{path}' has more entries than headings in the row {_shown(row)}. Quote commas.")
+            row = [*row[: len(header) - 1], ", ".join(map(text_of, row[len(header) - 1 :]))]  # Surname, Name
+        entry = {column: text_of(row[at]) if at < len(row) else "" for column, at in columns.items()}
+        entry = {x: re.sub(r"^(\d+)[.,]0+$", r"\1", text) for x, text in entry.items()}  # taken for a number
+        if not _is_no_student(entry, platform):
+            entries.append((row, entry))
+
+    has_ids, names = any(entry.get("id") for _, entry in entries), Counter(_name(entry) for _, entry in entries)
+    people = []
+    for row, entry in entries:
+        name, other = _name(entry), entry.get("login") or entry.get("email") or entry.get("participant", "")
+        if "id" in entry:  # platforms leave this column empty for some students, or for all
+            id = entry["id"] or other or ("" if has_ids else name)
+        else:
+            id = name if name and (names[name] == 1 or not platform) else other or name
+        if not id or (len(row) == 1 and _count(columns) > 1 and " " in id and "id" in entry):
+            raise ExprgradError(
+                f"'{path}' has no {'id and name' if 'id' in entry else 'name'} in the row {_shown(row)}. "
+                "Fill it in, or remove the row."
+            )
+        people.append((id, name or id, {x: entry[x] for x in _ACCOUNT if entry.get(x)}))
+    return people
+
+
+def _name(entry: Account) -> str:
+    last = entry.get("last") or (entry.get("name", "") if "first" in entry else "")
+    name = f"{entry.get('first', '')} {last}".strip()
+    return name if "first" in entry and last else entry.get("name") or name
+
+
+def _shown(row: Sequence[object]) -> str:
+    return repr(", ".join(map(text_of, row))[:80])

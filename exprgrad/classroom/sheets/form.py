@@ -1,0 +1,83 @@
+"""What turns a sheet's page into a form: its boxes, the advice on typing, and the controls that sheet.js works."""
+
+import json
+import math
+from collections.abc import Sequence
+from html import escape
+from importlib.resources import files
+from typing import NamedTuple
+
+from exprgrad.classroom.sheets.stamp import Stamp
+from exprgrad.core.terms import Shape
+from exprgrad.formula.words import functions
+from exprgrad.views.formats import html
+from exprgrad.views.formats.mathml import text_of
+
+_AS_TYPED = 'autocomplete="off" autocapitalize="off" autocorrect="off" spellcheck="false"'
+_HOW_TO_TYPE = {
+    "number": ("A number", "-0.28", "-0,28", "4.4e-4", "1/2", "cos(5)"),
+    "vector": ("A vector", "[1.5, -2]"),
+    "matrix": ("A matrix, row by row", "[[1, 2], [3, 4]]"),
+    "formula": ("A formula", "2*a", "a/b^3", "exp(a)", "a > 0"),
+}
+
+
+def asset(name: str) -> str:
+    return (files("exprgrad.classroom.sheets") / "assets" / name).read_text(encoding="utf-8")
+
+
+class AnswerBox(NamedTuple):
+    id: str
+    shape: Shape  # without its axes of length 1
+    names: tuple[str, ...] = ()  # those that a formula may use. Only a formula has any.
+
+    @property
+    def kind(self) -> str:
+        return "formula" if self.names else ("number", "vector", "matrix")[len(self.shape)]
+
+    @property
+    def lines(self) -> int:
+        """How many it takes to write the answer by hand, at three numbers a line."""
+        rows, columns = (1, 1, *self.shape)[-2:]
+        return rows * math.ceil(columns / 3)
+
+    def html(self) -> str:
+        name, wanted = escape(self.id), escape(json.dumps({"shape": self.shape, "names": self.names}))
+        attributes = f'name="{name}" aria-label="{name}" class="eg-{self.kind}-box" data-wanted="{wanted}" {_AS_TYPED}'
+        if self.shape:
+            return f'<textarea {attributes} rows="{self.lines}"></textarea>'
+        return f"<input {attributes}>"
+
+
+class AnswerForm(NamedTuple):
+    stamp: Stamp
+    boxes: Sequence[AnswerBox]
+
+    def top(self) -> str:
+        field = '<label>Name or id: <input class="eg-student" autocomplete="off"></label>'
+        return (
+            f"<p>{text_of(self.stamp.student) or field}</p>"
+            '<p class="eg-kept" hidden><span></span> <button type="button" class="eg-clear">Clear</button></p>'
+        )
+
+    def advice(self) -> str:
+        kinds = {box.kind for box in self.boxes}
+        lines = (
+            f"<li>{what}: {' or '.join(f'<code>{escape(example)}</code>' for example in examples)}"
+            + ", with the step's own names for a and b" * (kind == "formula")
+            for kind, (what, *examples) in _HOW_TO_TYPE.items()
+            if kind in kinds
+        )
+        return f'<ul class="eg-advice" aria-label="How to type an answer">{"".join(lines)}</ul>'
+
+    def bottom(self) -> str:
+        settings = {"sheet": self.stamp.sheet, "student": self.stamp.student, "functions": sorted(functions())}
+        data = json.dumps(settings).replace("<", "\\u003c")  # no name can end the script
+        return (
+            '<p class="eg-controls"><button type="button" class="eg-save">Save my answers as CSV</button> '
+            '<button type="button" class="eg-load">Load a saved file</button> '
+            '<button type="button" class="eg-clear">Clear from this computer</button>'
+            '<input type="file" accept=".csv,.txt,text/csv" hidden></p><p class="eg-status" role="status"></p>\n'
+            f"<script>{{\n{html.asset('answers.js')}\n{asset('sheet.js')}\n"
+            f"startSheet(document.currentScript.parentElement, {data});\n}}</script>"
+        )

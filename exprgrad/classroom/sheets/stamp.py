@@ -1,0 +1,61 @@
+"""The stamp in an answer file's first row, which says whose it is and which sheet it answers.
+
+    cell,answer,sheet: 2-7f3a-9c21,student: Ada Lovelace (1815)
+
+The words before the colons keep a spreadsheet from taking either for a number, a date or a formula.
+"""
+
+import hashlib
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from exprgrad.core.trace import TraceData
+
+VERSION = 2  # of answer files. Those of version 1 have no stamp.
+
+_SHEET = re.compile(r"\bsheet: ?(\d{1,3}-[0-9a-f]{4}-[0-9a-f]{4})\b", re.IGNORECASE)
+_STUDENT = re.compile(r"\bstudent:([^\t]*)\t*([^\t]*)", re.IGNORECASE)
+
+
+class Stamp(NamedTuple):
+    sheet: str  # the problem's code
+    student: str  # "" where the student has yet to say
+
+    @property
+    def headings(self) -> list[str]:
+        return [f"sheet: {self.sheet}", f"student: {self.student}"]
+
+    @property
+    def version(self) -> int:
+        return int(self.sheet.partition("-")[0])
+
+
+def code_of(trace: TraceData) -> str:
+    """A short name for the problem, made only of what a sheet shows. Files in students' hands depend on it."""
+
+    def given(value: object) -> str:
+        return ",".join(f"{entry + 0.0:.6g}" for entry in np.ravel(np.asarray(value, float)))
+
+    lines = [f"{step.name}={given(step.value)}" for step in trace.inputs]
+    for step in trace.steps[len(trace.inputs) :]:
+        operands = (f"#{x}" if isinstance(x, int) else given(x.value) for x in step.operands)
+        lines.append(f"{step.name}={step.op}({';'.join(operands)}){sorted(step.settings.items()) or ''}")
+    lines += [f"#{output.position}:{given(output.seed)}" for output in trace.outputs]
+    digest = hashlib.sha256("\n".join(lines).encode("utf-8", "replace")).hexdigest()
+    return f"{VERSION}-{digest[:4]}-{digest[4:8]}"
+
+
+def stamps_in(lines: Iterable[str]) -> list[Stamp]:
+    """Each line has its entries between tabs. A student may have typed their name into the entry after the stamp's."""
+    found = []
+    for line in lines:
+        if sheet := _SHEET.search(line):
+            student = _STUDENT.search(line)
+            typed = (student[1].strip(" ,;") or student[2]) if student else ""
+            if student and line[: student.start()].endswith('"'):  # the whole line stands in one entry, quotes and all
+                typed = re.sub(r'"[,; ]*$', "", typed).replace('""', '"')
+            found.append(Stamp(sheet[1].lower(), typed.strip(" ,;")[:500]))
+    return found
