@@ -2,11 +2,15 @@
 
 import io
 import math
+import random
 
 import pytest
 from PIL import Image
 
 import exprgrad as eg
+from exprgrad.classroom.marking.tolerance import fits
+from exprgrad.classroom.marking.typed_numbers import read_number
+from exprgrad.notation.rough_numbers import Precision, Rough
 from tests.presenting.traces import HOSTILE, KINDS, chain, modes_of, options_for, trace_of
 
 SEEN = """(selector) => [...document.querySelectorAll(selector)]
@@ -141,6 +145,64 @@ def test_a_wrong_answer_shows_nothing_and_costs_the_point(visit, paper):
     assert (page.inner_text("#verdict"), page.inner_text("#score")) == ("It is 10.", "0 of 2 right")
     press(page, "ArrowRight", "Escape", "q")
     assert "−0.959" in seen(page)
+
+
+@pytest.mark.parametrize("key", ["PageDown", "#next", "#reveal"])
+def test_going_on_with_the_right_answer_typed_counts_it(visit, paper, key):
+    page = visit(paper)
+    press(page, "q", "ArrowRight")
+    page.keyboard.insert_text("ln(2)")
+    page.click(key) if key[0] == "#" else press(page, key)
+    assert page.inner_text("#score") == "1 of 1 right"
+
+
+def test_a_jump_misses_the_questions_that_it_shows(visit, paper):
+    page = visit(paper)
+    press(page, "q", "ArrowRight")
+    answer(page, "0.69")
+    press(page, "ArrowRight")
+    answer(page, "7")
+    assert page.inner_text("#score") == "1 of 2 right"
+    page.click("#last")
+    page.click("#back")
+    assert page.inner_text("#score") == "1 of 16 right" and not page.is_visible("#answer")
+
+
+@pytest.mark.parametrize(
+    ("formula", "x", "right", "wrong"),
+    [
+        ("sin(x)", math.pi, "0", "0.01"),
+        ("exp(x)", 20, "4.8517e8", "4.84e8"),
+        ("cos(x)", 5, "cos(5)", "cos(4)"),
+        ("1000*x", [1 / 3, 2 / 3], "333 667", "333 677"),
+    ],
+)
+def test_the_quiz_allows_for_rounding_as_a_sheet_does(visit, formula, x, right, wrong):
+    page = visit(eg.trace(formula, {"x": x}, **({"seed": [1, 1]} if " " in right else {})).stepper(quiz=True))
+    press(page, "ArrowRight")
+    assert answer(page, wrong)[0] + answer(page, right)[0] == "✗✓"
+
+
+def test_the_quiz_and_the_marker_agree(visit, paper):
+    """On how an answer is read, and how far it may be rounded."""
+    draw, cases = random.Random(0), []
+    for _ in range(40):
+        x = draw.choice([-1, 1]) * float(f"{10 ** draw.uniform(-5, 7):.6g}")
+        forms = [f"{x:.{n}{style}}" for n in (1, 2, 3) for style in "fe"] + [f"{x * 1.004:.4g}", f"{x:.0f}"]
+        cases += [(draw.choice([str, lambda text: text.replace(".", ",")])(form), x) for form in forms]
+    forms = ["sin 5", "=SIN(5)", "- 0.96", "0.959-", "sin(5) = -0.96", "≈ −0.96", "(-0.96)", "－０.９６", "-0.95"]
+    forms += ["-9.6×10⁻¹", r"-\frac{24}{25}", "-√0.92", "-|0.96|", "2sin(2.5)cos(2.5)", "1 1/2", "ten", "-0.9"]
+    cases += [(form, math.sin(5)) for form in forms] + [(form, 1234.5) for form in ("1,234.5", "1.234,5", "1 234,5")]
+    verdicts = visit(paper).evaluate("cases => cases.map(([typed, wanted]) => judge(typed, [[wanted]]))", cases)
+
+    def marked(typed, x):
+        try:
+            return "right" if fits(read_number(typed, x), Rough(x), Precision()) else "wrong"
+        except eg.ExprgradError:
+            return "unreadable"
+
+    assert [case for case, verdict in zip(cases, verdicts, strict=True) if verdict != marked(*case)] == []
+    assert min(verdicts.count("right"), verdicts.count("wrong")) > 50
 
 
 def test_the_quiz_accepts_what_the_rounded_numbers_give(visit):

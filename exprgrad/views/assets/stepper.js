@@ -9,7 +9,7 @@ const SMALLEST_TYPE = 11; // pixels. A pane scrolls sooner than go below this.
 
 let time = 0;
 let timer = null; // set while playing
-let quiz = null; // while it is on: how many questions of each moment are done, and the score
+let quiz = null; // while it is on: how many questions of each moment are done, and those that were right and missed
 
 const openQuestion = () => quiz && moments[time].questions[quiz.done[time]];
 const cellsOf = (panel, row) => panels[panel].columns.map((column) => rows[row].cells[column]);
@@ -38,7 +38,7 @@ function show(verdict = "") {
   $("slider").value = time + 1;
   $("slider").setAttribute("aria-valuetext", `Step ${time + 1} of ${LAST + 1}`);
   $("count").textContent = `${time + 1} / ${LAST + 1}`;
-  $("score").textContent = quiz?.asked ? `${quiz.right} of ${quiz.asked} right` : "";
+  $("score").textContent = score();
   // Not `disabled`, which would take the focus away from somebody who uses the keyboard.
   for (const id of ["first", "back"]) $(id).setAttribute("aria-disabled", time === 0);
   for (const id of ["next", "last"]) $(id).setAttribute("aria-disabled", time === LAST);
@@ -129,6 +129,7 @@ function fit() {
 
 function go(to, { typing = true } = {}) {
   time = Math.max(0, Math.min(to, LAST));
+  if (quiz) missSkipped();
   clearAnswer();
   show();
   if (time === LAST || openQuestion()) pause();
@@ -163,19 +164,33 @@ function clearAnswer() {
   $("answer").removeAttribute("aria-invalid");
 }
 
+function score() {
+  const asked = quiz ? quiz.right.size + quiz.missed.size : 0;
+  return asked ? `${quiz.right.size} of ${asked} right` : "";
+}
+
+/** A jump ahead shows the answers on the way, so it misses their questions. */
+function missSkipped() {
+  moments.slice(0, time).forEach(({ questions }, at) => {
+    for (const question of questions.slice(quiz.done[at])) quiz.missed.add(question);
+    quiz.done[at] = questions.length;
+  });
+}
+
+const judged = () => judge($("answer").value, openQuestion().accepted, openQuestion().slacks);
+
 function toggleQuiz() {
   // What is on the page has been seen, so it is not asked. From the last step, the quiz starts over.
   const from = !quiz && time === LAST ? 0 : time;
-  const done = moments.map((moment, at) => (at === from ? moment.questions.length : 0));
-  quiz = quiz ? null : { done, missed: new Set(), right: 0, asked: 0 };
+  const done = moments.map((moment, at) => (at <= from ? moment.questions.length : 0));
+  quiz = quiz ? null : { done, right: new Set(), missed: new Set() };
   $("quiz").setAttribute("aria-pressed", quiz !== null);
   go(from);
 }
 
 function settle(isRight) {
   const question = openQuestion();
-  quiz.asked += 1;
-  quiz.right += isRight && !quiz.missed.has(question);
+  (isRight && !quiz.missed.has(question) ? quiz.right : quiz.missed).add(question);
   quiz.done[time] += 1;
   clearAnswer();
   show(isRight ? `✓ Right: ${question.answer}.` : `It is ${question.answer}.`);
@@ -184,15 +199,29 @@ function settle(isRight) {
 
 function check() {
   const question = openQuestion();
-  const result = judge($("answer").value, question.accepted);
+  const result = judged();
   if (result === "right") return settle(true);
   const count = question.accepted[0].length;
   if (result === "wrong") quiz.missed.add(question);
-  const help = count > 1 ? `Type ${count} numbers with spaces between.` : "Type a number, such as −0.25 or 1/4.";
+  const help = count > 1 ? `Type ${count} numbers with spaces between.` : "Type a number, such as −0.25, 1/4 or cos(5).";
   show(result === "wrong" ? "✗ Not that. Try again." : help);
   $("answer").setAttribute("aria-invalid", true);
   $("answer").focus({ preventScroll: true });
   $("answer").select();
+}
+
+/** Going on gives the question up, unless the field holds its answer or something still to be corrected. */
+function next() {
+  if (!openQuestion()) return go(time + 1);
+  const isNew = $("answer").value.trim() && !$("answer").hasAttribute("aria-invalid");
+  return isNew && judged() === "unreadable" ? check() : reveal();
+}
+
+const reveal = () => settle(judged() === "right");
+
+function jump(to, options) {
+  if (openQuestion() && judged() === "right") settle(true);
+  go(to, options);
 }
 
 // Controls
@@ -206,12 +235,12 @@ const byHand = (move) => () => { pause(); move(); };
 const actions = {
   first: byHand(() => go(0)),
   back: byHand(() => go(time - 1)),
-  next: byHand(() => (openQuestion() ? settle(false) : go(time + 1))),
-  last: byHand(() => go(LAST)),
+  next: byHand(next),
+  last: byHand(() => jump(LAST)),
   play: togglePlay,
   quiz: byHand(toggleQuiz),
   check,
-  reveal: () => settle(false),
+  reveal,
   theme: () => setDark(!document.documentElement.classList.contains("dark")),
   full: () => (document.fullscreenElement ? document.exitFullscreen() : document.documentElement.requestFullscreen?.())?.catch(() => {}),
 };
@@ -263,7 +292,7 @@ for (const pane of document.querySelectorAll("section")) {
   pane.addEventListener("focus", () => pane.classList.toggle("tabbed", pane.matches(":focus-visible")));
 }
 $("slider").max = LAST + 1;
-$("slider").addEventListener("input", byHand(() => go($("slider").value - 1, { typing: false })));
+$("slider").addEventListener("input", byHand(() => jump($("slider").value - 1, { typing: false })));
 $("full").hidden = !document.fullscreenEnabled;
 
 const darkSystem = matchMedia("(prefers-color-scheme: dark)");

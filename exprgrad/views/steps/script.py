@@ -48,7 +48,7 @@ class Script:
     """Reverse mode, or forward mode if there are `tangents`. Times count the moments from 0."""
 
     def __init__(self, notation: Notation, tangents: Tangents | None, digits: int) -> None:
-        self.trace, self.digits = notation.trace, digits
+        self.trace, self.tangents, self.digits = notation.trace, tangents, digits
         tables = TraceTables(notation, False, digits)
         grid = tables.forward(tangents) if tangents else tables.reverse()
         diagram = TraceDiagram(notation, "forward" if tangents else "reverse", tangents).build(digits, "right")

@@ -16,6 +16,7 @@ from exprgrad.notation.speller import Speller
 from exprgrad.views import theme
 from exprgrad.views.formats import html
 from exprgrad.views.steps import PAGE_ENDINGS, svg
+from exprgrad.views.steps.hand_results import HandResults
 from exprgrad.views.steps.narration import NEW_LINE, Question, Sentence, as_shown, in_words
 from exprgrad.views.steps.script import Script
 
@@ -44,17 +45,27 @@ class Stepper:
     def _spell(self, sentence: Sentence) -> str:
         return in_words(sentence, self._speller)
 
+    @cached_property
+    def _by_hand(self) -> HandResults:
+        script = self._script
+        return HandResults(script.trace, script.tangents.values if script.tangents else None, script.digits)
+
     def _question(self, question: Question) -> dict[str, Any]:
         asks, answer, by_hand = question
         entries = [float(entry) for entry in np.ravel(answer)]
         accepted = [entries, [as_shown(entry, self._script.digits) for entry in entries]]
         if by_hand is not None and np.isfinite(by_hand) and np.all(np.isfinite(answer)):
             accepted.append([float(by_hand)])
+        slacks = [[0.0] for _ in accepted]
+        for result in self._by_hand.of(answer) if np.all(np.isfinite(answer)) else ():
+            accepted.append(np.ravel(result.value).tolist())
+            slacks.append(np.broadcast_to(result.slack, np.shape(result.value)).ravel().tolist())
         order = f" {shape_text(np.shape(answer))}, row by row" if np.ndim(answer) > 1 else f" {len(entries)} entries"
         return {
             "asks": self._spell(asks) + (f" (Give{order}.)" if len(entries) > 1 else ""),
             "answer": self._speller(Number(answer)),
             "accepted": portable(accepted),
+            "slacks": portable(slacks),
         }
 
     def _data(self) -> str:
