@@ -45,7 +45,8 @@ if _TYPE_CHECKING:
     from exprgrad.nodes.operations import (
         Abs, Cos, Divide, Exp, Ln, Max, Min, Minus, Multiply, Negate, Plus, Power, Relu, Sigmoid, Sin, Sqrt, Tanh,
     )
-    from exprgrad.watching import tap, watch
+    from exprgrad.api.tap import tap
+    from exprgrad.watching import watch
 # fmt: on
 
 # Importing torch takes seconds, so a name's module is imported when the name is first used.
@@ -61,7 +62,8 @@ _HOMES = {
     "nodes.leaves": "Input Var",
     "nodes.node": "Const Node",
     "nodes.operations": "Abs Cos Divide Exp Ln Max Min Minus Multiply Negate Plus Power Relu Sigmoid Sin Sqrt Tanh",
-    "watching": "tap watch",
+    "api.tap": "tap",
+    "watching": "watch",
 }
 
 

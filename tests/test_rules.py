@@ -155,7 +155,7 @@ def test_an_operand_can_be_an_index():
     table, rows = eg.Var("C", [[1, 2], [3, 4], [5, 6]]), eg.Var("ix", [0, 2, 0])
     t = eg.trace(applied(RULES["index"], [table, rows], {"key": (Slot(1), slice(1, None))}), seed=1, names="own")
     assert (t.value.tolist(), t.grad["C"].tolist(), t["ix"].uses) == ([[2], [6], [2]], [[0, 2], [0, 0], [0, 1]], ())
-    assert t.formula == "y = C[ix, 1:]" and "scatter(ȳ, at [ix, 1:])" in str(t.table())
+    assert t.formula == "y = C[ix, 1:]" and "scatter(∂L/∂y, at [ix, 1:])" in str(t.table())
     assert t.tangents({"C": 1, "ix": 1})["y"].tolist() == [[1]] * 3
     check_reruns(t)
     check_program(t)

@@ -93,7 +93,7 @@ def test_a_file_that_an_editor_saved_again_opens(encoding, tmp_path):
     [
         (lambda text: text[: len(text) // 2], "cut short"),
         (lambda text: text.replace("5.5", "5.6"), "has changed"),
-        (lambda text: text.replace('"version": 1', '"version": 2'), "newer"),
+        (lambda text: text.replace('"version": 2', '"version": 3'), "newer"),
         (lambda text: "", "not a saved trace"),
         (lambda text: "[" * 100_000, "not a saved trace"),
         (lambda text: baydin().table().to("json"), "not a saved trace"),

@@ -110,7 +110,7 @@ def test_small_tensors_are_written_out_and_large_ones_summarised():
         ({"names": "from1"}, "v₄ = v₁ × v₂"),
         ({"order": "execution"}, "v₄ = sin v₀"),
         ({"names": "own"}, "x̄₂ = x̄₂ + v̄₂ ∂v₂/∂x₂"),
-        ({"adjoints": "partial"}, "= ∂y/∂v₋₁ + (∂y/∂v₁)/v₋₁"),
+        ({"adjoints": "partial"}, "= … + (∂y/∂v₁)/v₋₁"),
     ],
 )
 def test_notation(options, row):

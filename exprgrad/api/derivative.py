@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from exprgrad.analysis.programs.derivative import derivative_nodes
-from exprgrad.api.front_ends import require_one_number, traced
+from exprgrad.api.front_ends import require_one_number, traced, warn_if_frozen
 from exprgrad.api.trace import Trace
 from exprgrad.core.errors import ExprgradError
 from exprgrad.core.trace import TraceData
@@ -27,7 +27,8 @@ def derivative(f: Any, wrt: Any = None, *, at: Any = None) -> Any:
                 "For another point, trace it there: trace(derivative(y, x), at=...)."
             )
         at = placeholders(f) if f._is_scalar and (at is None or _is_plain(f)) else at
-    t = traced(f, at, order="execution")
+    t = traced(f, at, order="execution")._by_operation
+    warn_if_frozen(t._data)
     data, existing = t._data, _nodes_of_steps(f, at, t._data) if isinstance(f, Node) else {}
     if not isinstance(f, Trace):  # whose seed says what to differentiate
         require_one_number(data, "A derivative", "Take its sum or one entry, or use exprgrad.jacobian.")

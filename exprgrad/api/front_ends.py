@@ -1,17 +1,22 @@
 """The one entry point: nodes, a formula or a function in, a trace out."""
 
 import sys
+import warnings
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from exprgrad.api.trace import Trace
 from exprgrad.core.assembly import Options, assemble
 from exprgrad.core.backprop import Tape
-from exprgrad.core.errors import ExprgradError, shape_text
+from exprgrad.core.constants import constant_names
+from exprgrad.core.errors import ExprgradError, check_choice, shape_text
+from exprgrad.core.lines.contraction import by_line
 from exprgrad.core.memory import collector_paused
 from exprgrad.core.trace import TraceData
 from exprgrad.formula.meaning import given_values, run_formula
 from exprgrad.formula.parser import parse
+from exprgrad.notation.symbols import Notation
 
 
 def trace(
@@ -19,10 +24,12 @@ def trace(
     at: Any = None,
     *,
     seed: Any = None,
-    order: str = "depth",
+    order: str | None = None,
     share: bool = False,
-    names: str = "paper",
+    names: str | None = None,
     adjoints: str = "bar",
+    grain: str = "operation",
+    constants: Any = None,
 ) -> Trace:
     """Run `f` forward and backward, and keep every step and every use.
 
@@ -33,8 +40,20 @@ def trace(
     share     merge subexpressions that repeat
     names     "paper" (v₋₁, v₀, v₁, ...), "from1" (v₁, v₂, ...) or "own" (your names alone)
     adjoints  write them with a "bar" (v̄) or as a "partial" (∂y/∂v)
+    grain     one step for each "operation", or for each written "line"; lines keep their order and their names
+    constants the inputs that are data: they get no adjoint
     """
-    options = Options(order, share, names, adjoints)
+    check_choice("grain", grain, ("operation", "line"))
+    usual = Options("execution", names="own") if grain == "line" else Options()
+    order, names = usual.order if order is None else order, usual.names if names is None else names
+    options = Options(order, share, names, adjoints, constant_names(constants))
+    if grain == "operation":
+        return _by_operation(f, at, seed, options)
+    operations = _by_operation(f, at, seed, replace(options, order="execution", names="own", by_line=True))
+    return Trace(by_line(operations._data, options), operations._function_replay)
+
+
+def _by_operation(f: Any, at: Any, seed: Any, options: Options) -> Trace:
     if not isinstance(f, str):
         from exprgrad.api.measured import trace_in_torch
 
@@ -72,3 +91,10 @@ def require_one_number(data: TraceData, what: str, way_out: str) -> None:
     if len(data.outputs) > 1 or not isinstance(data.outputs[0].seed, float):
         found = f"there are {len(data.outputs)} outputs" if len(data.outputs) > 1 else f"it is {shape_text(shape)}"
         raise ExprgradError(f"{what} needs an output of one number, but {found}. {way_out}")
+
+
+def warn_if_frozen(data: TraceData) -> None:
+    """An expression invites other values, at which a frozen branch or mask would silently be wrong."""
+    if data.frozen:
+        reason = Notation(data).sentence(data.frozen[0])
+        warnings.warn(f"The expression holds only near the traced point. {reason}", stacklevel=3)

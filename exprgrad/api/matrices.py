@@ -69,9 +69,9 @@ def hvp(f: Any, at: Any = None, v: Any = None, *, wrt: Inputs = None, digits: in
 
 
 def _by_columns(t: Trace, directions: Sequence[Direction], mode: str, why: str) -> tuple[np.ndarray, Working]:
-    data = t._data
+    data = t._by_operation._data
     sweeps = (t._tangents(direction).values for direction in directions)
-    array = np.array([np.concatenate([np.ravel(dots[at]) for _, at, _ in data.outputs]) for dots in sweeps], float).T
+    array = np.array([np.concatenate([np.ravel(dots[at]) for _, at, _ in t._data.outputs]) for dots in sweeps], float).T
     tables = Sweeps(len(directions), lambda number: t.table("forward", wrt=directions[number]))
     return array, _counted(t, mode, tables, sum(tangent_operations(data, step) for step in data.steps), why)
 
@@ -84,16 +84,18 @@ def _by_rows(t: Trace, inputs: Sequence[Step], outputs: Sequence[tuple[str, Shap
         output, entry = entries[row]
         seed = unit(outputs[output][1], entry)
         data = t._replay.reseeded(output, seed, alone=False)
-        if not all(np.isfinite(step.adjoint).all() for step in data.inputs):  # another output's 0 × ∞
+        if not all(np.isfinite(step.adjoint).all() for step in data.parameters):  # another output's 0 × ∞
             data = t._replay.reseeded(output, seed, alone=True)
-        return Trace(data).table()
+        return t._like(data).table()
 
-    lines = accumulations(t._data, [step.position for step in inputs], everywhere=False)
-    each = sum(adjoint_operations(t._data, line) for line in lines)
+    operations = t._by_operation._data
+    lines = accumulations(operations, [step.position for step in inputs], everywhere=False)
+    each = sum(adjoint_operations(operations, line) for line in lines)
     return array, _counted(t, "reverse", Sweeps(len(entries), table), each, "one for each output")
 
 
 def _second_order(t: Trace, inputs: Sequence[Step], directions: Sequence[Direction]) -> tuple[np.ndarray, Working]:
+    t = t._by_operation
     require_one_number(t._data, "A Hessian", "Take its sum or one entry.")
     if t._data.outputs[0].seed != 1:
         t = Trace(t._replay.reseeded(0, np.ones(()), alone=True), t._function_replay)
@@ -109,14 +111,15 @@ def _second_order(t: Trace, inputs: Sequence[Step], directions: Sequence[Directi
 
 
 def _counted(t: Trace, mode: str, sweeps: Sweeps, each: int, why: str) -> Working:
-    once = sum(primal_operations(t._data, step) for step in t.steps)
+    t = t._by_operation
+    once = sum(primal_operations(t._data, step) for step in t._data.steps)
     total = once + len(sweeps) * each
     passes = "the value and the gradient" if "over" in mode else "the values"
     note = (
         f"{plural(len(sweeps), mode.partition(' ')[0] + ' sweep')}, {why}: {plural(total, 'operation')}, "
         f"{once:,} for {passes} and {len(sweeps):,} × {each:,} for the sweeps."
     )
-    guessed = dict.fromkeys(step.op for step in t.steps if step.operands and not step.rule.compute)
+    guessed = dict.fromkeys(step.op for step in t._data.steps if step.operands and not step.rule.compute)
     rough = [f"Having no rule, {listed(guessed)} counts as one operation for each entry."] if guessed else []
     return Working(mode, sweeps, total, [note, *rough])
 
@@ -168,7 +171,7 @@ def _direction(t: Trace, inputs: Sequence[Step], v: Any) -> Direction:
     if v is None:
         raise ExprgradError(f"hvp needs the vector v: a dict with values for {names}, or one flat list.")
     if isinstance(v, Mapping):
-        steps = {name: t._data.find_input(name) for name in v}
+        steps = {name: t._data.find_parameter(name) for name in v}
         if stray := [name for name, step in steps.items() if all(step is not other for other in inputs)]:
             raise ExprgradError(f"v names {listed(stray)}, but wrt holds only {names}.")
         return {step.label or "": fitted(v[name], step.shape, f"v for {name}") for name, step in steps.items()}

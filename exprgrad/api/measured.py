@@ -1,7 +1,7 @@
 """Traces that PyTorch measures: of nodes, functions and modules, and of formulas on tensors."""
 
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from torch import nn
@@ -29,10 +29,10 @@ def trace_formula_in_torch(formula: ParsedFormula, values: Mapping[str, Any], se
 
 def trace_in_torch(f: Any, at: Any, seed: Any, options: Options) -> Trace:
     with collector_paused(), Recorder.conditions():
-        recording, function = _measured(_front_end(f, at), seed)
+        recording, function = _measured(_front_end(f, at, options.constants), seed)
         data = assemble(recording, options)
         del recording  # before the garbage collector is back, and would search it
-    return Trace(data, FunctionReplay(data, function, options) if function else None)
+    return Trace(data, FunctionReplay(data, function, options) if function else None, is_checked=not function)
 
 
 def _measured(source: Recorder | Runnable, seed: Any) -> tuple[Recording, Runnable | None]:
@@ -43,16 +43,16 @@ def _measured(source: Recorder | Runnable, seed: Any) -> tuple[Recording, Runnab
         return recorder.finish(seed), source
 
 
-def _front_end(f: Any, at: Any) -> Recorder | Runnable:
+def _front_end(f: Any, at: Any, constants: Sequence[str]) -> Recorder | Runnable:
     """A recorder that has seen the forward pass, or where code must be observed, the function to run."""
     parts = f.values() if isinstance(f, Mapping) else f if isinstance(f, list | tuple) else [f]
     if parts and all(isinstance(part, Node) for part in parts):
         expression = Expression(f, at)
         return expression.record() if expression.is_plain else expression.runnable()
     if isinstance(f, nn.Module):
-        return runnable_module(f, at)
+        return runnable_module(f, at, constants)
     if callable(f) and not isinstance(f, type):
-        return runnable_function(f, at)
+        return runnable_function(f, at, constants)
     hint = " A tensor is a finished result: pass the function that computes it." if hasattr(f, "grad_fn") else ""
     raise ExprgradError(
         f"Only a formula, nodes, a function or an nn.Module can be traced, not {reprlib.repr(f)}.{hint}"

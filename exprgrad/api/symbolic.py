@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from exprgrad.analysis.symbolic.to_sympy import expressions_of
-from exprgrad.api.front_ends import traced
+from exprgrad.api.front_ends import traced, warn_if_frozen
 from exprgrad.api.trace import Trace
 from exprgrad.core.errors import ExprgradError, import_extra
 
@@ -19,7 +19,8 @@ def to_sympy(f: Any, at: Any = None, *, real: bool = False) -> Any:
 
         parts: Sequence[Any] = list(f.values()) if isinstance(f, Mapping) else f if isinstance(f, list | tuple) else [f]
         at = placeholders(parts) if all(isinstance(part, Node) for part in parts) else None
-    data = traced(f, at)._data
+    data = traced(f, at)._by_operation._data
+    warn_if_frozen(data)
     expressions = expressions_of(data, real)
     if data.packing == "dict":
         return {output.name: expression for output, expression in zip(data.outputs, expressions, strict=True)}

@@ -6,22 +6,29 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
+from exprgrad.core.assembly import Options
+from exprgrad.core.descent import Descent, checked_rate, stepped
 from exprgrad.core.errors import ExprgradError, UnknownName, check_choice, check_count, check_flag, listed
 from exprgrad.core.files import FilePath, decode, read_bytes, write_file
+from exprgrad.core.lines.contraction import by_line, line_order, pull_through
 from exprgrad.core.replay import Replay
-from exprgrad.core.tangents import Tangents, direction_of
+from exprgrad.core.tangents import Tangents, by_lines, direction_of
 from exprgrad.core.terms import Value
 from exprgrad.core.trace import Step, TraceData
+from exprgrad.core.verification import verified
 from exprgrad.notation import notes, trace_file
 from exprgrad.notation.formula_text import formula_text
 from exprgrad.notation.numbers import MOST_DIGITS
+from exprgrad.notation.rounding import ALL_DIGITS, without_round_off
 from exprgrad.notation.statements import heading
 from exprgrad.notation.symbols import Notation
+from exprgrad.notation.updates import UpdateNotation
 from exprgrad.views import check_trace_name
 from exprgrad.views.steps import PARTS
 from exprgrad.views.tables.table import Table
 from exprgrad.views.tables.trace_records import TraceRecords
 from exprgrad.views.tables.trace_tables import TraceTables
+from exprgrad.views.tables.update_table import UpdateTable
 
 if TYPE_CHECKING:
     from exprgrad.analysis.checks.check import Check
@@ -46,8 +53,9 @@ class Trace:
     It is a copy: later changes to a model or a tensor do not reach it.
     """
 
-    def __init__(self, data: TraceData, replay: Replay | None = None) -> None:
-        self._data = data
+    def __init__(self, data: TraceData, replay: Replay | None = None, is_checked: bool = True) -> None:
+        """Steps that were only observed are held against their rules when a view first needs them."""
+        self._recorded, self._is_checked = data, is_checked or bool(data.lines)
         self._function_replay = replay
 
     # The numbers
@@ -55,23 +63,23 @@ class Trace:
     @property
     def value(self) -> Any:
         """The output: a float for one number, else an array. Several outputs give a tuple or a dict."""
-        values = [self._data.steps[output.position].value for output in self._data.outputs]
-        if self._data.packing == "dict":
-            return {output.name: value for output, value in zip(self._data.outputs, values, strict=True)}
-        return tuple(values) if self._data.packing == "tuple" else values[0]
+        values = [self._recorded.steps[output.position].value for output in self._recorded.outputs]
+        if self._recorded.packing == "dict":
+            return {output.name: value for output, value in zip(self._recorded.outputs, values, strict=True)}
+        return tuple(values) if self._recorded.packing == "tuple" else values[0]
 
     @cached_property
     def grad(self) -> dict[str, Value]:
-        """Each input's adjoint, by its name."""
+        """Each input's adjoint, by its name. A constant has none."""
         return _ByName(
-            {step.label or "": step.adjoint for step in self._data.inputs},
-            lambda name: self._data.find_input(name).adjoint,
+            {step.label or "": step.adjoint for step in self._recorded.parameters},
+            lambda name: self._recorded.find_parameter(name).adjoint,
         )
 
     @property
     def steps(self) -> tuple[Step, ...]:
         """The inputs, then the operations."""
-        return self._data.steps
+        return self._recorded.steps
 
     @property
     def notes(self) -> list[str]:
@@ -85,15 +93,15 @@ class Trace:
     @property
     def formula(self) -> str:
         """The computation as text that `trace` reads back."""
-        return formula_text(self._data)
+        return formula_text(self._by_operation._data)
 
     def __getitem__(self, name: str) -> Step:
         """A step by its own name, such as "v3" or "v-1", or by a name that you gave it."""
-        return self._data.find(name)
+        return self._recorded.find(name)
 
     def __contains__(self, name: object) -> bool:
         try:
-            return bool(self._data.find(name))
+            return bool(self._recorded.find(name))
         except UnknownName:
             return False
 
@@ -104,8 +112,19 @@ class Trace:
         """Forward mode: the derivative of each step and each output, for one input or along a direction."""
         dots = self._tangents(wrt).values
         outputs = {output.name: dots[output.position] for output in self._data.outputs}
-        named = {step.name: dots[step.position] for step in self.steps} | outputs
+        named = {step.name: dots[step.position] for step in self.steps if not step.is_constant} | outputs
         return _ByName(named, lambda name: dots[self[name].position])
+
+    def update(self, rate: float, *, digits: int | None = None) -> Update:
+        """One gradient step on every input that is no constant. The trace, and what was traced, stay as they are."""
+        rate = checked_rate(rate)
+        if digits is not None:
+            check_count("digits", digits, 0, MOST_DIGITS)
+        replay = self._replay.moved(stepped(self._data, rate))
+        there = self._like(replay.trace, replay if replay.runs_function else None)
+        return Update(
+            self._shown(digits or 0), Descent(rate, self._data, there._recorded), there, replay.given(), digits
+        )
 
     # Views
 
@@ -113,7 +132,7 @@ class Trace:
         """The "reverse", "forward" or "primal" table. style="paper" has just the columns of Baydin et al."""
         check_choice("style", style, ("full", "paper"))
         tangents = self._tangents_for(mode, ("reverse", "forward", "primal"), wrt, digits)
-        notation, given = self._notation, [tangents] if tangents else []
+        notation, given = self._shown(digits), [tangents] if tangents else []
 
         def about() -> dict[str, Any]:
             remarks = getattr(notes, f"{mode}_notes")(notation, *given)
@@ -121,7 +140,7 @@ class Trace:
 
         return Table(
             lambda: getattr(TraceTables(notation, style == "paper", digits), mode)(*given),
-            lambda: getattr(TraceRecords(notation), mode)(*given),
+            lambda: getattr(TraceRecords(self._notation), mode)(*given),
             about,
         )
 
@@ -149,7 +168,7 @@ class Trace:
         check_count("radius", radius)
         tangents = self._tangents_for(mode, ("reverse", "forward", "primal", "structure"), wrt, digits)
         shown = None if around is None else neighbourhood(self._data, self[around], radius)
-        diagram = partial(TraceDiagram(self._notation, mode, tangents, shown).build, digits, direction)
+        diagram = partial(TraceDiagram(self._shown(digits), mode, tangents, shown).build, digits, direction)
         if fold is None:
             return Graph(diagram, len(shown or self.steps), WAY_ROUND)
         check_count("fold", fold, 1)
@@ -165,6 +184,7 @@ class Trace:
         digits: int = 3,
         quiz: bool = False,
         direction: str | None = None,
+        rate: float | None = None,
     ) -> Stepper:
         """A page that steps through the "reverse" or the "forward" sweep. With `quiz`, it opens as a quiz."""
         from exprgrad.views.steps import stepper
@@ -172,7 +192,7 @@ class Trace:
 
         check_flag("quiz", quiz)
         check_size(self._data, stepper.MOST_STEPS, stepper.MOST_USES, "a step-through page")
-        return stepper.Stepper(self._script(mode, wrt, digits, direction), quiz, direction)
+        return stepper.Stepper(self._script(mode, wrt, digits, direction, rate), quiz, direction)
 
     def slides(
         self,
@@ -182,6 +202,7 @@ class Trace:
         digits: int = 3,
         show: str = "both",
         direction: str | None = None,
+        rate: float | None = None,
     ) -> Slides:
         """The steps of `stepper` as slides. `show` may keep just the "graph" or the "table", which is then larger."""
         from exprgrad.views.steps import slides
@@ -189,7 +210,7 @@ class Trace:
 
         check_choice("show", show, PARTS)
         check_size(self._data, slides.MOST_STEPS, slides.MOST_USES, "slides")
-        return slides.Slides(self._script(mode, wrt, digits, direction), show, direction)
+        return slides.Slides(self._script(mode, wrt, digits, direction, rate), show, direction)
 
     def worksheet(
         self,
@@ -223,7 +244,10 @@ class Trace:
         check_count("most", most, 1, MOST_PATHS)
         check_count("digits", digits, 0, MOST_DIGITS)
         source = self._only_input() if wrt is None else self._data.find(wrt)
+        if source.is_constant:
+            raise ExprgradError(f"{source.label or source.name} is a constant, so no gradient comes back to it.")
         with self._replay.puller() as pull:
+            pull = partial(pull_through, self._data, pull=pull) if self._data.lines else pull
             return Paths(self._notation, source, most, pull, digits)
 
     def check(self, *, most: int = 200, digits: int = 6) -> Check:
@@ -232,25 +256,25 @@ class Trace:
 
         check_count("most", most, 1)
         check_count("digits", digits, 0, MOST_DIGITS)
-        return Check(self._notation, self._replay, most, digits)
+        return Check(self._by_operation._notation, self._replay, most, digits)
 
     def program(self, wrt: Inputs = None) -> Program:
         """The forward pass and the backward pass as a Python function, for all inputs or for those named."""
         from exprgrad.analysis.programs.program import Program
 
-        return Program(self._notation, self._inputs(wrt))
+        return Program(self._by_operation._notation, self._inputs(wrt))
 
     def swell(self, wrt: Input = None) -> Swell:
         """The size of the derivative written out as one formula, against its size as a trace."""
         from exprgrad.analysis.costs.swell import Swell
 
-        return Swell(self._notation, self._only_input() if wrt is None else self._data.find_input(wrt))
+        return Swell(self._by_operation._notation, self._only_input() if wrt is None else self._inputs(wrt)[0])
 
     def cost(self) -> Cost:
         """The operations of both passes, which values the sweep must keep, and when each is freed."""
         from exprgrad.analysis.costs.cost import Cost
 
-        return Cost(self._notation)
+        return Cost(self._by_operation._notation)
 
     # Keeping it
 
@@ -271,19 +295,46 @@ class Trace:
     # What the methods share
 
     @cached_property
+    def _data(self) -> TraceData:
+        return self._recorded if self._is_checked else verified(self._recorded)
+
+    @cached_property
+    def _by_operation(self) -> Trace:
+        """What the analyses read. It has the same inputs, in the same places."""
+        return Trace(self._data.by_operation, self._function_replay) if self._data.by_operation else self
+
+    def _like(self, data: TraceData, replay: Replay | None = None) -> Trace:
+        """Another run of the same computation, by line if this trace is."""
+        is_checked = not (self._function_replay and self._function_replay.runs_function)
+        if not self._data.lines:
+            return Trace(data, replay, is_checked)
+        options = Options(line_order(self._data), names=self._data.names, adjoints=self._data.adjoints)
+        return Trace(by_line(data if is_checked else verified(data), options), replay)
+
+    @cached_property
     def _notation(self) -> Notation:
         return Notation(self._data)
 
     @cached_property
+    def _tidy_notation(self) -> Notation:
+        tidy = without_round_off(self._data)
+        return self._notation if tidy is self._data else Notation(tidy)
+
+    def _shown(self, digits: int) -> Notation:
+        return self._tidy_notation if digits < ALL_DIGITS else self._notation
+
+    @cached_property
     def _replay(self) -> Replay:
-        if self._function_replay is None and any(step.rule.own for step in self.steps):
+        data = self._by_operation._data
+        if self._function_replay is None and any(step.rule.own for step in data.steps):
             from exprgrad.capture.replay import MeasuredReplay
 
-            return MeasuredReplay(self._data)
-        return self._function_replay or Replay(self._data)
+            return MeasuredReplay(data)
+        return self._function_replay.of(data) if self._function_replay else Replay(data)
 
     def _tangents(self, wrt: Wrt) -> Tangents:
-        return self._replay.tangents(direction_of(self._data, wrt))
+        tangents = self._replay.tangents(direction_of(self._data, wrt))
+        return by_lines(self._data, tangents) if self._data.lines else tangents
 
     def _tangents_for(self, mode: str, modes: tuple[str, ...], wrt: Wrt, digits: int) -> Tangents | None:
         """Check the options that all views take. The result is None unless `mode` is "forward"."""
@@ -297,22 +348,36 @@ class Trace:
 
     def _inputs(self, wrt: Inputs) -> list[Step]:
         if wrt is None:
-            return list(self._data.inputs)
-        steps = map(self._data.find_input, wrt if isinstance(wrt, list | tuple) and wrt else [wrt])
-        return list({step.position: step for step in steps}.values())
+            return list(self._by_operation._data.parameters)
+        steps = map(self._data.find_parameter, wrt if isinstance(wrt, list | tuple) and wrt else [wrt])
+        return list({step.position: self._by_operation._data.steps[step.position] for step in steps}.values())
 
     def _only_input(self) -> Step:
-        if len(self._data.inputs) != 1:
-            names = listed((step.label for step in self._data.inputs), last="or") or "this trace has none"
+        if len(self._data.parameters) != 1:
+            names = listed((step.label for step in self._data.parameters), last="or") or "this trace has none"
             raise ExprgradError(f"Name the input with wrt (--wrt on the command line): {names}.")
-        return self._data.inputs[0]
+        return self._data.parameters[0]
 
-    def _script(self, mode: str, wrt: Wrt, digits: int, direction: str | None) -> Script:
+    def _script(self, mode: str, wrt: Wrt, digits: int, direction: str | None, rate: float | None) -> Script:
         from exprgrad.views.steps.script import Script
 
         if direction is not None:
             check_choice("direction", direction, ("right", "down"))
-        return Script(self._notation, self._tangents_for(mode, ("reverse", "forward"), wrt, digits), digits)
+        tangents = self._tangents_for(mode, ("reverse", "forward"), wrt, digits)
+        if tangents and rate is not None:
+            raise ExprgradError('An update needs the whole gradient, so a rate belongs to mode "reverse".')
+        return Script(self._shown(digits), tangents, digits, None if rate is None else self.update(rate)._descent)
+
+
+class Update(UpdateTable):
+    """A gradient step. `at` holds all the values afterwards, and `trace` is the trace there."""
+
+    def __init__(
+        self, notation: Notation, descent: Descent, trace: Trace, at: dict[str, Any], digits: int | None
+    ) -> None:
+        super().__init__(UpdateNotation(notation, descent), digits)
+        self._descent, self.rate, self.trace, self.at = descent, descent.rate, trace, at
+        self.before, self.after = descent.losses
 
 
 class _ByName(dict[str, Value]):
@@ -334,7 +399,7 @@ class _ByName(dict[str, Value]):
 
 def from_json(text: str, source: str) -> Trace:
     """Pickles name this function, so it must stay here."""
-    return Trace(trace_file.loads(text, source))
+    return Trace(trace_file.loads(text, source), is_checked=False)
 
 
 def load(path: FilePath) -> Trace:

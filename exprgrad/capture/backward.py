@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 from torch.autograd.graph import GradientEdge, Node
 
+from exprgrad.capture.private import require
 from exprgrad.capture.tensors import snapshot
 from exprgrad.core.errors import ExprgradError
 from exprgrad.core.recording import Operation
@@ -55,6 +56,12 @@ class AutogradGraph:
         self._entangled: set[int] = set()  # steps that share a node, like the results of one svd
         self._foreign: set[Node] = set()  # nodes that lead to no step
         self._alone: int | None = None  # the entangled step now being measured
+
+    def kind_of(self, position: int) -> dict[str, Any]:
+        """The dtype and the device of a step's result."""
+        require("Running a traced function again", "torch._C._FunctionBase._input_metadata")
+        node, number = self.edges[position]
+        return {name: getattr(node._input_metadata[number], name) for name in ("dtype", "device")}
 
     def reaches_a_step(self, start: Node) -> bool:
         stack, seen = [start], {start}

@@ -16,24 +16,34 @@ from torch import Tensor, nn
 from exprgrad.capture import reflection
 from exprgrad.capture.arguments import Arguments
 from exprgrad.capture.observer import Observer
+from exprgrad.capture.private import require
+from exprgrad.capture.randomness import Draws
 from exprgrad.capture.recorder import Recorder
-from exprgrad.capture.state import RandomState
-from exprgrad.capture.tensors import as_tensor
+from exprgrad.capture.tensors import as_tensor, widest_float
+from exprgrad.capture.variables import Variables
 from exprgrad.core.errors import ExprgradError, listed
+from exprgrad.core.names import canonical
 from exprgrad.core.recording import Literal
 from exprgrad.core.values import as_array, fitted, frozen
 
 Body = Callable[[dict[str, Any], Observer], Any]  # runs the user's code on values given by name
+_MISMATCH = re.compile(r"dtype|\btypes?\b|device|float|double", re.IGNORECASE)
 
 
 class Runnable:
     """A function with the values to call it with. It can be recorded again, at other values too."""
 
-    def __init__(self, body: Body, given: Mapping[str, Any]) -> None:
-        self._body = body
-        self._random = RandomState()
-        self._constants = {name: value for name, value in given.items() if not _is_differentiable(value)}
-        self._inputs = {name: as_tensor(value, name) for name, value in given.items() if name not in self._constants}
+    def __init__(self, body: Body, given: Mapping[str, Any], constants: Sequence[str] = ()) -> None:
+        require("Tracing a function", "torch.Tensor._base", "torch.Tensor._version")
+        self._body, self._draws = body, Draws()
+        self.passed_on = {name: value for name, value in given.items() if not _is_differentiable(value)}
+        self._data = {name for name in given if canonical(name) in map(canonical, constants)}
+        # Classes and masks that are named as constants are inputs, though the function gets them as they are.
+        self._inputs = {
+            name: as_tensor(value, name)
+            for name, value in given.items()
+            if name not in self.passed_on or (name in self._data and isinstance(value, Tensor | bool))
+        }
         self._python_numbers = [name for name in self._inputs if not isinstance(given[name], Tensor)]
         self._parameters = {name for name, value in given.items() if isinstance(value, nn.Parameter)}
         if not self._inputs:
@@ -45,7 +55,7 @@ class Runnable:
 
     def in_float64(self) -> "Runnable":
         twin = copy.copy(self)
-        twin._inputs = {name: tensor.double() for name, tensor in self._inputs.items()}
+        twin._inputs = {name: tensor.to(widest_float(tensor.device)) for name, tensor in self._inputs.items()}
         return twin
 
     @contextmanager
@@ -55,43 +65,48 @@ class Runnable:
             name: self._inputs[name].new_tensor(value).reshape(self._inputs[name].shape)
             for name, value in (values or {}).items()
         }
-        observer = Observer(Recorder())
-        try:
-            with self._random.borrowed():
+        with self._draws.run(), ExitStack() as undo:
+            try:
+                observer = self._observer(undo)
+                self._run(observer, inputs)
+            except (RuntimeError, ValueError, TypeError) as first:
+                # Python's numbers are float64, and the function may hold a model of another dtype or device.
+                if observer.foreign_kind is None or not self._python_numbers or not _MISMATCH.search(str(first)):
+                    raise
+                undo.close()
+                dtype, device = observer.foreign_kind
+                inputs |= {name: inputs[name].to(dtype).to(device) for name in self._python_numbers}
                 try:
-                    self._run(observer, inputs)
-                except (RuntimeError, ValueError):
-                    # Python's numbers are float64, and the function may hold a model of another dtype or device.
-                    if observer.foreign_kind is None or not self._python_numbers:
-                        raise
-                    observer.outside.restore()
-                    self._random.restore()
-                    dtype, device = observer.foreign_kind
-                    inputs |= {name: inputs[name].to(device, dtype) for name in self._python_numbers}
-                    self._run(observer := Observer(Recorder()), inputs)
-                yield observer.recorder
-        finally:
-            observer.outside.restore()
+                    self._run(observer := self._observer(undo), inputs)
+                except RuntimeError as second:
+                    raise first if _MISMATCH.search(str(second)) else second from None
+            yield observer.recorder
+
+    def _observer(self, undo: ExitStack) -> Observer:
+        recorder = Recorder()
+        observer = Observer(recorder, Variables(recorder.recording), self._draws)
+        undo.callback(observer.outside.restore)
+        return observer
 
     def _run(self, observer: Observer, inputs: Mapping[str, Tensor]) -> None:
         recorder = observer.recorder
-        arguments = {
-            name: recorder.tensors[recorder.input(name, value, writable=name not in self._parameters)]
-            for name, value in inputs.items()
-        }
-        for name, value in self._constants.items():
-            arguments[name] = value
-            if isinstance(value, Tensor):
+        positions = {name: recorder.input(name, x, writable=name not in self._parameters) for name, x in inputs.items()}
+        arguments = {name: recorder.tensors[position] for name, position in positions.items()} | self.passed_on
+        observer.data = {position for name, position in positions.items() if name in self._data}
+        for name, value in self.passed_on.items():
+            if isinstance(value, Tensor) and name in positions:
+                observer.stand_for(value, positions[name])
+            elif isinstance(value, Tensor):
                 observer.constant_names[id(value)] = name
         try:
-            with reflection.listening(), observer.outside.protecting_buffers(), observer:
+            with reflection.listening(), observer.outside.protecting_modules(), observer.variables.noted(), observer:
                 result = self._body(arguments, observer)
         except (RuntimeError, IndexError) as error:
             whole = [name for name in self._python_numbers if torch.equal(inputs[name], inputs[name].round())]
             if whole and re.search(r"\blong\b", str(error), re.IGNORECASE):
                 raise ExprgradError(
                     f"{error}\nPython's numbers are traced as floats. If {listed(whole, last='or')} holds classes or "
-                    "indices, pass it as a whole-number tensor, such as torch.tensor([0, 1])."
+                    "indices, name it in constants, or pass it as a whole-number tensor, such as torch.tensor([0, 1])."
                 ) from error
             raise
         recorder.recording.packing, results = _unpacked(result)
@@ -103,7 +118,9 @@ class Runnable:
             else:
                 array = as_array(value, "The function's result")
                 recorder.output(name, Literal(frozen(array), array.shape))
+        observer.variables.finish(observer.known_position)
         recorder.recording.remarks = observer.remarks.sentences()
+        recorder.recording.frozen = [*recorder.recording.remarks, *observer.remarks.frozen()]
 
 
 def _is_differentiable(value: Any) -> bool:
@@ -137,17 +154,17 @@ def _flat(results: Sequence[Any]) -> Iterator[Any]:
             yield result
 
 
-def runnable_function(function: Callable[..., Any], at: Any) -> Runnable:
+def runnable_function(function: Callable[..., Any], at: Any, constants: Sequence[str]) -> Runnable:
     arguments = Arguments(function, at)
 
     def body(values: dict[str, Any], _: Observer) -> Any:
         args, keywords = arguments.of(values)
         return function(*args, **keywords)
 
-    return Runnable(body, arguments.given)
+    return Runnable(body, arguments.given, constants)
 
 
-def runnable_module(module: nn.Module, at: Any) -> Runnable:
+def runnable_module(module: nn.Module, at: Any, constants: Sequence[str]) -> Runnable:
     """The module's parameters are inputs too. It runs on copies of them, and of its buffers."""
     parameters: dict[str, Tensor] = dict(module.named_parameters())
     if any(map(nn.parameter.is_lazy, parameters.values())):
@@ -162,21 +179,21 @@ def runnable_module(module: nn.Module, at: Any) -> Runnable:
         parameters[name] = parameters[name].new_tensor(array).reshape(parameters[name].shape)
 
     def body(values: dict[str, Any], observer: Observer) -> Any:
-        buffers = {name: buffer.clone() for name, buffer in module.named_buffers()}
-        observer.constant_names |= {id(buffer): name for name, buffer in buffers.items()}
+        stand_ins = {id(original): values[name] for name, original in module.named_parameters() if name in values}
+        for name, buffer in module.named_buffers():
+            stand_ins[id(buffer)] = buffer.clone()
+            observer.constant_names[id(stand_ins[id(buffer)])] = name
+        observer.outside.holdings.swap(module.modules(), stand_ins)  # until the backward pass is over too
         with _scopes(module, observer.recorder):
-            state = {name: values[name] for name in parameters} | buffers
-            try:
-                return torch.func.functional_call(module, state, *arguments.of(values))
-            finally:
-                observer.outside.forget_buffers_of(module)  # functional_call has put those back itself
+            args, keywords = arguments.of(values)
+            return module(*args, **keywords)
 
     given = dict(arguments.given)
     if like := [parameter for parameter in parameters.values() if parameter.is_floating_point()][:1]:
         for name, value in given.items():
             if _is_differentiable(value) and not isinstance(value, Tensor):
-                given[name] = as_tensor(value, name).to(like[0])
-    return Runnable(body, given | parameters)
+                given[name] = as_tensor(value, name).to(like[0].dtype).to(like[0].device)
+    return Runnable(body, given | parameters, constants)
 
 
 @contextmanager

@@ -39,9 +39,8 @@ def tangents(recorder: Recorder, direction: Direction) -> list[Value]:
     dots = [frozen(np.zeros_like(operation.value)) for operation in operations]
     if not leaves:
         return dots
-    seeds = [
-        leaves[0].new_zeros(operations[position].shape, dtype=torch.float64, requires_grad=True) for position in live
-    ]
+    # Any u would do but 0, whose logarithm some backward passes take.
+    seeds = [torch.ones(operations[at].shape, **graph.kind_of(at), requires_grad=True) for at in live]
     edges: Any = [GradientEdge(*graph.edges[position]) for position in live]
     gradients = torch.autograd.grad(edges, leaves, seeds, create_graph=True)
     along = sum((part * part.new_tensor(dot)).sum() for part, dot in zip(gradients, direction.values(), strict=True))
@@ -62,7 +61,7 @@ def contribution(recorder: Recorder, position: int, slot: int, adjoint: Value) -
     with ExitStack() as hooks:
         for node, number in links:
             hooks.enter_context(node.register_hook(lambda out, _, number=number: sent.append(out[number])))
-        seed = next(iter(graph.leaves.values())).new_tensor(adjoint).reshape(operation.shape)
+        seed = torch.tensor(adjoint, **graph.kind_of(position)).reshape(operation.shape)
         ends: Any = [GradientEdge(*node.next_functions[number]) for node, number in links]
         torch.autograd.grad([start], ends, [seed], retain_graph=True, allow_unused=True)
     used = recorder.operations[operation.operands[slot]]  # type: ignore[index]  # a literal has no use

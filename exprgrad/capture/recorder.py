@@ -1,7 +1,7 @@
 """The recorder behind nodes, functions, and formulas that are given tensors."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any
 
@@ -45,7 +45,9 @@ class Recorder(Runner):
         """Gradients on, whatever the caller has set, and NaN no error."""
         token = is_recording.set(True)
         try:
-            with torch.inference_mode(False), torch.enable_grad(), set_detect_anomaly(False):
+            # Anomaly detection is one switch for all threads, so it is touched only if it is on.
+            no_anomalies = set_detect_anomaly(False) if torch.is_anomaly_enabled() else nullcontext()
+            with no_anomalies, torch.inference_mode(False), torch.enable_grad():
                 yield
         finally:
             is_recording.reset(token)
@@ -151,12 +153,12 @@ class Recorder(Runner):
 
     def _constant(self, literal: Literal, beside: Sequence[Operand]) -> Tensor:
         like = next((self.tensors[operand] for operand in beside if isinstance(operand, int)), None)
-        dtype, device = (torch.float64, None) if like is None else (like.dtype, like.device)
+        dtype, device = (torch.float64, "cpu") if like is None else (like.dtype, like.device)
         if literal.shape or (like is not None and not like.is_cpu):
             return torch.tensor(shaped(literal.value, literal.shape), dtype=dtype, device=device)
         key = (literal.value or repr(literal.value), dtype)  # a zero as text, since 0.0 == -0.0
         if key not in self._numbers:
-            self._numbers[key] = torch.tensor(literal.value, dtype=dtype)
+            self._numbers[key] = torch.tensor(literal.value, dtype=dtype, device="cpu")
         return self._numbers[key]
 
     def output(self, name: str, operand: Operand, tensor: Tensor | None = None) -> None:

@@ -1,19 +1,13 @@
 """What only the recorder can see in a function: where the gradient is cut, and which way a branch went."""
 
-import copy
 import os
 from collections import Counter
 
-import numpy as np
 import torch
 
-from exprgrad.capture.frames import callers, inside_custom_function
+from exprgrad.capture.frames import callers, inside_custom_function, is_users
 from exprgrad.core.recording import Remark
 
-_NOT_THE_USER = tuple(
-    folder + os.sep for folder in (*torch.__path__, *np.__path__, os.path.dirname(os.path.dirname(__file__)))
-)
-_NOT_THE_USER += (copy.__file__,)
 _DISTRIBUTIONS = os.path.dirname(torch.distributions.__file__)  # its tests only validate arguments
 _MOST_REMARKS = 20
 
@@ -42,7 +36,7 @@ def _place() -> str | None:
     if inside_custom_function():
         return None
     for frame in callers():
-        if not frame.f_code.co_filename.startswith(_NOT_THE_USER):
+        if is_users(frame.f_code):
             name = os.path.basename(frame.f_code.co_filename)
             is_file = name.endswith(".py") and not name[:-3].isdigit()  # a notebook's cells have numbers for names
             return f"line {frame.f_lineno} of {name if is_file else frame.f_code.co_name}"
@@ -55,12 +49,23 @@ class Remarks:
     def __init__(self) -> None:
         self._cuts: dict[tuple[str, str], int] = {}
         self._overwrites: dict[str, int] = {}
+        self._frozen: dict[str, int] = {}
         self._kinks: dict[str, int] = {}
         self._branches: dict[str, tuple[Remark, Counter[bool]]] = {}
 
     def cut(self, position: int, how: str) -> None:
         if place := _place():
             self._cuts.setdefault((place, how), position)
+
+    def freeze(self, position: int) -> None:
+        if place := _place():
+            self._frozen.setdefault(place, position)
+
+    def frozen(self) -> list[Remark]:
+        """What is no cut, since it has no gradient to lose, and yet holds only near this point."""
+        after = " is frozen as it was here. At another point it may be out of date."
+        found = list(self._frozen.items())[:_MOST_REMARKS]
+        return [(f"At {place}, a mask, an index or a number made from ", position, after) for place, position in found]
 
     def kink(self, position: int) -> None:
         if place := _place():

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,13 +16,13 @@ from exprgrad.capture import products
 from exprgrad.capture.functions import Runnable
 from exprgrad.capture.recorder import Recorder
 from exprgrad.core import order
-from exprgrad.core.assembly import Options
+from exprgrad.core.assembly import Options, assemble
 from exprgrad.core.errors import ExprgradError
 from exprgrad.core.replay import Pull, Replay, Rerun
 from exprgrad.core.rules import NotComputable
 from exprgrad.core.runner import Runner
 from exprgrad.core.tangents import Direction, Tangents, tangents
-from exprgrad.core.terms import Term, Value
+from exprgrad.core.terms import Value
 from exprgrad.core.trace import Step, TraceData, Use
 
 
@@ -42,7 +43,8 @@ class MeasuredRerun(Rerun):
 
     @cached_property
     def epsilon(self) -> float:  # type: ignore[override]
-        dtypes = {node._input_metadata[number].dtype for node, number in self.recorder.graph.edges if node}
+        graph = self.recorder.graph
+        dtypes = {graph.kind_of(at)["dtype"] for at, (node, _) in enumerate(graph.edges) if node}
         return max(torch.finfo(dtype).eps for dtype in dtypes)
 
 
@@ -102,9 +104,9 @@ class MeasuredReplay(Replay):
             by_formula = stack.enter_context(super().puller())
             again = cache(lambda: stack.enter_context(self._recorded()))
 
-            def pull(use: Use, formula: Term | None, adjoint: Value) -> Value:
-                if formula is not None:
-                    return by_formula(use, formula, adjoint)
+            def pull(use: Use, adjoint: Value) -> Value:
+                with suppress(NotComputable):
+                    return by_formula(use, adjoint)
                 return products.contribution(again().recorder, again().ran_at[use.consumer_position], use.slot, adjoint)
 
             yield pull
@@ -168,12 +170,18 @@ class FunctionReplay(MeasuredReplay):
         with Recorder.conditions(), self._function.recorded(values) as recorder:
             yield self._lined_up(recorder)
 
+    def moved(self, changes: Mapping[str, Value]) -> Replay:
+        return FunctionReplay(assemble(self._finished(changes), self.options), self._function, self.options)
+
+    def given(self) -> dict[str, Any]:
+        return super().given() | self._function.passed_on
+
     def in_float64(self) -> Replay:
         return FunctionReplay(self.trace, self._function.in_float64(), self.options)
 
     def more_precise(self) -> Sequence[Replay]:
-        # The steps know nothing of a branch or a cut gradient, on which the recorder remarks.
-        return [self.in_float64(), *[Replay(self.trace)] * (not self.trace.remarks)]
+        # The steps know nothing of a branch or a cut gradient.
+        return [self.in_float64(), *[Replay(self.trace)] * (not self.trace.frozen)]
 
 
 def _objective(recorder: Recorder) -> torch.Tensor:

@@ -1,45 +1,54 @@
-"""Leaving the world as it was: tensors that a traced function writes to, and the random generators."""
+"""Leaving the user's tensors and modules as they were, whatever the traced code does to them."""
+
+from __future__ import annotations
 
 import threading
-from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules import module as hooks
 
 
-class RandomState:
-    """PyTorch's generators at one moment."""
+class Holdings:
+    """Which parameters and buffers some modules hold, at one moment."""
 
     def __init__(self) -> None:
-        self._cpu = torch.get_rng_state()
-        self._cuda = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
+        self._held: dict[nn.Module, list[tuple[Any, dict[str, Tensor | None]]]] = {}
+
+    def add(self, module: nn.Module) -> None:
+        if module not in self._held:
+            self._held[module] = [(table, dict(table.items())) for table in (module._parameters, module._buffers)]
+
+    def swap(self, modules: Iterable[nn.Module], stand_ins: Mapping[int, Tensor]) -> None:
+        """By the id of each original, so that what is shared stays shared."""
+        for module in modules:
+            self.add(module)
+        for table, held in (pair for pairs in self._held.values() for pair in pairs):
+            for name, tensor in held.items():
+                if id(tensor) in stand_ins:
+                    table[name] = stand_ins[id(tensor)]
 
     def restore(self) -> None:
-        torch.set_rng_state(self._cpu)
-        if self._cuda:
-            torch.cuda.set_rng_state_all(self._cuda)
-
-    @contextmanager
-    def borrowed(self) -> Iterator[None]:
-        """Draw from this state inside the block, and go back to the present one after it."""
-        present = RandomState()
-        self.restore()
-        try:
-            yield
-        finally:
-            present.restore()
+        for table, held in (pair for pairs in self._held.values() for pair in pairs):
+            if isinstance(table, dict):  # a scripted module's is not
+                for name in table.keys() - held.keys():
+                    del table[name]
+            for name, tensor in held.items():
+                if name not in table or table[name] is not tensor:
+                    table[name] = tensor
 
 
 class OutsideTensors:
     """Copies of tensors that existed before the trace, such as running statistics, taken before they change."""
 
     def __init__(self) -> None:
+        self.holdings = Holdings()
         self._made_inside: set[int] = set()  # an outside tensor stays alive, so its id is never among these
-        self._saved: dict[int, tuple[Tensor, Tensor, bool]] = {}
+        self._saved: dict[int, tuple[Tensor, Tensor, Tensor, bool]] = {}
         self._generators: dict[torch.Generator, Tensor] = {}
-        self._buffers: dict[tuple[nn.Module, str], Tensor | None] = {}
 
     def made(self, results: Iterable[Tensor], arguments: Iterable[Tensor]) -> None:
         given = {id(tensor) for tensor in arguments}
@@ -50,37 +59,40 @@ class OutsideTensors:
     def protect(self, tensor: Tensor) -> None:
         base = tensor if tensor._base is None else tensor._base
         if id(base) not in self._made_inside and id(base) not in self._saved:
-            self._saved[id(base)] = base, base.detach().clone(), base.requires_grad
+            self._saved[id(base)] = base, base.data, base.detach().clone(), base.requires_grad
 
     def protect_generator(self, generator: torch.Generator) -> None:
         self._generators.setdefault(generator, generator.get_state())
 
-    def protecting_buffers(self) -> AbstractContextManager[Any]:
-        """Notice a module that gives a buffer a new tensor, as in self.average = 0.9 * self.average + ..."""
+    @contextmanager
+    def protecting_modules(self) -> Iterator[None]:
+        """Notice a module that gives a name a new tensor, as in self.average = 0.9 * self.average + ..."""
         thread = threading.get_ident()
 
         def remember(module: nn.Module, name: str, _: Tensor) -> None:
-            if name in module._buffers and threading.get_ident() == thread:
-                self._buffers.setdefault((module, name), module._buffers[name])
+            if (name in module._buffers or name in module._parameters) and threading.get_ident() == thread:
+                self.holdings.add(module)
 
-        return nn.modules.module.register_module_buffer_registration_hook(remember)
-
-    def forget_buffers_of(self, model: nn.Module) -> None:
-        inside = set(model.modules())
-        self._buffers = {place: buffer for place, buffer in self._buffers.items() if place[0] not in inside}
+        with hooks.register_module_buffer_registration_hook(remember):  # noqa: SIM117
+            with hooks.register_module_parameter_registration_hook(remember):
+                yield
 
     def restore(self) -> None:
         for generator, state in self._generators.items():
             generator.set_state(state)
-        for (module, name), buffer in self._buffers.items():
-            module._buffers[name] = buffer
-        for tensor, before, required_grad in reversed(self._saved.values()):
+        self.holdings.restore()
+        for tensor, memory, before, required_grad in reversed(self._saved.values()):
             if tensor.requires_grad and not required_grad:
                 tensor.detach_()
-            if tensor.shape == before.shape:
-                tensor.data.copy_(before)
+            if (_address(tensor), tensor.shape) != (_address(memory), memory.shape) or _turned(tensor, memory):
+                tensor.data = memory  # as after p.data = ..., model.double() or t_()
+            memory.copy_(before)
         self._saved.clear()
 
 
 def _address(tensor: Tensor) -> int:
     return tensor.untyped_storage().data_ptr() if tensor.layout == torch.strided else id(tensor)
+
+
+def _turned(tensor: Tensor, memory: Tensor) -> bool:
+    return tensor.layout == torch.strided and tensor.stride() != memory.stride()

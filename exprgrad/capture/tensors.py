@@ -20,8 +20,11 @@ def snapshot(tensor: Tensor, copy: bool = True) -> Value:
         return float(tensor.item())
     dtype = tensor.dtype if tensor.dtype in (torch.float32, torch.float64) else torch.float32
     dtype = dtype if tensor.is_floating_point() else torch.float64
-    plain = tensor.detach().to("cpu", dtype).resolve_neg()
-    array = plain.numpy()
+    plain = tensor.detach().cpu().to(dtype).resolve_neg()  # the CPU first: some devices have no float64
+    try:
+        array = plain.numpy()
+    except RuntimeError:  # some gradients of 0 have no memory
+        array = plain.clone().numpy()
     if copy and plain.data_ptr() == tensor.data_ptr():
         array = array.copy("K")  # numpy asks for huge pages, so a large copy is quicker than PyTorch's
     array.flags.writeable = False
@@ -35,16 +38,29 @@ def as_tensor(given: Any, name: str) -> Tensor:
             raise ExprgradError(
                 f"{name} must be an ordinary tensor of real numbers: not complex, sparse or empty of data."
             )
-        return given.detach() if given.is_floating_point() else given.double()
+        return given.detach() if given.is_floating_point() else given.to(widest_float(given.device))
     if isinstance(given, np.ndarray) and given.dtype in (np.float16, np.float32):
-        return torch.tensor(given.copy())
+        return torch.from_numpy(given.copy())
     return torch.from_numpy(as_array(given, f"The value of {name}"))
 
 
 def as_tensors(given: Mapping[str, Any]) -> dict[str, Tensor]:
     """Python's numbers join the tensors on their device."""
     device = next((value.device for value in given.values() if isinstance(value, Tensor)), None)
-    return {name: as_tensor(value, name).to(device) for name, value in given.items()}
+    tensors = {name: as_tensor(value, name) for name, value in given.items()}
+    return tensors if device is None else {name: moved_to(device, tensor) for name, tensor in tensors.items()}
+
+
+def widest_float(device: torch.device) -> torch.dtype:
+    """Apple's GPUs, for one, have no float64."""
+    try:
+        return torch.zeros(1, dtype=torch.float64, device=device).dtype
+    except (TypeError, RuntimeError):
+        return torch.float32
+
+
+def moved_to(device: torch.device, tensor: Tensor) -> Tensor:
+    return (tensor.to(widest_float(device)) if tensor.dtype == torch.float64 else tensor).to(device)
 
 
 def as_key(index: Any) -> tuple[Any, ...]:

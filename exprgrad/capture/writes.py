@@ -8,17 +8,29 @@ from torch import Tensor
 
 from exprgrad.capture import calls
 from exprgrad.capture.calls import Function
+from exprgrad.capture.private import private
 from exprgrad.capture.tensors import as_key
 from exprgrad.capture.tracker import Tracker, edge_of
 from exprgrad.core.recording import Operand
 from exprgrad.core.rules import unknown_rule
 from exprgrad.core.terms import NO_SETTINGS
 
+_keeping_version = private("torch.autograd._unsafe_preserve_version_counter", "Tracing a write under no_grad")
+
+
+def sets_data(func: Any) -> bool:
+    return calls.raw_name(func) == "__set__" and func.__self__ is Tensor.data
+
+
+def is_initialiser(func: Function) -> bool:
+    """Those of nn.init switch gradients off themselves."""
+    return getattr(func, "__module__", None) == "torch.nn.init"
+
 
 class Writes(Tracker):
     def _writes_itself(self, func: Function, args: Sequence[Any]) -> bool:
         """x[0] += 1 ends by assigning the view x[0] to x[0], which changes nothing."""
-        piece = self._slices.get(id(args[2])) if calls.name_of(func) == "setitem" else None
+        piece = self._slice(args[2]) if calls.name_of(func) == "setitem" else None
         return piece is not None and piece.whole is args[0] and repr(piece.key) == repr(as_key(args[1]))
 
     def _write_through_view(self, func: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -27,7 +39,7 @@ class Writes(Tracker):
         position = self.position(view)
         part = view.clone() if position is None else self.recorder.alias(view, position, copy=True)[0]
         result = self._record(func, (part, *args[1:]), kwargs, in_place=True)
-        written, piece, old_edge = self.position(part), self._slices.get(id(view)), edge_of(whole)
+        written, piece, old_edge = self.position(part), self._slice(view), edge_of(whole)
         if piece:
             self._record(Tensor.__setitem__, (whole, piece.key, part), {}, in_place=True)
         elif written is not None and old_edge in self.positions:
@@ -45,13 +57,12 @@ class Writes(Tracker):
 
     def _overwritten(self, func: Function, args: Sequence[Any], in_place: bool) -> Tensor | None:
         """The step that this call changes behind autograd's back: under no_grad, or through .data or detach()."""
-        sets_data = calls.raw_name(func) == "__set__" and func.__self__ is Tensor.data  # type: ignore[attr-defined]
-        if not (in_place or sets_data):
+        if not (in_place or sets_data(func)):
             return None
         for target in (args[0], args[0]._base):
             if id(target) in self._detached:
                 return self._detached[id(target)][1]
-            if target is not None and (sets_data or not torch.is_grad_enabled()):
+            if target is not None and (sets_data(func) or not torch.is_grad_enabled() or is_initialiser(func)):
                 whole = target if target._base is None or target._base.is_leaf else target._base
                 if self.position(whole) is not None:
                     return whole
@@ -64,7 +75,7 @@ class Writes(Tracker):
         result = func(*args, **kwargs)
         self.remarks.overwrite(position)
         if victim._base is None:
-            with torch.enable_grad(), torch.autograd._unsafe_preserve_version_counter(victim):
+            with torch.enable_grad(), _keeping_version(victim):
                 victim.add_(0)  # gives it a new edge
             self.recorder.add(unknown_rule("overwritten"), [position], (edge,), NO_SETTINGS, victim)
         return result

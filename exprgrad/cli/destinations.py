@@ -36,8 +36,9 @@ class Destinations:
         self._outputs = {path: format_of(path, endings, what) for path in arguments.output}
         self._graphs = {path: format_of(path, GRAPH_ENDINGS, "a graph") for path in vars(arguments).get("graph", ())}
         self._plots = {path: format_of(path, PLOT_ENDINGS, "a plot") for path in vars(arguments).get("plot", ())}
+        self._updates = {path: format_of(path, ENDINGS, "a table") for path in vars(arguments).get("update", ())}
         saved = filter(None, [vars(arguments).get("save")])
-        inputs.check_outputs(arguments, [*self._outputs, *self._graphs, *self._plots, *saved])
+        inputs.check_outputs(arguments, [*self._outputs, *self._graphs, *self._plots, *self._updates, *saved])
 
     def write(
         self,
@@ -60,9 +61,13 @@ class Destinations:
         plot: Callable[[], "Plot"] | None = None,
         first: Iterable["Table"] = (),
         also: Callable[[], None] | None = None,
+        update: "Table | None" = None,
     ) -> None:
         """`also` writes further files, before printing: a reader that stops early must not prevent them."""
+        updates = {path: update._file(format) for path, format in self._updates.items() if update}
         self.write(table._file, graph, plot)
+        for path, content in updates.items():
+            write_file(path, content)
         if also:
             also()
         format, ascii_only = self._arguments.format, self._arguments.ascii
@@ -71,3 +76,6 @@ class Destinations:
             print()
         if format or not self._outputs:
             terminal.show(table, format or "text", ascii_only)
+        if update and not updates:
+            print(end="\n" * bool(format or not self._outputs))
+            terminal.show(update, format or "text", ascii_only)

@@ -29,10 +29,27 @@ def add_formula(parser: argparse.ArgumentParser) -> None:
 def add_notation(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("how to trace")
     group.add_argument("--seed", metavar="VALUE", help="the output's adjoint; needed for a vector or a matrix")
+    group.add_argument("--grain", choices=["operation", "line"], help="what a step is (default: operation)")
+    add_constants(group)
     group.add_argument("--share", action="store_true", help="merge subexpressions that repeat")
     group.add_argument("--order", choices=["depth", "execution"], help="how to number the steps (default: depth)")
     group.add_argument("--names", choices=["paper", "from1", "own"], help="v-1, v0, v1 ...; v1, v2 ...; or yours alone")
     group.add_argument("--adjoints", choices=["bar", "partial"], help="write v with a bar, or dy/dv (default: bar)")
+
+
+def add_constants(parser: Any) -> None:
+    parser.add_argument("--constant", action="append", metavar="NAME", help="data, with no adjoint; may be repeated")
+
+
+def add_rate(parser: Any) -> None:
+    parser.add_argument("--rate", metavar="NUMBER", help="end with a gradient step at this learning rate")
+
+
+def read_rate(arguments: argparse.Namespace) -> float | None:
+    from exprgrad.core.descent import checked_rate
+    from exprgrad.formula.values import read_value
+
+    return None if arguments.rate is None else checked_rate(read_value(arguments.rate, "The rate"))
 
 
 def add_digits(parser: Any) -> None:
@@ -105,7 +122,10 @@ def read_source(arguments: argparse.Namespace) -> "tuple[str | Trace, dict[str, 
 
 def trace_options(arguments: argparse.Namespace) -> dict[str, Any]:
     given = vars(arguments)
-    return {name: given[name] for name in ("seed", "share", "order", "names", "adjoints") if given.get(name)}
+    options = {
+        name: given[name] for name in ("seed", "share", "order", "names", "adjoints", "grain") if given.get(name)
+    }
+    return options | ({"constants": read_names(given["constant"])} if given.get("constant") else {})
 
 
 def read_trace(arguments: argparse.Namespace) -> "Trace":

@@ -1,15 +1,15 @@
 """From a recording to a trace: order the steps, name them, and list their uses."""
 
 import re
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from itertools import count
 
 import numpy as np
 
 from exprgrad.core import order
+from exprgrad.core.constants import hold_constants
 from exprgrad.core.errors import check_choice
+from exprgrad.core.labels import label_by_variables, number_rebindings, unused_names
 from exprgrad.core.names import canonical
 from exprgrad.core.recording import Literal, Recording
 from exprgrad.core.rules import INPUT
@@ -24,6 +24,8 @@ class Options:
     share: bool = False
     names: str = "paper"
     adjoints: str = "bar"
+    constants: tuple[str, ...] = ()
+    by_line: bool = False  # whether the trace is made to be merged into lines
 
     def __post_init__(self) -> None:
         check_choice("order", self.order, ("depth", "execution"))
@@ -33,18 +35,23 @@ class Options:
 
 def assemble(recording: Recording, options: Options) -> TraceData:
     """The trace of a recording, which is used up."""
-    _number_rebindings(recording)
+    if options.by_line:
+        label_by_variables(recording, set())
+    number_rebindings(recording)
     if options.share:
         order.share(recording)
     order.arrange(recording, options.order)
     labels = [operation.label for operation in recording.operations if operation.label]
     taken = {canonical(name) for name in (*labels, *recording.aliases, *(out.name for out in recording.outputs))}
     _name_outputs(recording, taken)
-    _name_constants(recording, taken)
-    return link(recording, _step_names(recording, options.names, taken), options)
+    _name_literals(recording, taken)
+    names = step_names(recording, options.names, taken)
+    if recording.variables:  # last, so that a variable changes no other name
+        label_by_variables(recording, {*names, *taken})
+    return link(recording, names, options, hold_constants(recording, options.constants))
 
 
-def link(recording: Recording, names: Sequence[str], options: Options) -> TraceData:
+def link(recording: Recording, names: Sequence[str], options: Options, constants: Collection[int] = ()) -> TraceData:
     """Give each operation its name and its uses."""
     operations = recording.operations
     uses = uses_in_order(operations, names, recording.outputs)
@@ -53,40 +60,22 @@ def link(recording: Recording, names: Sequence[str], options: Options) -> TraceD
         uses_of[use.position].append(use)
     steps = []
     for position, (op, name, own) in enumerate(zip(operations, names, uses_of, strict=True)):
-        adjoint = frozen(np.zeros_like(op.value)) if op.adjoint is None else op.adjoint
+        adjoint = frozen(np.zeros_like(op.value)) if op.adjoint is None and position not in constants else op.adjoint
         mine, operands = tuple(own), tuple(op.operands)
         fields = name, op.label, op.value, adjoint, mine, op.shape, position, op.rule, operands, op.settings, op.scope
         steps.append(tuple.__new__(Step, fields))  # Step(...) in half the time
-    outputs, packing, aliases = tuple(recording.outputs), recording.packing, recording.aliases
-    remarks = tuple(recording.remarks)
-    return TraceData(tuple(steps), tuple(uses), outputs, packing, aliases, remarks, options.names, options.adjoints)
-
-
-def unused_names(stem: str, taken: set[str]) -> Iterator[str]:
-    """stem1, stem2, ..., skipping what is taken."""
-    separator = "_" if stem[-1:].isdigit() or "_" in stem else ""
-    for number in count(1):
-        if (key := canonical(name := f"{stem}{separator}{number}")) not in taken:
-            taken.add(key)
-            yield name
-
-
-def _number_rebindings(recording: Recording) -> None:
-    """A name that was assigned again stays with its last value, or its input. The others become c1, c2, ..."""
-    holders = defaultdict(list)
-    for operation in recording.operations:
-        if operation.label:
-            holders[operation.label].append(operation)
-    repeated = {label: same for label, same in holders.items() if len(same) > 1 or label in recording.aliases}
-    taken = set(map(canonical, [*holders, *recording.aliases])) if repeated else set()
-    for label, same in repeated.items():
-        if same[0].rule is INPUT:
-            others = same[1:]
-            recording.aliases.pop(label, None)
-        else:
-            others = same if label in recording.aliases else same[:-1]
-        for operation, name in zip(others, unused_names(label, taken), strict=False):
-            operation.label = name
+    return TraceData(
+        tuple(steps),
+        tuple(uses),
+        tuple(recording.outputs),
+        recording.packing,
+        recording.aliases,
+        tuple(recording.remarks),
+        options.names,
+        options.adjoints,
+        tuple(recording.frozen),
+        frozenset(recording.line_ends),
+    )
 
 
 def _name_outputs(recording: Recording, taken: set[str]) -> None:
@@ -103,7 +92,7 @@ def _name_outputs(recording: Recording, taken: set[str]) -> None:
             recording.outputs[at] = output._replace(name=name)
 
 
-def _name_constants(recording: Recording, taken: set[str]) -> None:
+def _name_literals(recording: Recording, taken: set[str]) -> None:
     names = unused_names("c", taken)
     for operation in recording.operations:
         for x in operation.operands:
@@ -111,7 +100,7 @@ def _name_constants(recording: Recording, taken: set[str]) -> None:
                 x.name = next(names)
 
 
-def _step_names(recording: Recording, scheme: str, taken: set[str]) -> list[str]:
+def step_names(recording: Recording, scheme: str, taken: set[str]) -> list[str]:
     """v₁₋ₙ … v₀ for the inputs and v₁ … for the rest. If the user has a v₁ of their own, another letter serves."""
     operations = recording.operations
     in_use = {match[1] for name in taken if (match := re.fullmatch(r"(\D+?)-?\d+", name))}

@@ -13,15 +13,15 @@ from typing import Any
 import numpy as np
 
 from exprgrad.core.recording import Literal, Operation
-from exprgrad.core.rules import RULES, Case, Rule, Site, evaluate
+from exprgrad.core.rules import INPUT, RULES, Case, Rule, Site, evaluate
 from exprgrad.core.rules.evaluation import is_gate, value_of
-from exprgrad.core.rules.tensor import ENTRYWISE, unbroadcast
+from exprgrad.core.rules.tensor import ENTRYWISE, transposed, unbroadcast
 from exprgrad.core.terms import SEED, Apply, Number, Slot, Term, Value, apply, as_term, rewrite
 from exprgrad.core.trace import Step, TraceData
 from exprgrad.core.values import shaped
 
 
-def slot_values(trace: TraceData, step: Step, seed: Value) -> list[Any]:
+def slot_values(trace: TraceData, step: Step, seed: Value | None) -> list[Any]:
     """The numbers for a contribution's slots, with `seed` as the step's adjoint."""
     operands = [trace.operand(operand) for operand in step.operands]
     return [*(shaped(x.value, x.shape) for x in operands), shaped(seed, step.shape), shaped(step.value, step.shape)]
@@ -123,17 +123,48 @@ def entrywise(term: Term, site: Site) -> Term:
     return term if math.prod(site.shape) == 1 else rewrite(term, marked)
 
 
+def _shown_name(rule: Rule) -> str:
+    """A step with no rule must not read as the rule of the same name: norm(x) would be another number."""
+    if rule.compute or rule.arity or rule is INPUT:
+        return rule.key
+    names = (name for known in RULES.values() for name in (known.name, known.torch, *known.aliases))
+    return f"torch_{rule.name}" if rule.name.lower() in names else rule.name
+
+
+def _is_row_times(rule: Rule, site: Site) -> bool:
+    """A vector is a column, so on the left of a product it is written transposed: wᵀx."""
+    return rule is RULES["matmul"] and len(site.shapes[0]) == 1
+
+
+def _with_transpose(part: Term) -> Term:
+    if isinstance(part, Apply) and part.op == "matmul":
+        return replace(part, args=(transposed(part.args[0]), part.args[1]))
+    return part
+
+
+def _operation(rule: Rule, site: Site) -> Term:
+    operands: list[Term] = [Slot(slot) for slot in range(len(site.shapes))]
+    if rule is RULES["power"] and 1 in site.literals:
+        operands[1] = as_term(site.literals[1])  # so that it can be set as a superscript
+    operation = Apply(_shown_name(rule), tuple(operands), site.settings, rule.form)
+    if _is_row_times(rule, site):
+        return _with_transpose(operation)
+    return entrywise(operation, site) if rule.elementwise else operation
+
+
+def operation_of(trace: TraceData, step: Step) -> Term:
+    return _operation(step.rule, site_of(trace, step))
+
+
 class Formulas:
     """The patterns of one step: the operation itself, each contribution, and the tangent."""
 
     def __init__(self, rule: Rule, site: Site, moving: Sequence[bool]) -> None:
-        operands: list[Term] = [Slot(slot) for slot in range(len(moving))]
-        if rule is RULES["power"] and 1 in site.literals:
-            operands[1] = as_term(site.literals[1])  # so that it can be set as a superscript
-        operation = Apply(rule.key, tuple(operands), site.settings, rule.form)
-        self.operation = entrywise(operation, site) if rule.elementwise else operation
+        self.operation = _operation(rule, site)
         self.pullbacks = pullbacks(rule, site)
         self.pushforward = pushforward(rule, site, moving)
+        if self.pushforward and _is_row_times(rule, site):
+            self.pushforward = rewrite(self.pushforward, _with_transpose)
 
 
 @lru_cache(maxsize=4096)
@@ -146,8 +177,8 @@ def _scalar_formulas(rule: Rule, moving: tuple[bool, ...], literals: tuple[tuple
 
 def formulas_of(trace: TraceData, step: Step) -> Formulas:
     """The formulas of a step. Scalar steps away from kinks share theirs, which keeps long traces quick."""
-    rule = step.rule
-    moving = tuple([type(operand) is int for operand in step.operands])
+    rule, steps = step.rule, trace.steps
+    moving = tuple([type(operand) is int and steps[operand].adjoint is not None for operand in step.operands])
     if rule.elementwise and type(step.value) is float and not _is_special_case(trace, step):
         return _scalar_formulas(rule, moving, _literals(step) if callable(rule.partials) else ())
     return Formulas(rule, site_of(trace, step), moving)

@@ -72,4 +72,7 @@ def _move(recording: Recording, kept: Sequence[int], moved: Sequence[int]) -> No
         operation.operands = operands
     recording.outputs = [output._replace(position=moved[output.position]) for output in recording.outputs]
     recording.aliases = {name: moved[position] for name, position in recording.aliases.items()}
-    recording.remarks = [tuple(moved[x] if type(x) is int else x for x in remark) for remark in recording.remarks]
+    recording.variables = [(name, moved[position]) for name, position in recording.variables]
+    recording.line_ends = {moved[position] for position in recording.line_ends}
+    for remarks in (recording.remarks, recording.frozen):
+        remarks[:] = [tuple(moved[x] if type(x) is int else x for x in remark) for remark in remarks]

@@ -2,26 +2,30 @@
 
 from __future__ import annotations
 
+import copy
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cache, cached_property
+from typing import Any
 
 import numpy as np
 
-from exprgrad.core.assembly import Options, assemble
+from exprgrad.core.assembly import Options, assemble, link
 from exprgrad.core.backprop import Tape
+from exprgrad.core.constants import hold_constants
 from exprgrad.core.errors import ExprgradError
-from exprgrad.core.formulas import slot_values
+from exprgrad.core.formulas import formulas_of, slot_values
+from exprgrad.core.recording import Recording
 from exprgrad.core.rules import NotComputable, evaluate
 from exprgrad.core.rules.evaluation import cannot_run
 from exprgrad.core.runner import Runner
 from exprgrad.core.tangents import Direction, Tangents, tangents
-from exprgrad.core.terms import Term, Value
+from exprgrad.core.terms import Value
 from exprgrad.core.trace import Step, TraceData, Use
-from exprgrad.core.values import frozen, unit
+from exprgrad.core.values import frozen, shaped, unit
 
-Pull = Callable[[Use, Term | None, Value], Value]
+Pull = Callable[[Use, Value], Value]
 
 
 class Rerun:
@@ -62,7 +66,14 @@ class Replay:
 
     def __init__(self, trace: TraceData) -> None:
         self.trace = trace
-        self.options = Options("execution", names=trace.names, adjoints=trace.adjoints)  # which keep its order
+        constants = tuple(step.label or "" for step in trace.inputs if step.is_constant)
+        self.options = Options("execution", False, trace.names, trace.adjoints, constants)  # which keep its order
+
+    def of(self, trace: TraceData) -> Replay:
+        """For the same trace, after some of its steps have lost their rules."""
+        twin = copy.copy(self)
+        twin.trace = trace
+        return twin
 
     @contextmanager
     def rerun(self, changes: Mapping[str, Value] | None = None) -> Iterator[Rerun]:
@@ -71,7 +82,8 @@ class Replay:
             runner = self.runner()
             runner.repeat(self.trace.steps, changes)
             runner.results = [(name, position) for name, position, _ in self.trace.outputs]
-            runner.recording.packing = self.trace.packing
+            recording = runner.recording
+            recording.packing, recording.line_ends = self.trace.packing, set(self.trace.line_ends)
             yield self._lined_up(runner)
 
     def _lined_up(self, runner: Runner) -> Rerun:
@@ -103,6 +115,28 @@ class Replay:
             recording = runner.finish(seed if runner.recording.packing == "single" else seeds)
         return assemble(recording, self.options)
 
+    def moved(self, changes: Mapping[str, Value]) -> Replay:
+        """The same computation at another point, with the same seeds. Its `trace` is the trace there."""
+        trace = self.trace
+        if trace.frozen:
+            raise ExprgradError(
+                "The function branched, cut a gradient or used a mask, so at another point its steps may not hold. "
+                "A loaded trace cannot run it again: trace the original."
+            )
+        recording = self._finished(changes)
+        recording.aliases, recording.remarks = dict(trace.aliases), list(trace.remarks)
+        names, constants = [step.name for step in trace.steps], hold_constants(recording, self.options.constants)
+        return type(self)(link(recording, names, self.options, constants))
+
+    def _finished(self, changes: Mapping[str, Value]) -> Recording:
+        seeds = [output.seed for output in self.trace.outputs]
+        with self.rerun(changes) as run:
+            return run.runner.finish(seeds[0] if self.trace.packing == "single" else seeds)
+
+    def given(self) -> dict[str, Any]:
+        """What it takes to trace the computation again here."""
+        return {step.label or "": shaped(step.value, step.shape) for step in self.trace.inputs}
+
     def jacobian_rows(self, inputs: Sequence[Step]) -> Iterator[np.ndarray]:
         """One forward pass, and then one sweep for each entry of each output."""
         with self.unchanged() as run:
@@ -132,10 +166,11 @@ class Replay:
     @contextmanager
     def puller(self) -> Iterator[Pull]:
         """Gives what a use would contribute, by its formula, if its consumer had another adjoint."""
+        pullbacks_of = cache(lambda at: formulas_of(self.trace, self.trace.steps[at]).pullbacks)
 
-        def pull(use: Use, formula: Term | None, adjoint: Value) -> Value:
+        def pull(use: Use, adjoint: Value) -> Value:
             step = self.trace.steps[use.consumer_position]
-            if formula is None:
+            if (formula := pullbacks_of(step.position)[use.slot]) is None:
                 raise cannot_run(step.rule)
             return frozen(np.array(evaluate(formula, slot_values(self.trace, step, adjoint)), dtype=float))
 

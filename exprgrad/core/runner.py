@@ -55,7 +55,8 @@ class Runner(ABC):
                 value = (changes or {}).get(step.label or "", step.value)
                 self.input(step.label or "", np.array(shaped(value, step.shape), dtype=float).reshape(step.shape))
             else:
-                self.operations[self.apply(step.rule, list(step.operands), step.settings)].label = step.label
+                operation = self.operations[self.apply(step.rule, list(step.operands), step.settings)]
+                operation.label, operation.scope = step.label, step.scope
 
     def finish(self, seed: Any) -> Recording:
         seeds = seeds_for(self.recording, self.results, seed)

@@ -1,5 +1,7 @@
 """Forward mode: each step's derivative along one direction of the inputs, from the rules."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -20,6 +22,7 @@ class Tangents(NamedTuple):
     direction: Direction
     values: Sequence[Value]  # one for each step
     idle: Sequence[int] = ()  # steps where 0 × ∞ was taken as 0, since that operand does not move at all
+    by_operation: Tangents | None = None  # for a trace by line, the tangents of what it was made from
 
     @property
     def followed(self) -> int | None:
@@ -30,11 +33,11 @@ class Tangents(NamedTuple):
 
 def direction_of(trace: TraceData, wrt: str | Mapping[str, Any] | None) -> Direction:
     """`wrt` names one input, or gives a tangent for each input that moves."""
-    names = [step.label for step in trace.inputs]
+    names = [step.label for step in trace.parameters]
     if wrt is None and len(names) == 1:
         wrt = names[0]
     if isinstance(wrt := name_of(wrt), str):
-        if isinstance(trace.find_input(wrt).value, np.ndarray):
+        if isinstance(trace.find_parameter(wrt).value, np.ndarray):
             raise ExprgradError(f"{wrt} is a tensor, so forward mode needs its direction: wrt={{{wrt!r}: array}}.")
         wrt = {wrt: 1.0}
     if not isinstance(wrt, Mapping):
@@ -42,7 +45,7 @@ def direction_of(trace: TraceData, wrt: str | Mapping[str, Any] | None) -> Direc
             "Forward mode follows one input at a time. Name it with wrt (--wrt on the command line): "
             f"{listed(names, last='or') or 'this trace has none'}. A dict of names and numbers gives a direction."
         )
-    steps = {name: trace.find_input(name) for name in wrt}
+    steps = {name: trace.find_parameter(name) for name in wrt}
     return {step.position: fitted(wrt[name], step.shape, f"The direction of {name}") for name, step in steps.items()}
 
 
@@ -61,6 +64,8 @@ def tangents(trace: TraceData, direction: Direction) -> Tangents:
             if not is_finite(dot):
                 dot = _tangent(trace, step, pushforward(step.rule, site_of(trace, step), moving), dots)
                 idle += [step.position] * is_finite(dot)
+        elif step.rule.domain and not step.is_constant:  # its row may read 0/0 = 0
+            idle += [step.position] * (not is_finite(_tangent(trace, step, formulas_of(trace, step).pushforward, dots)))
         moves.append(any(moving))
         dots.append(dot if moves[-1] and dot is not None else frozen(np.zeros_like(step.value)))
     return Tangents(direction, dots, idle)
@@ -74,3 +79,9 @@ def _tangent(trace: TraceData, step: Step, formula: Term | None, dots: Sequence[
     slots += [None if isinstance(x, Literal) else shaped(dots[x.position], x.shape) for x in operands]
     dot = evaluate(formula, [*slots, shaped(step.value, step.shape)])
     return frozen(np.array(np.broadcast_to(dot, step.shape), dtype=float) if type(step.value) is not float else dot)
+
+
+def by_lines(trace: TraceData, inside: Tangents) -> Tangents:
+    """The tangents of a trace by line, from those of its operations."""
+    idle = [at for at, line in enumerate(trace.lines) if not set(inside.idle).isdisjoint(line)]
+    return Tangents(inside.direction, [inside.values[line[-1]] for line in trace.lines], idle, inside)

@@ -29,6 +29,7 @@ class Form:
 
 CALL = Form("call")  # max(a, b)
 PREFIX = Form("prefix")  # sin a
+SIDE_BY_SIDE = Form("product", " ")  # w x
 SILENT = Form("silent")  # just a: for bookkeeping that a course would not write
 
 

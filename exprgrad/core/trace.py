@@ -1,5 +1,7 @@
 """A trace as plain data. Every view reads this, and nothing changes it."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -33,7 +35,7 @@ class Step(NamedTuple):
     name: str
     label: str | None
     value: Value
-    adjoint: Value
+    adjoint: Any  # a Value; None for a constant
     uses: tuple[Use, ...]  # in the order of the sweep
     shape: Shape
     position: int
@@ -45,6 +47,11 @@ class Step(NamedTuple):
     @property
     def op(self) -> str:
         return self.rule.name
+
+    @property
+    def is_constant(self) -> bool:
+        """Whether it is data, or made from data alone."""
+        return self.adjoint is None
 
     def __repr__(self) -> str:
         label = f" ({self.label})" if self.label else ""
@@ -61,10 +68,19 @@ class TraceData:
     remarks: tuple[Remark, ...]  # what only the recorder could see, such as a branch or a cut gradient
     names: str  # "paper", "from1" or "own"
     adjoints: str  # "bar" or "partial"
+    frozen: tuple[Remark, ...] = ()  # see Recording
+    line_ends: frozenset[int] = frozenset()
+    by_operation: TraceData | None = None  # for a trace by line, the one that it was made from
+    lines: tuple[tuple[int, ...], ...] = ()  # and for each of its steps, their positions there
 
     @cached_property
     def inputs(self) -> tuple[Step, ...]:
         return tuple(step for step in self.steps if step.rule is INPUT)
+
+    @cached_property
+    def parameters(self) -> tuple[Step, ...]:
+        """The inputs that are no constants."""
+        return tuple(step for step in self.inputs if not step.is_constant)
 
     @cached_property
     def constants(self) -> tuple[Literal, ...]:
@@ -118,6 +134,13 @@ class TraceData:
             pass
         inputs = listed(step.label for step in self.inputs) or "none"
         raise UnknownName(f"{name_of(name)!r} is not an input of the trace. Its inputs are: {inputs}.")
+
+    def find_parameter(self, name: object) -> Step:
+        if (step := self.find_input(name)).is_constant:
+            raise UnknownName(
+                f"{step.label} is a constant, so nothing is differentiated by it. Take it out of constants."
+            )
+        return step
 
 
 def name_of(thing: Any) -> Any:

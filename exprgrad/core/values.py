@@ -10,9 +10,9 @@ from exprgrad.core.errors import ExprgradError, shape_text
 from exprgrad.core.terms import Shape, Value
 
 
-def shaped(value: Value, shape: Shape) -> Any:
+def shaped(value: Value | None, shape: Shape) -> Any:
     """A value in its tensor's shape. A trace keeps a single number as a float, whatever its shape."""
-    return np.full(shape, value) if shape and not isinstance(value, np.ndarray) else value
+    return np.full(shape, value) if shape and value is not None and not isinstance(value, np.ndarray) else value
 
 
 def frozen(array: Any) -> Value:

@@ -1,18 +1,18 @@
 """Running an expression through the recorder."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from exprgrad.capture.functions import Runnable
+from exprgrad.capture.observer import Observer
 from exprgrad.capture.recorder import Recorder
 from exprgrad.capture.tensors import as_tensor, as_tensors, snapshot
-from exprgrad.core.assembly import unused_names
 from exprgrad.core.errors import ExprgradError, listed, suggestion
+from exprgrad.core.labels import unused_names
 from exprgrad.core.names import canonical
 from exprgrad.core.recording import Literal, Operand
 from exprgrad.nodes.evaluation import Evaluation
@@ -79,7 +79,9 @@ class Expression:
                 operands = []
                 for operand in node._operands:  # quicker than a comprehension, for so few
                     operands.append(made[operand])
-                made[node] = recorder.apply(node._rule, operands, node._settings)
+                made[node] = position = recorder.apply(node._rule, operands, node._settings)
+                if node._name:
+                    recorder.recording.variables.append((node._name, position))
             elif isinstance(node, PlainNumber):
                 made[node] = (
                     Literal(node.value) if node._is_scalar else Literal(snapshot(node.value), tuple(node.value.shape))
@@ -107,10 +109,11 @@ class Expression:
         like = next(iter(given.values()), torch.zeros((), dtype=torch.float64))
         batch = like.new_zeros(1, 0) if self.batch is None else self.batch
 
-        def body(values: dict[str, Any], _: Any) -> Any:
+        def body(values: dict[str, Any], observer: Observer) -> Any:
             stand_ins: dict[Node, Tensor] = {leaf: values[name] for leaf, name in self.names.items()}
-            swaps = {place: values[name] for place, name in held.items()}
-            with _swapped(swaps), Evaluation(batch, as_columns, stand_ins).running() as evaluation:
+            swaps = {id(module._parameters[key]): values[name] for (module, key), name in held.items()}
+            observer.outside.holdings.swap([module for module, _ in held], swaps)
+            with Evaluation(batch, as_columns, stand_ins).running() as evaluation:
                 results = [(name, evaluation.use(node)) for name, node in self.outputs]
             if self.packing == "dict":
                 return dict(results)
@@ -131,15 +134,3 @@ def leaf_names(nodes: Sequence[Node]) -> dict[Node, str]:
         taken.add(canonical(name))
     fresh = unused_names("x", taken)
     return {leaf: names.get(source) or names.setdefault(source, next(fresh)) for leaf, source in sources.items()}
-
-
-@contextmanager
-def _swapped(parameters: Mapping[tuple[nn.Module, str], Any]) -> Iterator[None]:
-    originals = {(module, key): module._parameters[key] for module, key in parameters}
-    try:
-        for (module, key), value in parameters.items():
-            module._parameters[key] = value
-        yield
-    finally:
-        for (module, key), value in originals.items():
-            module._parameters[key] = value

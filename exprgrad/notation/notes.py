@@ -24,15 +24,18 @@ _MASKING_CURE = (
 
 
 def primal_notes(notation: Notation) -> list[str]:
+    notation = notation.by_operation
     return [*_bad_values(notation), *notation.remarks]
 
 
 def reverse_notes(notation: Notation) -> list[str]:
+    notation = notation.by_operation
     found = (*_kinks(notation), *_bad_contributions(notation), *_altered_adjoints(notation), *_unused(notation))
     return [*_bad_values(notation), *found, *_repeated_writes(notation), *notation.remarks]
 
 
 def forward_notes(notation: Notation, tangents: Tangents) -> list[str]:
+    notation, tangents = notation.by_operation, tangents.by_operation or tangents
     found = (
         *_kinks(notation),
         *_bad_tangents(notation, tangents),
@@ -97,7 +100,7 @@ def _kinks(notation: Notation) -> Iterator[str]:
     found: dict[str, list[Step]] = defaultdict(list)
     for step in trace.steps:
         cases: list[Case] = [case for case in step.rule.kinks if case.says]
-        if cases and (case := _case_of(trace, step, cases)):
+        if cases and not step.is_constant and (case := _case_of(trace, step, cases)):
             found[case.says].append(step)
     for says, (step, *others) in found.items():
         where = " in some entries" if isinstance(step.value, np.ndarray) else ""
@@ -186,6 +189,7 @@ def _unused(notation: Notation) -> Iterator[str]:
     needed = needed_steps(trace)
     for is_input, noun in ((True, "input"), (False, "named step")):
         idle = [s for s in trace.steps if s.label and (s.rule is INPUT) == is_input and s.position not in needed]
+        idle = [step for step in idle if not step.is_constant]
         names = listed(notation.sentence([notation.named(step.label or "")]) for step in idle)
         if len(idle) == 1:
             yield f"The {noun} {names} is unused: no path leads from it to the output, so its adjoint is 0."

@@ -246,6 +246,8 @@ class Speller:
     def _product(self, term: Apply, form: Form, first: bool, last: bool) -> str:
         left, right = term.args
         # a/b c could be read as a/(b c), and a ⊙ b c either way.
+        while isinstance(left, Apply) and _form(left).kind == "silent":
+            left = left.args[0]
         mixed = form.sign == "@" and isinstance(left, Apply) and _form(left).sign not in ("@", "")
         before = self.nested(left, NEGATIVE if mixed else PRODUCT, first, False)
         return before + self.infix(form.sign) + self.nested(right, NEGATIVE, False, last)

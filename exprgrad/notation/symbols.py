@@ -1,20 +1,44 @@
 """The symbols of one trace, and its steps written with them."""
 
+from __future__ import annotations
+
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache
+
+import numpy as np
 
 from exprgrad.core.formulas import Formulas, formulas_of
+from exprgrad.core.lines.formulas import LineFormulas
 from exprgrad.core.names import MARKS, is_letter, symbol_of
 from exprgrad.core.recording import Literal, Operand
 from exprgrad.core.rules import INPUT
-from exprgrad.core.terms import Filled, Number, Symbol, Term, equation, partial, phrase
-from exprgrad.core.trace import Step, TraceData
+from exprgrad.core.simplify import ONE, negated
+from exprgrad.core.terms import (
+    CALL,
+    SEED,
+    SIDE_BY_SIDE,
+    Apply,
+    Filled,
+    Number,
+    Slot,
+    Symbol,
+    Term,
+    apply,
+    as_term,
+    equation,
+    partial,
+    phrase,
+    rewrite,
+)
+from exprgrad.core.trace import Step, TraceData, Use
 from exprgrad.notation.speller import Speller
 
+_LONGEST_INSIDE = 60  # characters of a part of a line that a note names
+_MINUS_ONE = as_term(-1)
 _NUMBERED = re.compile(r"([a-z]+)(-?[0-9]+)")
 
 
@@ -22,6 +46,27 @@ def _takes_accent(symbol: Symbol) -> bool:
     """One letter does, also under a hat or a tilde, but not if it has a bar or another accent already."""
     letter = unicodedata.normalize("NFD", symbol.base)
     return is_letter(letter) and letter[1:] in ("", MARKS["hat"], MARKS["tilde"])
+
+
+@lru_cache(maxsize=4096)
+def on_numbers(pattern: Term) -> Term:
+    """Numbers cannot stand side by side as letters do."""
+
+    def with_sign(part: Term) -> Term:
+        return replace(part, form=None) if isinstance(part, Apply) and part.form is SIDE_BY_SIDE else part
+
+    return rewrite(pattern, with_sign)
+
+
+def _without_seed(part: Term) -> Term:
+    if isinstance(part, Slot) and part.index == SEED.index:
+        return ONE
+    if isinstance(part, Apply) and part.op == "negate" and part.args[0] is ONE:
+        return _MINUS_ONE
+    if isinstance(part, Apply) and part.op == "multiply":
+        left, right = part.args
+        return right if left is ONE else left if right is ONE else negated(right) if left is _MINUS_ONE else part
+    return part
 
 
 class Notation:
@@ -46,7 +91,7 @@ class Notation:
     @cached_property
     def symbols(self) -> list[Symbol]:
         if self.trace.names == "own":
-            return [self.named(step.name) for step in self.trace.steps]
+            return [self.named(step.label or step.name) for step in self.trace.steps]
         matches = (_NUMBERED.fullmatch(step.name) for step in self.trace.steps)
         return [Symbol(*match.groups()) for match in matches if match]
 
@@ -63,8 +108,30 @@ class Notation:
         return [Number(step.value) for step in self.trace.steps]
 
     @cached_property
-    def formulas(self) -> list[Formulas]:
-        return [formulas_of(self.trace, step) for step in self.trace.steps]
+    def formulas(self) -> Sequence[Formulas | LineFormulas]:
+        trace = self.trace
+        if not trace.lines:
+            return [formulas_of(trace, step) for step in trace.steps]
+        letters = all(is_letter(x.base) for x in (*self.symbols, *(self.named(x.name) for x in trace.constants)))
+        return [
+            formulas_of(trace, step) if step.rule is INPUT else LineFormulas(trace, step, letters and self.has_bars)
+            for step in trace.steps
+        ]
+
+    @cached_property
+    def by_operation(self) -> Notation:
+        """For what is said of single operations, such as a kink inside a line."""
+        return _InsideLines(self) if self.trace.lines else self
+
+    @cached_property
+    def _takes_accents(self) -> bool:
+        """One long name, and none does: a table keeps to one way of writing derivatives."""
+        steps = self.trace.steps if self.trace.names == "own" else ()
+        return all(_takes_accent(self.symbols[step.position]) for step in steps if not step.is_constant)
+
+    @property
+    def has_bars(self) -> bool:
+        return self.trace.adjoints == "bar" and self._takes_accents
 
     @cached_property
     def remarks(self) -> list[str]:
@@ -81,12 +148,17 @@ class Notation:
 
     def adjoint(self, symbol: Symbol) -> Term:
         """v̄, or ∂y/∂v if asked for, or if the name is too long to take a bar."""
-        if self.trace.adjoints == "partial" or not _takes_accent(symbol):
+        return self.own_adjoint(symbol) or partial(self.objective, self.grouped(symbol))
+
+    def own_adjoint(self, symbol: Symbol) -> Term | None:
+        """None for a name that cannot be written as the other adjoints are."""
+        if not self.has_bars:
             return partial(self.objective, self.grouped(symbol))
-        return replace(symbol, accent="bar")
+        return replace(symbol, accent="bar") if _takes_accent(symbol) else None
 
     def tangent(self, symbol: Symbol) -> Term:
-        return replace(symbol, accent="dot") if _takes_accent(symbol) else phrase("d(", symbol, ")")
+        is_short = self._takes_accents and _takes_accent(symbol)
+        return replace(symbol, accent="dot") if is_short else apply("d", symbol, form=CALL)
 
     def grouped(self, symbol: Symbol) -> Term:
         """A name that follows ∂: in brackets unless it is one word."""
@@ -97,6 +169,11 @@ class Notation:
             shown = self.named(literal.name) if literal.name else literal.term
             self._literals[literal] = shown
         return self._literals[literal]
+
+    def is_on_numbers(self, step: Step) -> bool:
+        """Whether a step is arithmetic on single numbers, which can be shown in its formulas."""
+        operand = self.trace.operand
+        return step.rule.elementwise and all(type(x.value) is float for x in (step, *map(operand, step.operands)))
 
     def operand_symbols(self, step: Step) -> list[Term]:
         symbols = self.symbols
@@ -110,6 +187,18 @@ class Notation:
         """The symbols that fill a step's pullbacks."""
         return [*self.operand_symbols(step), self.adjoints[step.position], self.symbols[step.position]]
 
+    def is_objective(self, at: int) -> bool:
+        """Whether this step's adjoint would read ∂f/∂f."""
+        same = not self.has_bars and self.speller(self.symbols[at]) == self.speller(self.objective)
+        return same and np.array_equal(self.trace.steps[at].adjoint, 1)
+
+    def pullback(self, use: Use) -> Term | None:
+        """The pattern of a contribution as it is shown: without a factor ∂f/∂f."""
+        pattern = self.formulas[use.consumer_position].pullbacks[use.slot]
+        if pattern is None or not self.is_objective(use.consumer_position):
+            return pattern
+        return rewrite(pattern, _without_seed)
+
     def tangent_slots(self, step: Step, numbers: Sequence[Term] | None = None) -> list[Term]:
         """What fills a step's pushforward: symbols, or with the `numbers` of all tangents given, numbers."""
         operands = self.operand_values(step) if numbers else self.operand_symbols(step)
@@ -121,7 +210,8 @@ class Notation:
         """The right-hand side of a step's row: ln v₋₁, or an input's own name."""
         if step.rule is INPUT:
             return self.named(step.label or "")
-        return Filled(self.formulas[step.position].operation, operands or self.operand_symbols(step))
+        pattern = self.formulas[step.position].operation
+        return Filled(on_numbers(pattern), operands) if operands else Filled(pattern, self.operand_symbols(step))
 
     def row(self, step: Step) -> Term:
         return equation(self.symbols[step.position], self.operation(step))
@@ -138,3 +228,40 @@ class Notation:
             return self.speller(self.literal(part) if isinstance(part, Literal) else part)
 
         return "".join(map(text, parts))
+
+
+class _InsideLines(Notation):
+    """The operations of a trace by line. One that has no name there goes by its expression."""
+
+    def __init__(self, lines: Notation) -> None:
+        assert lines.trace.by_operation
+        super().__init__(lines.trace.by_operation)
+        self._lines = lines
+        self._line_of = {at: line for line, inside in enumerate(lines.trace.lines) for at in inside}
+
+    def _is_inside(self, at: int) -> bool:
+        return self._lines.trace.lines[self._line_of[at]][-1] != at
+
+    @cached_property
+    def symbols(self) -> list[Symbol]:
+        symbols: list[Symbol] = []
+        for step in self.trace.steps:
+            if self._is_inside(step.position):
+                operands = [symbols[x] if isinstance(x, int) else self.literal(x) for x in step.operands]
+                text = self.speller(Filled(self.formulas[step.position].operation, operands))
+                symbols.append(Symbol(f"({text if len(text) <= _LONGEST_INSIDE else '…'})"))
+            else:
+                symbols.append(self._lines.symbols[self._line_of[step.position]])
+        return symbols
+
+    @cached_property
+    def _takes_accents(self) -> bool:
+        return self._lines._takes_accents
+
+    def grouped(self, symbol: Symbol) -> Term:
+        return symbol if symbol.base.startswith("(") else super().grouped(symbol)
+
+    def row(self, step: Step) -> Term:
+        if not self._is_inside(step.position):
+            return super().row(step)
+        return phrase(self.operation(step), " in the line for ", self._lines.symbols[self._line_of[step.position]])

@@ -4,12 +4,14 @@ import base64
 import hashlib
 import json
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from exprgrad.core.assembly import Options, link
 from exprgrad.core.errors import ExprgradError
+from exprgrad.core.lines.contraction import by_line, line_order
 from exprgrad.core.recording import Literal, Operation, Output, Recording, Remark
 from exprgrad.core.rules import INPUT, RULES, Rule, unknown_rule
 from exprgrad.core.terms import NO_SETTINGS, Apply, Number, Slot, Symbol, Term
@@ -18,19 +20,30 @@ from exprgrad.core.values import portable
 from exprgrad.notation.symbols import Notation
 
 FORMAT = "exprgrad.trace"
-VERSION = 1
+VERSION = 2
 
 
 def dumps(trace: TraceData) -> str:
+    """A trace by line is kept as its operations, and is merged again when it is read."""
+    fine = trace.by_operation or trace
+    lines = {"names": trace.names, "order": line_order(trace)} if trace.lines else None
+    return _dumps(fine, lines)
+
+
+def _dumps(trace: TraceData, merging: dict[str, str] | None) -> str:
     constants = {x: None for step in trace.steps for x in step.operands if isinstance(x, Literal)}
     numbered = {literal: number for number, literal in enumerate(constants)}
     own_rules = {step.op: step.rule for step in trace.steps if _rule_kind(step.rule) == "own"}
-    content = {
+    notation = Notation(trace)
+    content: dict[str, Any] = {
         "notation": {"names": trace.names, "adjoints": trace.adjoints},
         "outputs": [{"name": name, "step": position, "seed": _pack(seed)} for name, position, seed in trace.outputs],
         "packing": trace.packing,
         "aliases": dict(trace.aliases),
-        "remarks": Notation(trace).remarks,
+        "remarks": [_pack_remark(remark, notation) for remark in trace.remarks],
+        "frozen": [_pack_remark(remark, notation) for remark in trace.frozen],
+        "line_ends": sorted(trace.line_ends),
+        "by_line": merging,
         "rules": {name: {"arity": rule.arity, "partials": _pack(rule.partials)} for name, rule in own_rules.items()},
         "literals": [
             {"value": _pack(x.value), "shape": list(x.shape), "written": _pack(x.written), "name": x.name}
@@ -63,12 +76,22 @@ def loads(text: str, source: str) -> TraceData:
             f"{source} has format version {version}, from a newer exprgrad. "
             f"This one reads up to version {VERSION}: upgrade it."
         )
-    if version != VERSION or digest != _digest(content):
+    if version not in range(1, VERSION + 1) or digest != _digest(content):
         raise ExprgradError(damaged.replace("{}", "its content has changed since it was saved"))
     try:
-        return _unpack_trace(content)
+        return _unpack_trace(content if version == VERSION else _from_version_1(content))
     except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
         raise ExprgradError(damaged.replace("{}", f"it does not describe a trace ({error!r})")) from None
+
+
+def _from_version_1(content: dict[str, Any]) -> dict[str, Any]:
+    """It had no lines and no constants, and its remarks were finished sentences."""
+    remarks = [[sentence] for sentence in content["remarks"]]
+    return content | {"remarks": remarks, "frozen": remarks, "line_ends": [], "by_line": None}
+
+
+def _pack_remark(remark: Remark, notation: Notation) -> list[str | int]:
+    return [part if isinstance(part, str | int) else notation.sentence([part]) for part in remark]
 
 
 def _digest(content: Any) -> str:
@@ -127,10 +150,14 @@ def _unpack_trace(content: dict[str, Any]) -> TraceData:
         for step in content["steps"]
     ]
     outputs = [Output(output["name"], output["step"], _number(output["seed"])) for output in content["outputs"]]
-    remarks: list[Remark] = [(sentence,) for sentence in content["remarks"]]
-    recording = Recording(operations, outputs, content["packing"], content["aliases"], remarks)
+    remarks, frozen = (list(map(tuple, content[field])) for field in ("remarks", "frozen"))
+    recording = Recording(operations, outputs, content["packing"], content["aliases"], remarks, frozen)
+    recording.line_ends = set(content["line_ends"])
     names = [step["name"] for step in content["steps"]]
-    return link(recording, names, Options(**content["notation"]))
+    constants = {position for position, operation in enumerate(operations) if operation.adjoint is None}
+    options = Options(**content["notation"])
+    trace = link(recording, names, options, constants)
+    return by_line(trace, replace(options, **content["by_line"])) if content["by_line"] else trace
 
 
 def _number(packed: Any) -> Any:

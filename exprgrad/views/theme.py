@@ -13,5 +13,6 @@ ALARM = "#B91C1C"
 
 # The fill and the border of a card
 INPUT_CARD = ("#EAF2FB", "#6C98C9")
+CONSTANT_CARD = ("#F4F5F7", "#B4BAC4")
 STEP_CARD = ("#F8FAFC", "#AEBBCC")
 OUTPUT_CARD = ("#FEF6E7", "#CF9A33")

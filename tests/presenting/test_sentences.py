@@ -110,7 +110,7 @@ def test_each_sentence_ends_with_the_number_in_its_lit_row(kind):
     for moment, sentence in zip(script.moments[:-1], stepper.sentences, strict=False):
         if len(moment.rows) == 1:
             result = Speller()(rows[moment.rows[0]].cells[ends[moment.panel]])
-            assert sentence.removesuffix(".").removesuffix(" so far").endswith(result)
+            assert sentence.removesuffix(".").removesuffix(" so far").endswith(result.removesuffix(" + …"))
 
 
 @pytest.mark.parametrize(

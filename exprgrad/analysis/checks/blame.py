@@ -30,7 +30,7 @@ def suspects(differences: Differences, probe: Probe, h: float, gap: float) -> It
     found = []
     with np.errstate(all="ignore"):
         dots = [np.subtract(up, down, dtype=float) / (2 * h) for up, down in zip(after, before, strict=True)]
-        for step in trace.steps[len(trace.inputs) :]:
+        for step in (step for step in trace.steps[len(trace.inputs) :] if not step.is_constant):
             passed = sum(_along(use.contribution, dots, use.position) for use in trace.uses_by[step.position])
             found.append(Suspect(step, passed, _along(step.adjoint, dots, step.position)))
     faulty = (each for each in found if abs(each.passed - each.expected) > 0.05 * gap)

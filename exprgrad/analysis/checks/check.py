@@ -54,7 +54,7 @@ class Check(Table):
     def __init__(self, notation: Notation, replay: Replay, most: int, digits: int) -> None:
         self._notation, self._digits = notation, digits
         self._differences = differences = Differences(replay)
-        probes = (probe for step in notation.trace.inputs for probe in probes_of(step, most))
+        probes = (probe for step in notation.trace.parameters for probe in probes_of(step, most))
         self._results = [_Result(probe, differences.estimate(probe)) for probe in probes]
         self._by_input = [list(same) for _, same in groupby(self._results, lambda each: each.probe.input.position)]
 
@@ -73,7 +73,7 @@ class Check(Table):
         if wrt is None:
             chosen = self._results if self.ok else [max(self._results, key=lambda each: each.badness)]
         elif not chosen:
-            step = self._notation.trace.find_input(wrt)
+            step = self._notation.trace.find_parameter(wrt)
             chosen = [each for each in self._results if each.probe.input is step]
         if not chosen:
             raise UnknownName("There is no gradient to plot: the trace has no such input with entries.")

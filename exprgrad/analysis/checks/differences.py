@@ -87,7 +87,9 @@ class Differences:
         # Rounding a value v moves the result by about ε |v̄ v|, and the errors add like random ones.
         with np.errstate(all="ignore"):
             effects = (
-                np.nan_to_num(np.multiply(s.adjoint, s.value, dtype=float), posinf=0, neginf=0) for s in trace.steps
+                np.nan_to_num(np.multiply(s.adjoint, s.value, dtype=float), posinf=0, neginf=0)
+                for s in trace.steps
+                if not s.is_constant
             )
             scale = 2 * math.hypot(*(np.hypot.reduce(np.ravel(effect), initial=0.0) for effect in effects))
         self._noise, self._traced_noise = self.epsilon * scale, traced_epsilon * scale
@@ -122,6 +124,30 @@ class Differences:
             )
 
     def estimate(self, probe: Probe) -> Estimate:
+        found = self._at_usual_steps(probe)
+        is_hidden = found.is_faint(probe.gradient) or (probe.gradient == 0 and found.error > _STEADY)
+        return self._at_a_long_step(probe, found) if found.verdict == "agrees" and is_hidden else found
+
+    def _at_a_long_step(self, probe: Probe, usual: Estimate) -> Estimate:
+        """Where round-off hides the gradient, as in x + 1e12, a longer step may show it."""
+        gradient, size = probe.gradient, max(probe.size, 1.0)
+        h = min(self._noise / (_SETTLED / 2 * abs(gradient)) if gradient else size, size / _RUNG)
+        if not h > usual.h:
+            return usual
+        left, right = (sign * (self.value(probe, sign * h) - self.centre) / h for sign in (-1, 1))
+        longer = Estimate((left + right) / 2, self._noise / h, h, "agrees")
+        allowed = self.tolerance * abs(gradient) + self._traced_noise / size + 2 * longer.error
+        if abs(longer.slope - gradient) <= allowed:
+            return longer
+        # So long a step may cross a bend or a kink. Then its two sides differ, or a shorter one says otherwise.
+        shorter = (self.value(probe, h / 2) - self.value(probe, -h / 2)) / h
+        doubt = allowed + 2 * longer.error + abs(left - right) + 4 * abs(shorter - longer.slope)
+        is_wrong = (
+            abs(longer.slope - gradient) > doubt and abs(longer.slope - usual.slope) <= doubt + _MARGIN * usual.error
+        )
+        return longer._replace(verdict="differs") if is_wrong else usual
+
+    def _at_usual_steps(self, probe: Probe) -> Estimate:
         """The usual step size first. If that disagrees, others, so that a poor step is not taken for a fault."""
         gradient, size = probe.gradient, max(probe.size, 1.0)
         usual = self.epsilon ** (1 / 3) * size
@@ -139,10 +165,6 @@ class Differences:
         if not (math.isfinite(gradient) and math.isfinite(self.centre)):
             return first._replace(verdict="not finite")
         if abs(first.slope - gradient) <= allowed + first.error:
-            # Where round-off hides the gradient, as in x + 1e12, a longer step may show it.
-            if first.is_faint(gradient) and (h := self._noise / (_SETTLED / 2 * abs(gradient))) < size:
-                longer = Estimate(central(h), self._noise / h, h, "agrees")
-                return longer if abs(longer.slope - gradient) <= allowed + 2 * longer.error else first
             return first
 
         # Go down a ladder of step sizes, and trust the one whose slope is steadiest.
@@ -179,7 +201,7 @@ class Differences:
 
 def _epsilon_of_steps(again: Rerun) -> float:
     """What a trace was computed in, given its steps run again in float64. It keeps numbers, but not their dtypes."""
-    numbers = [x for step in again.trace.steps for x in (step.value, step.adjoint)]
+    numbers = [x for step in again.trace.steps for x in (step.value, step.adjoint) if x is not None]
     mantissas = np.frexp(np.concatenate([np.ravel(x).astype(float) for x in numbers]))[0]
     mantissas = mantissas[np.isfinite(mantissas)]
     # bfloat16, float16 and float32 leave all digits 0 beyond these.

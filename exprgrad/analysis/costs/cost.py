@@ -33,7 +33,7 @@ class Cost(Table):
         self._readers: dict[int, dict[int, None]] = defaultdict(dict)  # for each value, in the order of the sweep
         self._first_write: dict[int, int] = {}
         self._guessed: dict[str, None] = {}
-        for line in accumulations(self._trace, range(len(self._trace.inputs)), everywhere=False):
+        for line in accumulations(self._trace, [step.position for step in self._trace.parameters], everywhere=False):
             step = steps[line.use.consumer_position]
             self._backward[step.position] += adjoint_operations(self._trace, line)
             self._first_write.setdefault(line.use.position, step.position)

@@ -30,7 +30,7 @@ def _in_formula(term: Term, values: Sequence[Any] | None) -> int:
 
 
 def _values(trace: TraceData, step: Step) -> list[Any] | None:
-    return None if step.rule.elementwise and not step.shape else slot_values(trace, step, step.adjoint)
+    return None if step.rule.elementwise and not step.shape else slot_values(trace, step, step.value)
 
 
 def primal_operations(trace: TraceData, step: Step) -> int:
@@ -49,7 +49,7 @@ def adjoint_operations(trace: TraceData, line: Accumulation) -> int:
 
 def tangent_operations(trace: TraceData, step: Step) -> int:
     """A row of the forward table. Terms whose tangent happens to be 0 are computed like any other."""
-    if step.rule is INPUT:
+    if step.rule is INPUT or step.is_constant:
         return 0
     if (formula := formulas_of(trace, step).pushforward) is None:
         return math.prod(step.shape)

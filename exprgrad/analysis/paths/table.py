@@ -77,20 +77,17 @@ class Paths(Table):
             return magnitude(link.seed)
         consumer = self._trace.steps[link.consumer_position]
         if isinstance(consumer.value, float) and isinstance(link.contribution, float):
-            slope = self._partials[link.consumer_position, link.slot] = float(pull(link, self._formula(link), 1.0))
+            slope = self._partials[link.consumer_position, link.slot] = float(pull(link, 1.0))
             return abs(slope)
         # A Jacobian has no one size. What it did to the whole adjoint is an estimate, used only for the order.
         self._has_tensors = True
         return magnitude(link.contribution) / (magnitude(consumer.adjoint) or 1)
 
-    def _formula(self, use: Use) -> Term | None:
-        return self._notation.formulas[use.consumer_position].pullbacks[use.slot]
-
     def _path(self, route: Route, pull: Pull) -> Path:
         slopes = [self._partials.get((use.consumer_position, use.slot)) for use in route.uses]
         product = route.output.seed
         for use, slope in zip(reversed(route.uses), reversed(slopes), strict=True):
-            product = pull(use, self._formula(use), product) if slope is None else product * slope
+            product = pull(use, product) if slope is None else product * slope
         return Path((self._source.name, *(use.consumer for use in route.uses)), tuple(slopes), product)
 
     # The table

@@ -40,7 +40,7 @@ class _Source:
         floats += [f"{name} = {literal(shaped(x.value, x.shape))}" for x, name in self.constants.items()]
         gradient = ", ".join(f"{step.label!r}: {self.adjoints[step.position]}" for step in self.inputs)
         blocks = [
-            [*(f"# {printable(remark)}" for remark in Notation(self.trace).remarks), *floats],
+            [*(f"# {printable(remark)}" for remark in map(Notation(self.trace).sentence, self.trace.frozen)), *floats],
             ["# Forward", *self._forward()],
             ["# Backward", *self._backward()],
             [f"return {self._result()}, {{{gradient}}}"],

@@ -27,6 +27,8 @@ def _describe(parser: argparse.ArgumentParser, name: str, example: str, seeded: 
     inputs.add_formula(parser)
     if seeded:
         inputs.add_notation(parser)
+    else:
+        inputs.add_constants(parser)
 
 
 def _add_inputs(parser: argparse.ArgumentParser) -> None:
@@ -65,6 +67,10 @@ def _describe_matrix(parser: argparse.ArgumentParser, name: str, example: str) -
 def _formula_and_point(arguments: argparse.Namespace) -> tuple[Any, Any]:
     """A matrix needs no seed, whatever the output is."""
     source, at = inputs.read_source(arguments)
+    if isinstance(source, str) and arguments.constant:
+        from exprgrad.api.front_ends import trace
+
+        return trace(source, at, seed=1, **inputs.trace_options(arguments)), None
     return source, at or None
 
 

@@ -23,6 +23,7 @@ def _describe(parser: argparse.ArgumentParser, endings: Collection[str]) -> Any:
     group = parser.add_argument_group("what to show")
     inputs.add_mode(group, ["reverse", "forward"])
     inputs.add_digits(group)
+    inputs.add_rate(group)
     group.add_argument("--direction", choices=["right", "down"], help="of the graph (default: whichever fits better)")
     inputs.add_notation(parser)
     return group
@@ -45,7 +46,12 @@ def _options(arguments: argparse.Namespace, endings: Mapping[str, str], what: st
     for path in arguments.output:
         format_of(path, endings, what)
     inputs.check_outputs(arguments, arguments.output)
-    return {**inputs.read_mode(arguments), "digits": arguments.digits, "direction": arguments.direction}
+    return {
+        **inputs.read_mode(arguments),
+        "digits": arguments.digits,
+        "direction": arguments.direction,
+        "rate": inputs.read_rate(arguments),
+    }
 
 
 def run_stepper(arguments: argparse.Namespace) -> None:

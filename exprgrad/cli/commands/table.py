@@ -6,6 +6,7 @@ from functools import partial
 from exprgrad import __version__
 from exprgrad.cli import inputs
 from exprgrad.cli.destinations import Destinations, add_destinations
+from exprgrad.core.errors import ExprgradError
 from exprgrad.views import GRAPH_ENDINGS, check_trace_name
 
 
@@ -26,6 +27,8 @@ def describe_trace(parser: argparse.ArgumentParser) -> None:
         "--style", choices=["full", "paper"], default="full", help="paper: just the columns of Baydin et al."
     )
     inputs.add_digits(table)
+    inputs.add_rate(table)
+    table.add_argument("--update", action="append", default=[], metavar="FILE", help="write the table of that step")
     add_destinations(parser)
 
     graph = parser.add_argument_group("the graph")
@@ -47,7 +50,12 @@ def describe_trace(parser: argparse.ArgumentParser) -> None:
 
 def run_trace(arguments: argparse.Namespace) -> None:
     mode = inputs.read_mode(arguments)
+    rate = inputs.read_rate(arguments)
     destinations = Destinations(arguments)
+    if arguments.update and rate is None:
+        raise ExprgradError("--update writes the table of a gradient step, so it needs --rate.")
+    if rate is not None and not arguments.update and arguments.format in ("csv", "json"):
+        raise ExprgradError(f"--rate adds a second table, and {arguments.format} holds one. Add --update FILE for it.")
     if arguments.save:
         check_trace_name(arguments.save)
 
@@ -55,4 +63,9 @@ def run_trace(arguments: argparse.Namespace) -> None:
     look = {name: getattr(arguments, name) for name in ("digits", "direction", "around", "radius", "fold")}
     table = trace.table(**mode, style=arguments.style, digits=arguments.digits)
     graph = partial(trace.graph, **{"mode": "structure"} if arguments.structure else mode, **look)
-    destinations.show(table, graph, also=partial(trace.save, arguments.save) if arguments.save else None)
+    destinations.show(
+        table,
+        graph,
+        also=partial(trace.save, arguments.save) if arguments.save else None,
+        update=None if rate is None else trace.update(rate),
+    )

@@ -1,6 +1,7 @@
 """Running Graphviz: the copy bundled with pygraphviz if it loads, or else the system's `dot`."""
 
 import os
+import threading
 from contextlib import ExitStack, suppress
 from functools import cache
 from types import ModuleType
@@ -10,6 +11,7 @@ import graphviz
 from exprgrad.core.errors import ExprgradError
 from exprgrad.views import theme
 
+_ONE_AT_A_TIME = threading.Lock()  # Graphviz keeps its state in globals
 _DOTS_PER_INCH = 144
 _LARGEST_PNG = (120, 36)  # in inches, along the graph's direction and across it; a larger picture is scaled down
 
@@ -41,8 +43,10 @@ def run(source: str, format: str) -> bytes:
             ) from None
         except graphviz.CalledProcessError as error:
             raise ExprgradError(f"Graphviz's `dot` could not draw the graph: {error.stderr!r}") from None
-    _load_fonts_quietly(pygraphviz)
-    return pygraphviz.AGraph(string=source).draw(format=format, prog="dot")
+    with _ONE_AT_A_TIME:
+        _load_fonts_quietly(pygraphviz)
+        with pygraphviz.AGraph(string=source) as graph:  # freeing it is a call of Graphviz too
+            return graph.draw(format=format, prog="dot")
 
 
 @cache

@@ -81,7 +81,7 @@ class TraceDiagram:
         v = v if len(v.base) == 1 and self.trace.names != "own" else Symbol("v")
         legend: list[tuple[Term | str, str]] = [] if self.mode == "structure" else [(phrase(v, "  value"), theme.VALUE)]
         if self.mode == "reverse":
-            meaning = [" ", partial(notation.objective, v)] if self.trace.adjoints == "bar" else []
+            meaning = [" ", partial(notation.objective, v)] if notation.has_bars else []
             legend.append((phrase(notation.adjoint(v), "  adjoint", *meaning), theme.ADJOINT))  # type: ignore[arg-type]
             legend.append(("←  contribution (thicker = larger)", theme.ADJOINT))
         if self.tangents:
@@ -116,19 +116,22 @@ class TraceDiagram:
         is_reused = output is not None and not np.array_equal(step.adjoint, output.seed)
         if (
             own_name
-            and own_name != step.name
+            and notation.speller(name) != notation.speller(symbol)
             and (self.mode == "structure" or not name.base.isascii() or len(name.base) > 1 or is_reused)
         ):
             sides, name = [name, *sides], symbol
+        if output and step.label and step.label != output.name and self.trace.names != "own" and step.rule is not INPUT:
+            sides.insert(-2, notation.named(step.label))
         title = equation(*sides)
         badge = f"({shape_text(step.shape)})" if isinstance(step.value, np.ndarray) else ""
 
         entries = [] if self.mode == "structure" else [Entry(name, Number(step.value), theme.VALUE)]
-        if self.tangents:
+        if self.tangents and not step.is_constant:
             entries.append(Entry(notation.tangent(name), Number(self.tangents.values[at]), theme.TANGENT))
-        if self.mode == "reverse":
+        if self.mode == "reverse" and not step.is_constant:
             entries += [Entry(notation.adjoint(name), Number(step.adjoint), theme.ADJOINT), *self._sum(step)]
         colours = theme.OUTPUT_CARD if output else theme.INPUT_CARD if step.rule is INPUT else theme.STEP_CARD
+        colours = theme.CONSTANT_CARD if step.is_constant else colours
         linked = [*(x for x in step.operands if isinstance(x, int)), *(use.consumer_position for use in step.uses)]
         cut_off = any(other not in self.shown for other in linked)
         return Card(card_id(at), title, entries, colours, 2.0 if output else 1.0, cut_off, self._columns.get(at), badge)
@@ -177,7 +180,7 @@ class TraceDiagram:
     def _rule(self, step: Step, slot: int) -> Term:
         """A tensor's link shows how its contribution is made, since the cards have the numbers."""
         notation, slots = self.notation, self.notation.pullback_slots(step)
-        if pattern := notation.formulas[step.position].pullbacks[slot]:
+        if pattern := notation.pullback(next(use for use in self.trace.uses_by[step.position] if use.slot == slot)):
             rule = Filled(pattern, slots)
             if len(notation.speller(rule)) <= _LONGEST_RULE:
                 return rule

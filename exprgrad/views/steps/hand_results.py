@@ -6,13 +6,12 @@ from contextlib import suppress
 
 import numpy as np
 
-from exprgrad.core.formulas import formulas_of
 from exprgrad.core.rules.evaluation import NotComputable
 from exprgrad.core.terms import Slot, Term, Value
-from exprgrad.core.trace import TraceData
 from exprgrad.core.values import shaped
 from exprgrad.notation.rough_numbers import Precision, Rough, estimate
-from exprgrad.views.steps.narration import as_shown
+from exprgrad.notation.rounding import as_shown
+from exprgrad.notation.symbols import Notation
 
 _MOST_ENTRIES = 64  # nobody works from a larger tensor by hand
 
@@ -20,11 +19,11 @@ _MOST_ENTRIES = 64  # nobody works from a larger tensor by hand
 class HandResults:
     """The allowance is the marker's, so the quiz accepts what a worksheet would."""
 
-    def __init__(self, trace: TraceData, tangents: Sequence[Value] | None, digits: int) -> None:
-        self._digits = digits
+    def __init__(self, notation: Notation, tangents: Sequence[Value] | None, digits: int) -> None:
+        self._digits, trace = digits, notation.trace
         self._ways: dict[bytes, list[tuple[Term, list[Value]]]] = defaultdict(list)  # by the true result
-        for step in trace.steps[len(trace.inputs) :]:
-            formulas, parts = formulas_of(trace, step), list(map(trace.operand, step.operands))
+        for step in (step for step in trace.steps[len(trace.inputs) :] if not step.is_constant):
+            formulas, parts = notation.formulas[step.position], list(map(trace.operand, step.operands))
             operands, result = [shaped(x.value, x.shape) for x in parts], shaped(step.value, step.shape)
             self._add(step.value, formulas.operation, operands)
             if tangents:

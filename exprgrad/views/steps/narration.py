@@ -11,6 +11,7 @@ from exprgrad.core.tangents import Tangents
 from exprgrad.core.terms import (
     Filled,
     Number,
+    Slot,
     Symbol,
     Term,
     Value,
@@ -23,9 +24,10 @@ from exprgrad.core.terms import (
 )
 from exprgrad.core.trace import Step, Use
 from exprgrad.core.values import is_altered
-from exprgrad.notation.numbers import decimal
+from exprgrad.notation.rounding import as_shown, checkable
 from exprgrad.notation.speller import Speller
-from exprgrad.notation.symbols import Notation
+from exprgrad.notation.symbols import Notation, on_numbers
+from exprgrad.notation.updates import UpdateNotation
 
 Sentence = Sequence[str | Term]
 NEW_LINE = "\n"  # as a part of a sentence
@@ -33,6 +35,7 @@ NEW_LINE = "\n"  # as a part of a sentence
 _MOST_ENTRIES_ASKED = 6
 _MOST_ENTRIES_SAID = 4
 _MOST_LISTED = 5
+_SUM = Slot(0) + Slot(1)
 
 
 class Question(NamedTuple):
@@ -54,18 +57,22 @@ class Narrator:
     # Going forward
 
     def inputs(self) -> Speech:
-        given = [self._stated([self._own(step)], step.value) for step in self.trace.inputs]
+        given = [self._stated([self._own(step)], step.value) for step in self.trace.parameters]
+        data = [self._stated([self._own(s)], s.value) for s in self.trace.inputs if s.is_constant]
         if not given:
             return Speech(["There are no inputs: all is computed from constants."])
-        return Speech([f"Start from the input{'s' * (len(given) > 1)}: ", *_listed(given), "."])
+        constants = [NEW_LINE, "Held constant: ", *_listed(data), "."] if data else []
+        return Speech([f"Start from the input{'s' * (len(given) > 1)}: ", *_listed(given), ".", *constants])
 
     def value(self, step: Step) -> Speech:
         notation = self.notation
         names: list[Term] = [*([self._own(step)] if step.label else []), notation.symbols[step.position]]
         sides, by_hand = [*names, notation.operation(step)], None
         asks: Sentence = ["What is ", self._chain(sides), "?"]
-        if self._is_scalar(step):
-            sides.append(notation.operation(step, notation.operand_values(step)))
+        if notation.is_on_numbers(step):
+            sides.append(
+                self._worked(notation.formulas[step.position].operation, notation.operand_values(step), step.value)
+            )
             by_hand = self._by_hand(notation.formulas[step.position].operation, notation.operand_values(step))
         return Speech(["Compute ", self._stated(sides, step.value), "."], _asked(asks, step.value, by_hand))
 
@@ -81,7 +88,7 @@ class Narrator:
 
     def direction(self, tangents: Tangents) -> Speech:
         notation, dots = self.notation, tangents.values
-        seeds = [self._stated([notation.tangent(self._own(s))], dots[s.position]) for s in self.trace.inputs]
+        seeds = [self._stated([notation.tangent(self._own(s))], dots[s.position]) for s in self.trace.parameters]
         wrt = self._followed(tangents)
         opening = ["To differentiate by ", wrt, ", set "] if wrt else ["The direction is given by "]
         return Speech([*opening, *_listed(seeds), "."] if seeds else ["With no inputs, every tangent is 0."])
@@ -94,9 +101,9 @@ class Narrator:
             sides.append(Filled(rule, notation.tangent_slots(step)))
         if at in tangents.idle:
             aside = " An operand that does not move adds nothing, although its partial is not finite."
-        elif rule is not None and self._is_scalar(step):
+        elif rule is not None and notation.is_on_numbers(step):
             numbers = notation.tangent_slots(step, [Number(value) for value in tangents.values[: at + 1]])
-            sides.append(Filled(rule, numbers))
+            sides.append(self._worked(rule, numbers, dot))
             by_hand = self._by_hand(rule, numbers)
         asks: Sentence = ["What is the tangent ", notation.tangents[at], " of ", self._row(step), "?"]
         return Speech(["Carry the tangent along: ", self._stated(sides, dot), "." + aside], _asked(asks, dot, by_hand))
@@ -117,7 +124,7 @@ class Narrator:
     def seed(self, number: int, before: Value | None, total: Value) -> Speech:
         notation = self.notation
         name, at, seed = self.trace.outputs[number]
-        adjoint, given = notation.adjoints[at], notation.adjoint(notation.named(name))
+        adjoint, given = notation.adjoints[at], notation.own_adjoint(notation.named(name)) or notation.adjoints[at]
         if before is not None:
             words: Sentence = [notation.symbols[at], " is an output again, so add its seed: "]
             return Speech([*words, self._addition(adjoint, before, seed, total), "."])
@@ -168,20 +175,20 @@ class Narrator:
     def _contribution(self, use: Use) -> tuple[list[Term], Value | None]:
         """Its formula in symbols and in numbers, and what those numbers give."""
         notation, at = self.notation, use.consumer_position
-        consumer, rule = self.trace.steps[at], notation.formulas[at].pullbacks[use.slot]
+        consumer, rule = self.trace.steps[at], notation.pullback(use)
         if rule is None:
             return [beside(notation.adjoints[at], partial(notation.symbols[at], notation.symbols[use.position]))], None
         formula = Filled(rule, notation.pullback_slots(consumer))
-        if not self._is_scalar(consumer):
+        if not notation.is_on_numbers(consumer):
             return [formula], None
         numbers = (*notation.operand_values(consumer), Number(consumer.adjoint), notation.values[at])
-        return [formula, Filled(rule, numbers)], self._by_hand(rule, numbers)
+        return [formula, self._worked(rule, numbers, use.contribution)], self._by_hand(rule, numbers)
 
     def _addition(self, adjoint: Term, before: Value, addend: Value, total: Value) -> Term:
         if is_altered(total, before, addend):
             return phrase("but PyTorch has ", self._stated([adjoint], total), ", not the sum")
         if _is_short(total):
-            return equation(Number(before) + Number(addend), Number(total))
+            return equation(self._worked(_SUM, [Number(before), Number(addend)], total), Number(total))
         return phrase(adjoint, " grows by that, entry by entry")
 
     def alteration(self, step: Step) -> Speech:
@@ -192,7 +199,7 @@ class Narrator:
         notation = self.notation
         results = [
             self._stated([partial(notation.objective, notation.grouped(self._own(step)))], step.adjoint)
-            for step in self.trace.inputs
+            for step in self.trace.parameters
         ]
         if not results:
             return Speech(["There are no inputs, so the gradient is empty."])
@@ -200,6 +207,29 @@ class Narrator:
         if self.spell(notation.objective) != self.spell(notation.named(self.trace.outputs[0].name)):
             sentence += [" Here ", notation.objective, " is the sum of seed × output."]
         return Speech(sentence)
+
+    # The update
+
+    def update(self, update: UpdateNotation, step: Step, is_first: bool) -> Speech:
+        opening: Sentence = (
+            ["Now step against the gradient, at the rate ", update.rate, ".", NEW_LINE] if is_first else []
+        )
+        sides, new = [update.rule(step)], update.new(step)
+        if isinstance(new, float):
+            stated: Term = equation(*sides, update.working(step), update.number(new))
+        else:
+            stated = self._stated(sides, new)
+        by_hand = (
+            self._rounded(step.value) - update.descent.rate * self._rounded(step.adjoint)
+            if isinstance(new, float)
+            else None
+        )
+        asks: Sentence = ["At the rate ", update.rate, ", what is the new ", update.name(step), "?"]
+        return Speech([*opening, "Update ", stated, "."], _asked(asks, new, by_hand))
+
+    def outcome(self, update: UpdateNotation) -> Speech:
+        notes = [part for note in update.notes() for part in (NEW_LINE, note)]
+        return Speech(["Run forward again with the new values: ", *update.outcome(), *notes])
 
     # Pieces
 
@@ -221,9 +251,8 @@ class Narrator:
         kind = {1: "entries", 2: "matrix"}.get(len(shape), "tensor")
         return phrase(self._chain(sides), f" ({shape_text(shape)} {kind})")
 
-    def _is_scalar(self, step: Step) -> bool:
-        values = [step.value, *(self.trace.operand(operand).value for operand in step.operands)]
-        return step.rule.elementwise and all(isinstance(value, float) for value in values)
+    def _worked(self, pattern: Term, numbers: Sequence[Term], result: Value) -> Term:
+        return Filled(on_numbers(pattern), checkable(pattern, numbers, result, self.digits))
 
     def _rounded(self, value: Value) -> float:
         return as_shown(float(value), self.digits)
@@ -238,14 +267,6 @@ class Narrator:
 
 def in_words(sentence: Sentence, speller: Speller) -> str:
     return "".join(part if isinstance(part, str) and part == NEW_LINE else speller(as_term(part)) for part in sentence)
-
-
-def as_shown(value: float, digits: int) -> float:
-    """The number that a reader sees in place of this one."""
-    if not np.isfinite(value):
-        return value
-    mantissa, exponent = decimal(abs(value), digits)
-    return float(f"{'-' * (value < 0)}{mantissa}e{exponent or 0}")
 
 
 def _is_short(value: Value) -> bool:

@@ -7,11 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from exprgrad.core.descent import Descent
 from exprgrad.core.errors import ExprgradError
 from exprgrad.core.tangents import Tangents
 from exprgrad.core.terms import Number, Value
 from exprgrad.core.trace import Step, TraceData
 from exprgrad.notation.symbols import Notation
+from exprgrad.notation.updates import UpdateNotation
 from exprgrad.views.figures.graph import Graph
 from exprgrad.views.figures.scene import Scene
 from exprgrad.views.figures.trace_diagram import TraceDiagram, card_id, link_id
@@ -47,8 +49,10 @@ def check_size(trace: TraceData, most_steps: int, most_uses: int, what: str) -> 
 class Script:
     """Reverse mode, or forward mode if there are `tangents`. Times count the moments from 0."""
 
-    def __init__(self, notation: Notation, tangents: Tangents | None, digits: int) -> None:
-        self.trace, self.tangents, self.digits = notation.trace, tangents, digits
+    def __init__(
+        self, notation: Notation, tangents: Tangents | None, digits: int, descent: Descent | None = None
+    ) -> None:
+        self.notation, self.trace, self.tangents, self.digits = notation, notation.trace, tangents, digits
         tables = TraceTables(notation, False, digits)
         grid = tables.forward(tangents) if tangents else tables.reverse()
         diagram = TraceDiagram(notation, "forward" if tangents else "reverse", tangents).build(digits, "right")
@@ -63,11 +67,15 @@ class Script:
         self._changes: dict[tuple[str, int], list[tuple[int, Cell]]] = defaultdict(list)
         self._say, self._notes = Narrator(notation, digits), grid.notes
         self._operations = self.trace.steps[len(self.trace.inputs) :]
+        self._given = [*self.trace.inputs, *(step for step in self._operations if step.is_constant)]
+        self._computed = [step for step in self._operations if not step.is_constant]
         self._number_rows(by_use=tangents is None)
         if tangents:
             self._forward_mode(tangents)
         else:
             self._reverse_mode()
+        if descent:
+            self._update(UpdateNotation(notation, descent, digits))
 
     def scenes(self, direction: str | None) -> list[Scene]:
         """The graph laid out in this direction, or else in each, for a page to choose from."""
@@ -115,9 +123,9 @@ class Script:
             self._add("note", Speech([note]), (), ())
 
     def _forward_mode(self, tangents: Tangents) -> None:
-        self._fill("value", self._say.inputs(), self.trace.inputs)
-        self._fill("tangent", self._say.direction(tangents), self.trace.inputs)
-        for step in self._operations:
+        self._fill("value", self._say.inputs(), self._given)
+        self._fill("tangent", self._say.direction(tangents), self.trace.parameters)
+        for step in self._computed:
             self._fill("value", self._say.value(step), [step])
             self._fill("tangent", self._say.tangent(step, tangents), [step])
         self._add_outputs("value", self._say.outputs())
@@ -126,8 +134,8 @@ class Script:
 
     def _reverse_mode(self) -> None:
         trace = self.trace
-        self._fill("value", self._say.inputs(), trace.inputs)
-        for step in self._operations:
+        self._fill("value", self._say.inputs(), self._given)
+        for step in self._computed:
             self._fill("value", self._say.value(step), [step])
         self._add_outputs("value", self._say.outputs())
 
@@ -149,11 +157,16 @@ class Script:
             self._show(link_id(consumer, use.slot), 0)
             self._add("adjoint", self._say.use(use), [row], [use.position], [link_id(consumer, use.slot)])
 
-        for step in trace.steps:
+        for step in (*trace.parameters, *self._computed):
             self._settle(step)
         self._add_notes()
-        inputs = range(len(trace.inputs))
+        inputs = [step.position for step in trace.parameters]
         self._add("adjoint", self._say.gradient(), inputs, inputs)
+
+    def _update(self, update: UpdateNotation) -> None:
+        for number, step in enumerate(self.trace.parameters):
+            self._add("value", self._say.update(update, step, not number), [step.position], [step.position])
+        self._add_outputs("value", self._say.outcome(update))
 
     def _accumulate(self, at: int, total: Value) -> None:
         """A card shows the running total, and beneath it "so far" until the whole sum can stand there."""

@@ -12,12 +12,13 @@ from exprgrad.core.errors import ExprgradError, shape_text
 from exprgrad.core.files import FilePath, format_of, write_file
 from exprgrad.core.terms import Number
 from exprgrad.core.values import portable
+from exprgrad.notation.rounding import as_shown
 from exprgrad.notation.speller import Speller
 from exprgrad.views import theme
 from exprgrad.views.formats import html
 from exprgrad.views.steps import PAGE_ENDINGS, svg
 from exprgrad.views.steps.hand_results import HandResults
-from exprgrad.views.steps.narration import NEW_LINE, Question, Sentence, as_shown, in_words
+from exprgrad.views.steps.narration import NEW_LINE, Question, Sentence, in_words
 from exprgrad.views.steps.script import Script
 
 MOST_STEPS = 200
@@ -48,7 +49,7 @@ class Stepper:
     @cached_property
     def _by_hand(self) -> HandResults:
         script = self._script
-        return HandResults(script.trace, script.tangents.values if script.tangents else None, script.digits)
+        return HandResults(script.notation, script.tangents.values if script.tangents else None, script.digits)
 
     def _question(self, question: Question) -> dict[str, Any]:
         asks, answer, by_hand = question

@@ -51,13 +51,15 @@ class TraceRecords:
                 formula = Filled(rule, notation.pullback_slots(steps[at]))
             fields = {"consumer": use.consumer, "slot": use.slot, "contribution": use.contribution}
             yield self._record("adjoint", steps[use.position], formula, use.total, **fields)
-        for step in self.trace.inputs:
+        for step in self.trace.parameters:
             yield self._record("gradient", step, None, step.adjoint)
 
     def forward(self, tangents: Tangents) -> Iterator[Record]:
         notation = self.notation
         yield from self.primal()
         for step, dot in zip(self.trace.steps, tangents.values, strict=True):
+            if step.is_constant:
+                continue
             rule = None if step.rule is INPUT else notation.formulas[step.position].pushforward
             formula = rule and Filled(rule, notation.tangent_slots(step))
             yield self._record("tangent", step, formula, dot)

@@ -9,18 +9,21 @@ import numpy as np
 from exprgrad.core.errors import shape_text
 from exprgrad.core.rules import INPUT
 from exprgrad.core.tangents import Tangents
-from exprgrad.core.terms import Filled, Number, Slot, Term, Value, beside, equation, partial, phrase, separated
+from exprgrad.core.terms import Filled, Number, Slot, Term, Value, Words, beside, equation, partial, phrase, separated
 from exprgrad.core.trace import Step, Use
 from exprgrad.notation import notes
+from exprgrad.notation.rounding import checkable
 from exprgrad.notation.statements import heading
-from exprgrad.notation.symbols import Notation
+from exprgrad.notation.symbols import Notation, on_numbers
 from exprgrad.views.tables.grid import Cell, Column, Grid, Panel, Row
 
 Cells = tuple[Cell, ...]
 
 _FIRST, _SECOND, _THIRD, _FOURTH = map(Slot, range(4))
 _IS = equation(None, _FIRST)
-_IS_SUM = equation(None, _FIRST + _SECOND)
+_SUM = _FIRST + _SECOND
+_IS_SUM = equation(None, _SUM)
+_MORE = Words("…")
 _NAMED = equation(_FIRST, _SECOND)
 _CHAIN = beside(_FIRST, partial(_SECOND, _THIRD))  # v̄ⱼ ∂vⱼ/∂vᵢ
 _IS_CHAIN, _IS_CHAIN_ADDED = equation(None, _CHAIN), equation(None, _FOURTH + _CHAIN)
@@ -37,7 +40,7 @@ class TraceTables:
     def __init__(self, notation: Notation, paper: bool, digits: int) -> None:
         self.notation, self.trace = notation, notation.trace
         self.paper, self.digits = paper, digits
-        self.output_positions = {output.position for output in self.trace.outputs}
+        self.output_names = {(output.name, output.position) for output in self.trace.outputs}
         self.steps = self.trace.steps[len(self.trace.inputs) :]
         self.equals = cache(lambda pattern: equation(None, pattern))
         self.equals_added = cache(lambda pattern, slot: equation(None, Slot(slot) + pattern))
@@ -72,9 +75,9 @@ class TraceTables:
         panel = Panel("Forward Tangent (Derivative) Trace", columns, "↓", shaded=True)
         dots = [Number(dot) for dot in tangents.values]
 
-        inputs = [Row(self._primal(step) + self._tangent(step, dots)) for step in self.trace.inputs]
+        inputs = [Row(self._primal(step) + self._tangent(step, tangents, dots)) for step in self.trace.inputs]
         inputs += [Row(cells + (None,) * len(columns)) for cells in self._constants()]
-        steps = [Row(self._primal(step) + self._tangent(step, dots)) for step in self.steps]
+        steps = [Row(self._primal(step) + self._tangent(step, tangents, dots)) for step in self.steps]
         outputs = []
         for left, (name, at, _) in zip(self._outputs(), self.trace.outputs, strict=True):
             names = self._renaming(notation.tangent(notation.named(name)), notation.tangents[at])
@@ -105,24 +108,24 @@ class TraceTables:
         spell = self.notation.speller
         return name, None if self.trace.names == "own" and spell(name) == spell(step) else _is(step)
 
-    def _on_numbers(self, step: Step) -> bool:
-        operand = self.trace.operand
-        return (
-            step.rule.elementwise
-            and step.op != "constant"
-            and type(step.value) is float
-            and all(type(operand(x).value) is float for x in step.operands)
-        )
+    def _worked(self, step: Step, pattern: Term, numbers: Sequence[Term], result: Value) -> Term | None:
+        """The pattern on numbers, if they are single ones."""
+        if not self.notation.is_on_numbers(step) or step.op == "constant":
+            return None
+        return Filled(self.equals(on_numbers(pattern)), checkable(pattern, numbers, result, self.digits))
 
     def _primal(self, step: Step) -> Cells:
         notation, at = self.notation, step.position
         name: Term = notation.symbols[at]
         if step.rule is INPUT:
-            return self._renaming(name, notation.operation(step)) + self._working(None, notation.values[at])
-        if step.label and step.label != step.name and at not in self.output_positions:
+            names = self._renaming(name, notation.operation(step))
+            if step.is_constant:
+                names = (names[0], phrase(names[1] or "", " constant"))
+            return names + self._working(None, notation.values[at])
+        if step.label and self.trace.names != "own" and (step.label, at) not in self.output_names:
             name = Filled(_NAMED, (notation.named(step.label), name))
         pattern = self.equals(notation.formulas[at].operation)
-        working = Filled(pattern, notation.operand_values(step)) if self._on_numbers(step) else None
+        working = self._worked(step, notation.formulas[at].operation, notation.operand_values(step), step.value)
         return name, Filled(pattern, notation.operand_symbols(step)), *self._working(working, notation.values[at])
 
     def _constants(self) -> Iterator[Cells]:
@@ -144,11 +147,15 @@ class TraceTables:
             return None, result
         if isinstance(contribution, np.ndarray):
             return phrase("adds ", Number(contribution)), result
-        return Filled(_IS_SUM, (Number(before), Number(contribution))), result
+        terms = checkable(_SUM, (Number(before), Number(contribution)), before + contribution, self.digits)
+        return Filled(_IS_SUM, terms), result
 
     def _gradient(self, step: Step) -> Cells:
         notation = self.notation
-        names = self._renaming(notation.adjoint(notation.named(step.label or "")), notation.adjoints[step.position])
+        if step.is_constant:
+            return (None,) * (4 if self.paper else 5)
+        own, adjoint = notation.own_adjoint(notation.named(step.label or "")), notation.adjoints[step.position]
+        names = self._renaming(own, adjoint) if own else (adjoint, None)
         return *names, None, *self._totals(None, None, step.adjoint)
 
     def _seeds(self) -> Iterator[Cells]:
@@ -156,9 +163,10 @@ class TraceTables:
         totals: dict[int, Value] = {}
         rows = []
         for name, at, seed in reversed(self.trace.outputs):  # from the bottom up, like the rest of the panel
-            given, before = notation.adjoint(notation.named(name)), totals.get(at)
+            given, before = notation.own_adjoint(notation.named(name)) or Number(seed), totals.get(at)
             totals[at] = total = seed if before is None else before + seed
             names = self._renaming(notation.adjoints[at], given if before is None else notation.adjoints[at] + given)
+            names = (names[0], None) if isinstance(given, Number) and before is None else names
             # The paper prints the seed in the middle column.
             rows.append(
                 (*names, _is(Number(total)), None) if self.paper else (*names, None, *self._totals(before, seed, total))
@@ -173,16 +181,49 @@ class TraceTables:
             chain = Filled(
                 _IS_CHAIN_ADDED if adds else _IS_CHAIN, (seed, result, notation.symbols[use.position], adjoint)
             )
-            rule = notation.formulas[at].pullbacks[use.slot]
+            rule = notation.pullback(use)
+            if not notation.has_bars:
+                yield self._part_of_derivative(use, rule and Filled(rule, (*operands, seed, result)))
+                continue
             if rule is not None:
                 pattern = self.equals_added(rule, len(operands)) if adds else self.equals(rule)
                 rule = Filled(pattern, (*operands, adjoint, seed, result))
             yield adjoint, chain, rule, *self._totals(use.before, use.contribution, use.total)
 
+    def _part_of_derivative(self, use: Use, formula: Term | None) -> Cells:
+        """v̄ is a variable that a row may add to, but ∂y/∂v is a fact. So each row says which terms it leaves out."""
+        notation, at = self.notation, use.consumer_position
+        used = self.trace.steps[use.position]
+        is_last = used.uses[-1][:2] == use[:2]
+
+        def among_others(term: Term, is_first: bool) -> Term:
+            term = term if is_first else _MORE + term
+            return equation(None, term if is_last else term + _MORE)
+
+        slope = partial(notation.symbols[at], notation.symbols[use.position])
+        chain = (
+            None
+            if notation.is_objective(at)
+            else among_others(beside(notation.adjoints[at], slope), use.before is None)
+        )
+        *working, _ = self._totals(use.before, use.contribution, use.total)
+        total = _is(Number(use.total)) if is_last else equation(None, Number(use.total) + _MORE)
+        if working and working[0] and not is_last and isinstance(use.total, float):
+            working = [phrase(working[0], " + …")]
+        return (
+            notation.adjoints[use.position],
+            chain,
+            formula and among_others(formula, use.before is None),
+            *working,
+            total,
+        )
+
     # The tangent panel
 
-    def _tangent(self, step: Step, dots: Sequence[Term]) -> Cells:
+    def _tangent(self, step: Step, tangents: Tangents, dots: Sequence[Term]) -> Cells:
         notation, at = self.notation, step.position
+        if step.is_constant:
+            return (None,) * (3 if self.paper else 4)
         name = notation.tangents[at]
         if step.rule is INPUT:
             given = notation.tangent(notation.named(step.label or ""))
@@ -190,13 +231,15 @@ class TraceTables:
         rule = notation.formulas[at].pushforward
         if rule is None:
             return name, _is(self._unexpanded(step)), *self._working(None, dots[at])
-        pattern = self.equals(rule)
-        working = Filled(pattern, notation.tangent_slots(step, dots)) if self._on_numbers(step) else None
-        return name, Filled(pattern, notation.tangent_slots(step)), *self._working(working, dots[at])
+        numbers = notation.tangent_slots(step, dots)
+        working = None if at in tangents.idle else self._worked(step, rule, numbers, tangents.values[at])
+        return name, Filled(self.equals(rule), notation.tangent_slots(step)), *self._working(working, dots[at])
 
     def _unexpanded(self, step: Step) -> Term:
         symbols, dots = self.notation.symbols, self.notation.tangents
         terms = [
-            beside(partial(symbols[step.position], symbols[x]), dots[x]) for x in step.operands if isinstance(x, int)
+            beside(partial(symbols[step.position], symbols[x]), dots[x])
+            for x in step.operands
+            if isinstance(x, int) and not self.trace.steps[x].is_constant
         ]
         return phrase(*separated(" + ", terms))

@@ -1,0 +1,147 @@
+"""Python's own names for steps, and where each written line ends.
+
+No source is needed, so this works in a notebook and at the prompt. Whenever the user's code calls PyTorch, we ask
+which variables it has assigned since its last call, and look at the tensors that they hold.
+"""
+
+from __future__ import annotations
+
+import dis
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import lru_cache
+from types import CodeType, FrameType
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from exprgrad.capture.frames import is_users
+from exprgrad.core.recording import Recording
+
+_ASSIGNMENTS = ("STORE_FAST", "STORE_DEREF", "STORE_NAME")
+_OTHER_STATEMENTS = ("STORE_SUBSCR", "STORE_SLICE", "STORE_ATTR", "STORE_GLOBAL", "POP_TOP")
+_MODULES = os.path.join(torch.__path__[0], "nn", "modules")
+_CONTAINERS = (os.path.join(_MODULES, "container.py"), os.path.join(_MODULES, "transformer.py"))
+Passed = tuple[tuple[str, ...], bool]  # the variables assigned, and whether another kind of statement ended
+
+current: ContextVar[Variables | None] = ContextVar("variables", default=None)
+
+
+class _Statements(dict[tuple[int, int], Passed]):
+    """For two places in one function's code, what lies on the way from the first to the second."""
+
+    def __init__(self, code: CodeType) -> None:
+        self._ends: list[tuple[int, tuple[str, ...]]] = []
+        for step in dis.get_instructions(code):
+            if step.opname.startswith(_ASSIGNMENTS):  # since Python 3.13, one instruction may name two variables
+                names = step.argval if isinstance(step.argval, tuple) else (step.argval,)
+                self._ends.append(
+                    (step.offset, tuple(name for name in names[: step.opname.count("STORE")] if name != "_"))
+                )
+            elif step.opname in _OTHER_STATEMENTS:
+                self._ends.append((step.offset, ()))
+        self.names = tuple(dict.fromkeys(name for _, names in self._ends for name in names))
+
+    def __missing__(self, way: tuple[int, int]) -> Passed:
+        start, stop = way
+        passed = [names for at, names in self._ends if (start < at < stop if start < stop else not stop <= at <= start)]
+        # z[0] = x and z.relu_() change a variable without assigning it.
+        unnamed = not all(passed) and start != stop
+        self[way] = self.names if unnamed else tuple(dict.fromkeys(name for names in passed for name in names)), unnamed
+        return self[way]
+
+
+_statements_of = lru_cache(maxsize=512)(_Statements)
+
+
+class _Running:
+    """One call of one of the user's functions."""
+
+    __slots__ = ("at", "depth", "first", "frame", "statements")
+
+    def __init__(self, frame: FrameType, first: int, depth: int) -> None:
+        self.frame, self.at, self.statements = frame, frame.f_lasti, _statements_of(frame.f_code)
+        self.first, self.depth = first, depth  # it names only the steps from `first` on, not its arguments
+
+
+class Variables:
+    def __init__(self, recording: Recording) -> None:
+        self._recording, self._operations = recording, recording.operations
+        self._outermost: FrameType | None = None
+        self._stack: list[_Running] = []
+        self._held: list[tuple[str, Any, int, int]] = []  # a name, an edge or a tensor, and its call's first and depth
+
+    @contextmanager
+    def noted(self) -> Iterator[None]:
+        """Around the call of the traced function. No frame further out is looked at."""
+        self._outermost, token = sys._getframe(2), current.set(self)
+        try:
+            yield
+        finally:
+            self._outermost = None
+            current.reset(token)
+
+    def look(self, frame: FrameType) -> None:
+        """`frame` is about to call PyTorch."""
+        if not self._stack or (running := self._stack[-1]).frame is not frame:
+            self._follow(frame)
+        elif (passed := running.statements[running.at, frame.f_lasti])[0] or passed[1]:
+            self._read(running, *passed)
+        else:
+            running.at = frame.f_lasti
+
+    def name(self, tensor: Tensor, name: str) -> None:
+        """A name given on purpose, which goes before any variable's."""
+        self._held.append((name, _edge_of(tensor), 0, -1))
+
+    def finish(self, position_of: Callable[[Any], int | None]) -> None:
+        """Hand the names to the recording. A caller's name for a step goes before that of the function it called."""
+        self._leave(0)
+        found: list[tuple[int, int, int, str]] = []
+        for name, held, first, depth in self._held:
+            if (position := position_of(held)) is not None and position >= first:
+                found.append((position, depth, len(found), name))
+        self._recording.variables = [(name, position) for position, _, _, name in sorted(found)]
+        self._held = []
+
+    def _follow(self, frame: FrameType | None) -> None:
+        frames, is_layer = [], False
+        while frame is not None and frame is not self._outermost:
+            if is_users(frame.f_code):
+                frames.append(frame)
+            is_layer = is_layer or (not frames and frame.f_code.co_filename in _CONTAINERS)
+            frame = frame.f_back
+        frames.reverse()
+        same = sum(running.frame is frame for running, frame in zip(self._stack, frames, strict=False))
+        self._leave(same)
+        for running in self._stack[-1:]:
+            self._read(running, *running.statements[running.at, running.frame.f_lasti])
+        self._stack += [_Running(frame, len(self._operations), at) for at, frame in enumerate(frames[same:], same)]
+        if is_layer or not frames:  # nobody wrote a line for each layer of a Sequential, but it reads as if they had
+            self._end_line()
+
+    def _leave(self, kept: int) -> None:
+        while len(self._stack) > kept:
+            running = self._stack.pop()
+            self._read(running, running.statements.names, False)
+
+    def _read(self, running: _Running, names: tuple[str, ...], ends_line: bool) -> None:
+        running.at, values = running.frame.f_lasti, running.frame.f_locals if names else {}
+        for name in names:
+            if isinstance(value := values.get(name), Tensor):
+                self._held.append((name, _edge_of(value), running.first, running.depth))
+        if ends_line:
+            self._end_line()
+
+    def _end_line(self) -> None:
+        if self._operations:
+            self._recording.line_ends.add(len(self._operations) - 1)
+
+
+def _edge_of(tensor: Tensor) -> Any:
+    """A tensor may yet change in place, and its edge cannot. A mask has none."""
+    return tensor if (node := tensor.grad_fn) is None else (node, tensor.output_nr)

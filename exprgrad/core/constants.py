@@ -1,0 +1,49 @@
+"""Data and hyperparameters: inputs that keep their names and values, and get no adjoint."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from exprgrad.core.errors import ExprgradError, UnknownName, listed, suggestion
+from exprgrad.core.names import canonical
+from exprgrad.core.recording import Recording
+from exprgrad.core.rules import INPUT
+from exprgrad.core.trace import name_of
+
+
+def constant_names(given: Any) -> tuple[str, ...]:
+    """From a list of names or of `Var`s, or from one text such as "x, y"."""
+    if isinstance(given, str):
+        return tuple(given.replace(",", " ").split())
+    names = (
+        list(map(name_of, given)) if isinstance(given, Iterable) and not hasattr(given, "name") else [name_of(given)]
+    )
+    if given is not None and not all(isinstance(name, str) for name in names):
+        raise ExprgradError(f'constants must be a list of the inputs\' names, such as ["x", "y"], not {given!r}.')
+    return () if given is None else tuple(names)
+
+
+def hold_constants(recording: Recording, names: Sequence[str]) -> set[int]:
+    """Take the gradient away from these inputs, and from what is made of them alone. Returns their positions."""
+    if not names:
+        return set()
+    operations = recording.operations
+    inputs = {op.label or "": position for position, op in enumerate(operations) if op.rule is INPUT}
+    spellings = {canonical(name): position for name, position in inputs.items()} | inputs
+    for name in names:
+        if name not in spellings and canonical(name) not in spellings:
+            hint = suggestion(name, inputs) or f" The inputs are {listed(inputs)}."
+            raise UnknownName(f"constants names {name!r}, which is no input.{hint}")
+    constants = {spellings[name if name in spellings else canonical(name)] for name in names}
+    if len(constants) == len(inputs):
+        raise ExprgradError("Every input is a constant, so there is nothing to differentiate. Leave the weights out.")
+    outputs = {output.position for output in recording.outputs}
+    if returned := constants & outputs:
+        raise ExprgradError(f"{operations[min(returned)].label} is an output, so it cannot be a constant.")
+    for position, op in enumerate(operations):
+        is_data = [not isinstance(x, int) or x in constants for x in op.operands]
+        if position in constants or (op.rule is not INPUT and all(is_data) and position not in outputs):
+            constants.add(position)
+            op.adjoint, op.contributions = None, ()
+        else:
+            op.contributions = [None if data else sent for data, sent in zip(is_data, op.contributions, strict=False)]
+    return constants
