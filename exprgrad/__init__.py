@@ -14,16 +14,18 @@ __version__ = "0.1.0"
 __all__ = [  # noqa: RUF022
     "Abs", "Const", "Cos", "Divide", "Exp", "ExprgradError", "Input", "Ln", "Max", "Min", "Minus", "Multiply",
     "Negate", "Node", "Plus", "Power", "Relu", "Sigmoid", "Sin", "Sqrt", "Tanh", "Trace", "Var", "acos", "acosh",
-    "asin", "asinh", "assign", "atan", "atanh", "cat", "clamp", "cos", "cosh", "cross_entropy", "define",
-    "derivative", "divide", "erf", "exercise", "exp", "from_sympy", "grade", "hessian", "hvp", "jacobian", "linear",
-    "ln", "load", "log10", "log2", "log_softmax", "logsumexp", "matmul", "mean", "minus", "mse_loss", "multiply",
-    "negate", "norm", "outer", "permute", "plus", "power", "relu", "reshape", "sigmoid", "sign", "sin", "sinh",
-    "softmax", "softplus", "sqrt", "stack", "tan", "tanh", "tap", "to_sympy", "trace", "transpose", "watch", "where",
+    "asin", "asinh", "assign", "atan", "atanh", "audit", "audit_layer", "cat", "clamp", "cos", "cosh",
+    "cross_entropy", "define", "derivative", "divide", "erf", "exercise", "exp", "from_sympy", "grade", "hessian",
+    "hvp", "jacobian", "linear", "ln", "load", "log10", "log2", "log_softmax", "logsumexp", "matmul", "mean",
+    "minus", "mse_loss", "multiply", "negate", "norm", "outer", "permute", "plus", "power", "relu", "reshape",
+    "sigmoid", "sign", "sin", "sinh", "softmax", "softplus", "sqrt", "stack", "tan", "tanh", "tap", "to_sympy",
+    "trace", "transpose", "watch", "where",
 ]
 _ALSO_PUBLIC = ["abs", "max", "min", "sum"]  # kept out of `import *`, where they would hide Python's own
 
 if _TYPE_CHECKING:
     # isort: off
+    from exprgrad.api.audits import audit, audit_layer
     from exprgrad.api.classroom import assign, exercise, grade
     from exprgrad.api.own_operations import define
     from exprgrad.api.derivative import derivative
@@ -51,6 +53,7 @@ if _TYPE_CHECKING:
 
 # Importing torch takes seconds, so a name's module is imported when the name is first used.
 _HOMES = {
+    "api.audits": "audit audit_layer",
     "api.classroom": "assign exercise grade",
     "api.own_operations": "define",
     "api.derivative": "derivative",

@@ -14,7 +14,7 @@ LEVELS = [
     {"notation"},
     {"capture", "views", "formula"},
     {"nodes"},
-    {"analysis", "classroom", "watching"},
+    {"analysis", "auditor", "classroom", "watching"},
     {"api"},
     {"cli"},
 ]

@@ -1,0 +1,65 @@
+"""The audit's proof: python -m benchmarks.audit [STYLE ...]
+
+Plants every bug of tests/audit/engines.py in each style of engine, one at a time, and times the command.
+"""
+
+import argparse
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from pathlib import Path
+
+import exprgrad as eg
+from tests.audit.engines import RIGHT, STYLES, bugs, engine
+from tests.audit.proof import score
+
+
+def planted(styles: list[str]) -> None:
+    by_kind = defaultdict(list)
+    for style in styles:
+        print(f"{style}: {len(eg.audit(engine(style)).findings)} findings on the right engine", flush=True)
+        for bug in bugs(style):
+            marks, report = score(style, bug)
+            by_kind[bug.kind].append(marks)
+            if not all(marks):
+                told = [(each.kind, each.operation, each.method, each.line) for each in report.findings]
+                print(f"    {tuple(bug)} {marks}: {told}", flush=True)
+    by_kind["all"] = [marks for scores in by_kind.values() for marks in scores]
+    print(
+        "\n| Kind | Planted | Found | Rightly named | One finding | In the right function |\n|---|--:|--:|--:|--:|--:|"
+    )
+    for kind, scores in by_kind.items():
+        print(f"| `{kind}` | {len(scores)} | {' | '.join(str(sum(column)) for column in zip(*scores, strict=True))} |")
+
+
+def timed() -> None:
+    """Whole processes, taking turns. The peer only imports the library that a course's own test would use."""
+    with tempfile.TemporaryDirectory() as folder:
+        commands = {"import torch": ["-c", "import torch"]}
+        for style in ("closures", "arrays"):
+            (file := Path(folder, f"{style}.py")).write_text(STYLES[style](RIGHT))
+            commands[f"exprgrad audit {style}.py"] = ["-m", "exprgrad", "audit", str(file)]
+        times = defaultdict(list)
+        for _ in range(5):
+            for name, words in commands.items():
+                before, start = sum(os.times()[2:4]), time.perf_counter()
+                subprocess.run([sys.executable, *words], check=True, capture_output=True)
+                times[name].append((sum(os.times()[2:4]) - before, time.perf_counter() - start))
+    for name, runs in times.items():
+        processor, wall = map(statistics.median, zip(*runs, strict=True))
+        print(f"{name}: {processor:.2f} s of processor time, {wall:.2f} s on the clock")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("styles", nargs="*", metavar="STYLE", help=" ".join(STYLES))
+    parser.add_argument("--time", action="store_true", help="only time the command")
+    options = parser.parse_args()
+    if not options.time:
+        planted(options.styles or list(STYLES))
+    if options.time or not options.styles:
+        timed()

@@ -1,0 +1,82 @@
+"""Audits of somebody else's engine or layer. Run as a module, this is the process that a student's file runs in."""
+
+import os
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from exprgrad.api.front_ends import trace
+from exprgrad.auditor.catalogue import required
+from exprgrad.auditor.checks.examination import examine
+from exprgrad.auditor.engines.adapter import Adapter, example
+from exprgrad.auditor.engines.connection import NotDriven
+from exprgrad.auditor.files.process import audit_in_process
+from exprgrad.auditor.guard import Guard
+from exprgrad.auditor.layers.examination import examine_layer
+from exprgrad.auditor.layers.pair import CONVENTION
+from exprgrad.auditor.reports.findings import Result
+from exprgrad.auditor.reports.report import AuditReport
+from exprgrad.core.errors import ExprgradError
+
+Function = Callable[..., Any]
+
+
+def audit(
+    engine: Any = None,
+    *,
+    make: Function | None = None,
+    value: Function | None = None,
+    grad: Function | None = None,
+    backward: Function | None = None,
+    operations: Mapping[str, Function] | None = None,
+    require: str | Iterable[str] = (),
+) -> AuditReport:
+    """Find the bugs in an autodiff engine, with the smallest formula that shows each. This runs the engine's code.
+
+    engine      its class or its module, or the name of its file, which then runs in a process of its own
+    make        make(number) is an input; for dual numbers, make(number, tangent)
+    value       value(node) is its number
+    backward    backward(out), or backward(out, inputs), runs the backward pass
+    grad        grad(node), or grad(node, result) with what `backward` returned, is its gradient
+    operations  functions by name, as in {"exp": my_exp}
+    require     operations that it must have, as in ["exp", "**"]
+
+    What is left out is guessed.
+    """
+    names = required(() if require is None else require)
+    adapter = Adapter(make, value, grad, backward, {} if operations is None else operations)
+    if isinstance(engine, str | os.PathLike):
+        if adapter != Adapter():
+            raise ExprgradError("Functions cannot be sent to a file's process. Import the file, and pass its class.")
+        return report_of(audit_in_process(engine, __name__, names))
+    if engine is None and make is None:
+        raise ExprgradError("audit needs an engine's class, as in eg.audit(Value), or its module or file.")
+    if engine is not None and not callable(engine) and not isinstance(engine, ModuleType):
+        if type(engine).__module__ == "builtins":
+            raise ExprgradError(f"audit needs an engine's class, its module or its file, not {engine!r:.60}.")
+        engine = type(engine)
+    try:
+        with Guard().watching() as guard:
+            return AuditReport(examine(engine, adapter, names, guard, trace), trace)
+    except NotDriven as refusal:
+        raise ExprgradError(f"Cannot drive the engine: {refusal}.\n{example(refusal.name)}") from None
+
+
+def audit_layer(forward: Function, backward: Function, *arguments: Any) -> AuditReport:
+    """Check `out, cache = forward(*arguments)` and `grads = backward(dout, cache)` against finite differences."""
+    if not callable(forward) or not callable(backward):
+        raise ExprgradError(f"audit_layer takes two functions, and then the arguments of the first. {CONVENTION}")
+    with Guard().watching() as guard:
+        return AuditReport(examine_layer(forward, backward, arguments, guard), trace)
+
+
+def report_of(data: dict[str, Any]) -> AuditReport:
+    return AuditReport(Result.from_data(data), trace)
+
+
+if __name__ == "__main__":
+    from exprgrad.auditor.files.worker import serve
+
+    serve(Path(sys.argv[1]), trace)

@@ -1,0 +1,1 @@
+"""How an engine is driven, and how that is guessed."""

@@ -1,0 +1,1 @@
+"""A student's file, in a process of its own."""

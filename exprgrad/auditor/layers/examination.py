@@ -1,0 +1,277 @@
+"""The whole audit of a layer: each gradient against finite differences, and the usual cause where one is wrong."""
+
+import inspect
+import random
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from exprgrad.auditor.guard import Guard, described
+from exprgrad.auditor.layers.differences import MOST_ENTRIES, Slopes, is_real, slopes
+from exprgrad.auditor.layers.pair import CONVENTION, LayerPair, Stopped
+from exprgrad.auditor.layers.shapes import oblong, shaken
+from exprgrad.auditor.places import Place, code_of, place_of
+from exprgrad.auditor.reports.findings import Finding, Result, plain_numbers
+from exprgrad.core.errors import ExprgradError, listed, shape_text
+
+_IS_PRODUCT_MISMATCH = re.compile("not aligned|core dimension").search
+
+
+def examine_layer(
+    forward: Callable[..., Any], backward: Callable[..., Any], given: Sequence[Any], guard: Guard
+) -> Result:
+    arguments = [np.array(each, dtype=float) if _is_list_of_reals(each) else each for each in given]
+    if not any(map(is_real, arguments)):
+        raise ExprgradError(
+            "audit_layer needs the arguments of forward, with numpy arrays of floats for those that get a gradient: "
+            "eg.audit_layer(forward, backward, x, w, b). Convert whole numbers with x.astype(float)."
+        )
+    try:
+        inspect.signature(forward).bind(*arguments)
+    except TypeError as error:
+        raise ExprgradError(f"forward cannot take these {len(arguments)} arguments: {error}. {CONVENTION}") from None
+    except ValueError:  # it has no signature to read
+        pass
+    with _random_state_kept():
+        return LayerExamination(LayerPair(forward, backward, len(arguments), guard), arguments).result()
+
+
+def _is_list_of_reals(thing: Any) -> bool:
+    try:
+        return isinstance(thing, list) and np.array(thing).dtype.kind == "f"
+    except ValueError:
+        return False
+
+
+@contextmanager
+def _random_state_kept() -> Iterator[None]:
+    numpys, pythons = np.random.get_state(), random.getstate()
+    try:
+        yield
+    finally:
+        np.random.set_state(numpys)
+        random.setstate(pythons)
+
+
+class LayerExamination:
+    def __init__(self, layer: LayerPair, arguments: list[Any]) -> None:
+        self.layer, self.arguments = layer, arguments
+        self.findings: dict[str, Finding] = {}  # one for each argument
+        self.positions: list[int] = []  # of the arguments that get a gradient
+        self.name = getattr(layer.forward, "__name__", "forward").replace("<lambda>", "forward")
+        self.backward_name = getattr(layer.backward, "__name__", "backward").replace("<lambda>", "backward")
+
+    def result(self) -> Result:
+        layer, arguments, names = self.layer, self.arguments, self.layer.names
+        if self._round(arguments):
+            other = shaken(arguments, self.positions)
+            goes_on = not layer.runs(other) or self._round(other)
+            if goes_on and (longer := oblong(arguments, self.positions, layer.runs)):
+                self._round(longer)
+        for name, function, before, after in layer.changed.values():
+            which = "forward" if function is layer.forward else "backward"
+            message = f"The {which} pass changed its input {name}, which its caller still needs: work on a copy."
+            self.findings[f"changed {name}"] = self._finding(
+                "aliasing", message, name, arguments, _start(function), before, after
+            )
+
+        notes = []
+        if left_out := [names[at] for at, x in enumerate(arguments) if is_real(x) and at not in self.positions]:
+            notes += [f"No gradient is returned for {listed(left_out)}, so none was checked."] * bool(self.positions)
+        if large := [names[at] for at in self.positions if np.size(arguments[at]) > MOST_ENTRIES]:
+            notes.append(f"Of {listed(large)}, a sample of {MOST_ENTRIES} entries each was checked.")
+        gradients = [f"d{names[at]}" for at in self.positions]
+        cache = ", cache" * layer.has_cache
+        interface = [
+            f"out{cache} = {self._call}",
+            f"{', '.join(gradients) or 'grads'} = {self.backward_name}(dout{cache})",
+        ]
+        return Result(self.name, interface, gradients, list(self.findings.values()), notes=notes, is_layer=True)
+
+    @property
+    def _call(self) -> str:
+        return f"{self.name}({', '.join(self.layer.names)})"
+
+    def _round(self, arguments: list[Any]) -> bool:
+        """Returns whether both passes ran."""
+        layer, which = self.layer, "forward"
+        try:
+            out = layer.output(arguments)
+            if not np.isfinite(out).all() or not out.size:
+                raise ExprgradError(
+                    "The output of forward is empty, NaN or infinite. Give arguments where it is finite."
+                )
+            if not np.array_equal(out, layer.output(arguments)):
+                raise ExprgradError(
+                    "forward gives another output each time, so it has no slope to measure. Fix its seed."
+                )
+            draw = np.random.default_rng(2)
+            dout = np.array(draw.uniform(0.3, 2, out.shape) * draw.choice([-1, 1], out.shape), dtype=out.dtype)
+            which = "backward"
+            gradients = layer.gradients(arguments, dout)
+            if not gradients:
+                raise Stopped(NotImplementedError())
+            which = "forward"
+            is_loss = out.size == 1  # whose target may get None
+            gradients = {at: each for at, each in gradients.items() if each is not None or not (is_loss and at)}
+            self.positions = list(gradients)
+            right = {
+                at: slopes(layer.output, arguments, at, dout)
+                for at in gradients
+                if layer.names[at] not in self.findings
+            }
+            which = "backward"
+            for at in right:
+                self._judge(at, arguments, dout, gradients, right)
+        except Stopped as stopped:
+            self._crash(which, stopped.error, arguments)
+            return False
+        return True
+
+    def _crash(self, which: str, error: BaseException, arguments: list[Any]) -> None:
+        if isinstance(error, NotImplementedError):
+            self.findings[which] = Finding("missing", f"The {which} pass is not implemented.", self._call)
+            return
+        place = place_of(error)
+        assigned = re.match(r"(?:self\.)?(?:d|grad)_?(\w+)", place.source if place and which == "backward" else "")
+        name = next((name for name in self.layer.names if assigned and name.lower() == assigned[1].lower()), None)
+        if (name or which) in self.findings or (self.findings and name is None):
+            return  # a gradient that was wrong on square shapes now fails outright
+        subject = f"Computing d{name}" if name else f"The {which} pass"
+        kind, advice = "crash", "."
+        if which == "backward" and _IS_PRODUCT_MISMATCH(str(error)):
+            kind, advice = (
+                "transpose",
+                ": a factor of this product needs a transpose, or the two are in the wrong order.",
+            )
+        message = f"{subject} {described(error)}{advice}"
+        self.findings[name or which] = self._finding(kind, message, name, arguments, place, crashed=True)
+
+    def _judge(
+        self, at: int, arguments: list[Any], dout: np.ndarray, gradients: dict[int, Any], right: dict[int, Slopes]
+    ) -> None:
+        name = self.layer.names[at]
+        if gradients[at] is None:
+            self.findings[name] = Finding("missing", f"d{name} is None: it is not implemented.", self._call, wrt=name)
+            return
+        try:
+            got = np.array(gradients[at], dtype=float)
+        except (TypeError, ValueError):
+            raise ExprgradError(f"d{name} is a {type(gradients[at]).__name__}, not an array. {CONVENTION}") from None
+        if np.isnan(right[at].central).all():
+            raise ExprgradError(f"forward is not finite near this {name}. Give values inside its domain.")
+        if not right[at].admit(
+            got.reshape(right[at].central.shape) if got.size == 1 == right[at].central.size else got
+        ):
+            kind, advice = self._cause(at, got, arguments, dout, right)
+            place = self._line_of(name)
+            self.findings[name] = self._finding(
+                kind, f"d{name} {advice}", name, arguments, place, right[at].central, got
+            )
+
+    def _cause(
+        self, at: int, got: np.ndarray, arguments: list[Any], dout: np.ndarray, all_right: dict[int, Slopes]
+    ) -> tuple[str, str]:
+        layer, right, name = self.layer, all_right[at], self.layer.names[at]
+        shape = right.central.shape
+        if got.ndim > 1 and right.admit(got.swapaxes(-1, -2)):
+            return "transpose", f"is the transpose of the right gradient: it must be laid out as {name} is."
+        if other := next((other for other, each in all_right.items() if other != at and each.admit(got)), None):
+            return "rule", f"is the gradient of {layer.names[other]}: return them in the order of the arguments."
+        if got.shape != shape:
+            shapes = f"has shape {shape_text(got.shape)}, and must have {name}'s, {shape_text(shape)}"
+            if got.size == right.central.size and right.admit(got.reshape(shape)):
+                return "broadcast", f"{shapes}: reshape it."
+            if got.size > right.central.size:
+                return "broadcast", f"{shapes}: a sum is missing, over the axes along which {name} was broadcast."
+            return "broadcast", f"{shapes}: it is summed over the wrong axes."
+        if not np.isfinite(got).all():
+            return "rule", "holds NaN or infinity, where the slope is an ordinary number."
+        if not got.any():
+            return "detached", "is all zeros: nothing is added to it."
+        if np.array_equal(layer.gradients(arguments, np.array(dout * 1.5 + 0.25))[at], got):
+            return "no-upstream", "does not depend on dout: multiply the local derivative by the upstream gradient."
+
+        tried = ~np.isnan(right.central)
+        factor = float(np.sum(got[tried] * right.central[tried]) / (np.sum(right.central[tried] ** 2) or np.inf))
+        if factor and right.admit(got / factor):
+            if abs(factor + 1) < 1e-3:
+                return "rule", "has the wrong sign."
+            sizes = {size for x in (*arguments, dout) if isinstance(x, np.ndarray) for size in (*x.shape, x.size)} - {1}
+            if any(abs(factor / size - 1) < 1e-3 for size in sizes):
+                return "scale", f"is {factor:.0f} times too large: a factor of 1/N is missing, with N = {factor:.0f}."
+            if any(abs(factor * size - 1) < 1e-3 for size in sizes):
+                return "scale", f"is {1 / factor:.0f} times too small: it has a 1/N too many, as from a mean for a sum."
+            return "scale", f"is {factor:.4g} times the right gradient: a constant factor is wrong."
+        for other, x in enumerate([*arguments, dout]):
+            if is_real(x) and x.ndim == 2 and x.shape[0] == x.shape[1]:
+                *turned, upstream = [x.T.copy() if place == other else y for place, y in enumerate([*arguments, dout])]
+                if right.admit(np.array(layer.gradients(turned, upstream)[at], dtype=float)):
+                    return (
+                        "transpose",
+                        f"uses {[*layer.names, 'dout'][other]} where it needs its transpose, or the reverse.",
+                    )
+        if dout.ndim > len(shape):
+            for axis in range(1, dout.ndim):
+                if dout.shape[axis] == dout.shape[0] and right.admit(
+                    np.array(layer.gradients(arguments, dout.swapaxes(0, axis).copy())[at])
+                ):
+                    return "broadcast", "is summed over the wrong axis."
+            for row in (0, -1):
+                alone = np.zeros_like(dout)
+                alone[row] = dout[row]
+                if np.allclose(layer.gradients(arguments, alone)[at], got):
+                    return "broadcast", "comes from one row of dout alone: a sum over the batch is missing."
+        return "rule", f"differs from the slope of the forward pass in {name}: derive it again, one step at a time."
+
+    def _line_of(self, name: str) -> Place | None:
+        """The one line that assigns this gradient, or else the start of the function."""
+        start = _start(self.layer.backward)
+        code = code_of(self.layer.backward)
+        if not start or not code:
+            return None
+        places = [start._replace(line=line) for line in {line for _, _, line in code.co_lines() if line}]
+        assigns = re.compile(rf"(self\.)?(d|grad)_?{re.escape(name)}\b[^=,]*=[^=]", re.IGNORECASE).match
+        found = [place for place in places if assigns(place.source)]
+        return found[0] if len(found) == 1 else start
+
+    def _finding(
+        self,
+        kind: str,
+        message: str,
+        name: str | None,
+        arguments: list[Any],
+        place: Place | None,
+        expected: Any = None,
+        got: Any = None,
+        crashed: bool = False,
+    ) -> Finding:
+        at = dict(zip(self.layer.names, arguments, strict=True))
+        shapes = listed(f"{each} of {shape_text(x.shape)}" for each, x in at.items() if isinstance(x, np.ndarray))
+        is_own = all(np.shape(x) == np.shape(y) for x, y in zip(arguments, self.arguments, strict=True) if is_real(x))
+        varies = "" if arguments is self.arguments else "Your own values hide it: it shows once they all differ."
+        return Finding(
+            kind,
+            message,
+            self._call,
+            at,
+            name,
+            expected if expected is None or np.ndim(expected) else plain_numbers(expected),
+            got if got is None or np.ndim(got) else plain_numbers(got),
+            crashed,
+            method=place.method if place else None,
+            file=place.file if place else None,
+            line=place.line if place else None,
+            source=place.source if place else "",
+            varies=varies if is_own else f"Your own shapes hide it: it shows with {shapes}.",
+        )
+
+
+def _start(function: Callable[..., Any]) -> Place | None:
+    code = code_of(function)
+    return (
+        Place(function.__qualname__.rpartition("<locals>.")[2], code.co_filename, code.co_firstlineno) if code else None
+    )

@@ -1,0 +1,94 @@
+"""A forward and a backward function, called as CS231n calls them."""
+
+import random
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from exprgrad.auditor.engines.surroundings import needed_by, parameters_of
+from exprgrad.auditor.guard import Guard
+from exprgrad.auditor.layers.differences import copies, is_real
+from exprgrad.core.errors import ExprgradError
+
+CONVENTION = "It is called as `out, cache = forward(x, w, b)` and `dx, dw, db = backward(dout, cache)`."
+_PATIENCE = 30.0  # a convolution in plain loops is slow
+
+
+class Stopped(Exception):
+    """The student's function raised `error`."""
+
+    def __init__(self, error: BaseException) -> None:
+        super().__init__()
+        self.error = error
+
+
+class Changed(NamedTuple):
+    name: str
+    function: Callable[..., Any]
+    before: np.ndarray
+    after: np.ndarray
+
+
+class LayerPair:
+    def __init__(self, forward: Callable[..., Any], backward: Callable[..., Any], count: int, guard: Guard) -> None:
+        self.forward, self.backward, self.guard = forward, backward, guard
+        own = [each.name for each in parameters_of(forward) if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
+        self.names = [own[at] if at < len(own) else f"argument{at + 1}" for at in range(count)]
+        self.has_cache = len(parameters_of(backward)) != 1 or not needed_by(backward)  # else an object keeps it
+        self.changed: dict[str, Changed] = {}
+
+    def _call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        result, error = self.guard.attempt("a layer", lambda: function(*arguments), _PATIENCE)
+        if error:
+            raise Stopped(error)
+        return result
+
+    def _run_forward(self, arguments: Sequence[Any]) -> tuple[np.ndarray, Any]:
+        np.random.seed(0)  # so that dropout drops the same entries each time
+        random.seed(0)
+        result = self._call(self.forward, *arguments)
+        if self.has_cache and not (isinstance(result, tuple | list) and len(result) == 2):
+            raise ExprgradError(f"forward must return its output and a cache. {CONVENTION}")
+        out, cache = result if self.has_cache else (result, None)
+        if out is None:
+            raise Stopped(NotImplementedError())
+        if not isinstance(out, np.ndarray | float | np.number) or np.asarray(out).dtype.kind not in "fiu":
+            raise ExprgradError(f"The output of forward must be a numpy array or a number, not a {type(out).__name__}.")
+        return np.array(out, dtype=None if is_real(out) else float), cache
+
+    def output(self, arguments: Sequence[Any]) -> np.ndarray:
+        return self._run_forward(copies(arguments))[0]
+
+    def runs(self, arguments: Sequence[Any]) -> bool:
+        try:
+            return bool(np.isfinite(self.output(arguments)).all())
+        except Stopped:
+            return False
+
+    def gradients(self, arguments: Sequence[Any], dout: np.ndarray) -> dict[int, Any]:
+        """By the position of their arguments."""
+        given, upstream = copies(arguments), dout.copy()
+        cache = self._run_forward(given)[1]
+        self._note_changes(self.forward, self.names, arguments, given)
+        result = self._call(self.backward, upstream if upstream.ndim else float(upstream), *[cache] * self.has_cache)
+        self._note_changes(self.backward, [*self.names, "dout"], [*arguments, dout], [*given, upstream])
+
+        real = [at for at, argument in enumerate(arguments) if is_real(argument)]
+        if isinstance(result, dict):
+            found = {at: result.get(f"d{name}", result.get(name)) for at, name in enumerate(self.names)}
+            return {at: gradient for at, gradient in found.items() if gradient is not None}
+        results = list(result) if isinstance(result, tuple | list) else [result]
+        if len(results) > len(arguments):
+            raise ExprgradError(
+                f"backward returns {len(results)} gradients for {len(arguments)} arguments. {CONVENTION}"
+            )
+        if len(results) <= len(real):
+            return dict(zip(real, results, strict=False))
+        return {at: each for at, each in enumerate(results) if at in real or isinstance(arguments[at], float)}
+
+    def _note_changes(self, function: Any, names: Sequence[str], before: Sequence[Any], after: Sequence[Any]) -> None:
+        for name, old, new in zip(names, before, after, strict=True):
+            is_state = name.startswith(("running", "moving"))
+            if isinstance(old, np.ndarray) and not is_state and not np.array_equal(old, new, equal_nan=is_real(old)):
+                self.changed.setdefault(name, Changed(name, function, old, new.copy()))

@@ -1,0 +1,1 @@
+"""Findings, as text, HTML and Gradescope's results."""

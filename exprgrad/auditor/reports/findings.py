@@ -1,0 +1,77 @@
+"""What an audit found, as plain data."""
+
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+
+def plain_numbers(numbers: Any) -> Any:
+    """A float for one number, nested lists for an array, and None for none."""
+    if numbers is None:
+        return None
+    array = np.asarray(numbers, dtype=float)
+    return array.item() if array.size == 1 and array.ndim < 2 else array.tolist()
+
+
+@dataclass(frozen=True)
+class TheirNumbers:
+    """The engine's numbers, by the names of the trace's steps."""
+
+    values: dict[str, Any]
+    adjoints: dict[str, Any]
+    first: str  # the first step that is wrong
+    of_value: bool  # in its value, and not in its adjoint
+    consumers: list[str]  # the steps through which its adjoint went wrong
+
+
+@dataclass(frozen=True, repr=False)
+class Finding:
+    """One cause. docs/reference-audit.md describes each field."""
+
+    kind: str
+    message: str
+    formula: str = ""
+    at: dict[str, Any] = field(default_factory=dict)
+    wrt: str | None = None
+    expected: Any = None
+    got: Any = None
+    crashed: bool = False
+    operation: str = ""
+    also: list[str] = field(default_factory=list)
+    method: str | None = None
+    file: str | None = None
+    line: int | None = None
+    source: str = ""
+    code: str = ""
+    varies: str = ""
+    comparison: TheirNumbers | None = None
+
+    def __repr__(self) -> str:
+        return f"<Finding {self.kind}: {self.message}>"
+
+
+@dataclass(frozen=True)
+class Result:
+    name: str
+    interface: list[str]
+    operations: list[str]
+    findings: list[Finding]
+    not_implemented: list[str] = field(default_factory=list)
+    limits: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    trials: int = 0
+    swept: bool = False  # whether the order of the backward pass was checked
+    required: list[str] = field(default_factory=list)
+    is_layer: bool = False
+
+    def as_data(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @staticmethod
+    def from_data(data: dict[str, Any]) -> "Result":
+        findings = [
+            Finding(**each | {"comparison": each["comparison"] and TheirNumbers(**each["comparison"])})
+            for each in data["findings"]
+        ]
+        return replace(Result(**data), findings=findings)

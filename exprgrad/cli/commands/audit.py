@@ -1,0 +1,110 @@
+"""The command that audits a student's engine."""
+
+import argparse
+import math
+import os
+import shutil
+import sys
+from typing import TYPE_CHECKING
+
+from exprgrad.auditor.files.process import MEGABYTES, SECONDS, audit_in_process, split_target
+from exprgrad.cli import terminal
+from exprgrad.core.errors import ExprgradError, check_count
+from exprgrad.core.files import as_path, check_writable, format_of, write_file
+
+if TYPE_CHECKING:
+    from exprgrad.auditor.reports.report import AuditReport
+
+COMMANDS = {"audit": "find the bugs in your own autodiff engine"}
+_VISIBILITIES = ("visible", "after_due_date", "after_published", "hidden")
+
+
+def describe_audit(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s FILE[:CLASS] [options]"
+    parser.description = (
+        "Find the bugs in an autodiff engine, with the smallest formula that shows each.\n"
+        "This runs the file's code, in a process of its own. It is no sandbox."
+    )
+    parser.epilog = (
+        "examples:\n  exprgrad audit engine.py\n"
+        '  exprgrad audit engine.py:Value --require "exp tanh **" -o report.html\n\n'
+        "The status is 0 with no finding, 1 with one, and 2 if the engine could not be audited."
+    )
+    parser.add_argument("engine", metavar="FILE[:CLASS]", help="a .py file, a notebook or a package's folder")
+    parser.add_argument("--require", action="append", default=[], metavar="NAMES", help="operations that it must have")
+    parser.add_argument("--adapter", metavar="FILE", help="defines make, value, backward, grad or operations")
+    parser.add_argument("-o", "--output", action="append", default=[], metavar="FILE", help="also save: .html .txt")
+    parser.add_argument("--ascii", action="store_true", help="print in ASCII alone")
+    limits = parser.add_argument_group("limits")
+    limits.add_argument("--timeout", type=float, default=SECONDS, metavar="SECONDS", help=f"default: {SECONDS}")
+    limits.add_argument("--memory", type=int, default=MEGABYTES, metavar="MB", help=f"on Linux (default: {MEGABYTES})")
+    grading = parser.add_argument_group("grading")
+    grading.add_argument("--gradescope", metavar="FILE", help="write Gradescope's results.json")
+    grading.add_argument("--points", type=float, default=100, metavar="N", help="for a right engine (default: 100)")
+    grading.add_argument("--visibility", choices=_VISIBILITIES, default="visible", help="default: visible")
+
+
+def run_audit(arguments: argparse.Namespace) -> int:
+    from exprgrad.auditor.catalogue import required
+
+    names = required(arguments.require)
+    formats = _check(arguments)
+    try:
+        limits = arguments.timeout, arguments.memory
+        data = audit_in_process(arguments.engine, "exprgrad.api.audits", names, arguments.adapter, *limits)
+    except ExprgradError as error:
+        if arguments.gradescope:
+            from exprgrad.auditor.reports.gradescope import refusal
+
+            write_file(arguments.gradescope, refusal(str(error), arguments.points, arguments.visibility))
+        raise
+
+    from exprgrad.api.audits import report_of
+    from exprgrad.auditor.reports.gradescope import results
+
+    report = report_of(data)
+    files = {path: report._file(format) for path, format in formats.items()}
+    if arguments.gradescope:
+        files[arguments.gradescope] = results(report, arguments.points, arguments.visibility)
+    for path, content in files.items():
+        write_file(path, content)
+    _show(report, arguments.ascii)
+    return 0 if report.ok else 1
+
+
+def _check(arguments: argparse.Namespace) -> dict[str, str]:
+    """Refuses bad options before any work, and returns the format of each output."""
+    for option in ("timeout", "points"):
+        if not 0 < getattr(arguments, option) < math.inf:
+            raise ExprgradError(f"--{option} must be a number above 0, not {getattr(arguments, option):g}.")
+    check_count("--memory", arguments.memory, 256, 1 << 30)
+    formats = {path: format_of(path, {".html": "html", ".txt": "text"}, "a report") for path in arguments.output}
+    if arguments.gradescope:
+        format_of(arguments.gradescope, {".json": "json"}, "Gradescope's results")
+    if arguments.adapter:
+        split_target(arguments.adapter)
+    for path in filter(None, [*formats, arguments.gradescope]):
+        check_writable(path)
+        if os.path.realpath(as_path(path)) == os.path.realpath(as_path(arguments.engine)):
+            raise ExprgradError(f"'{path}' is the engine, so the report would overwrite it. Choose another name.")
+    return formats
+
+
+def _show(report: "AuditReport", ascii_only: bool) -> None:
+    from exprgrad.auditor.reports.report import WIDTH
+    from exprgrad.views.formats import text
+
+    on_screen = sys.stdout.isatty()
+    width = max(shutil.get_terminal_size().columns, 40) if on_screen or "COLUMNS" in os.environ else WIDTH
+    lines = report._lines(report._blocks(), width, ascii_only or not terminal._can_write(terminal._SIGNS, sys.stdout))
+    if not on_screen:
+        return terminal.say(text.joined(lines))
+
+    from rich.console import Console
+    from rich.text import Text
+
+    console = Console(highlight=False, soft_wrap=True)
+    for line in lines:
+        console.print(
+            Text.assemble(*((part, " ".join(terminal._STYLES[n] for n in style.split())) for part, style in line))
+        )
