@@ -1,6 +1,7 @@
 """The marker: each cell is judged by the student's own earlier numbers, so one slip costs one cell."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -185,10 +186,23 @@ class Marker:
     # With the whole sheet in view
 
     def _settled(self, verdict: Verdict) -> Verdict:
-        """Of two mistakes that explain a cell, take the one that shows elsewhere, or else the commonest of all."""
+        """Of two mistakes that explain a cell, take the one made elsewhere, or else the one not avoided elsewhere."""
         near = self.undecided.get(verdict.cell, ())
-        chosen = _only([x for x in near if x.kind in self.seen]) or _only([x for x in near if x.kind == "overwrite"])
+        chosen = _only([x for x in near if x.kind in self.seen]) or _only(
+            [x for x in near if x.kind not in self._avoided]
+        )
         return verdict._replace(kind=chosen.kind, sentence=chosen.sentence) if chosen else verdict
+
+    @cached_property
+    def _avoided(self) -> set[str]:
+        """The mistakes that would have shown in some credited cell, and did not."""
+        cells = [self.questions.by_id[id] for id in self.following]
+        return {
+            x.kind
+            for cell in cells
+            for x in self.written.towards(cell).explanations(cell)
+            if not fits(self.read[cell.id], x.result, self.questions.precision(cell))
+        }
 
     def _judged(self, verdict: Verdict) -> Judged:
         cell, answer = self.questions.by_id[verdict.cell], self.read[verdict.cell]

@@ -46,6 +46,8 @@ def is_too_rough(answer: Written, result: Rough) -> bool:
 
 def _alike(answer: Written, result: Rough) -> tuple[Any, Any, Any]:
     """The answer, the result and its slack, in the answer's shape."""
+    if isinstance(result.value, float):
+        return answer.value, result.value, result.slack
     shape = np.shape(answer.value)
     slack = np.broadcast_to(result.slack, np.shape(result.value))
     return answer.value, np.reshape(result.value, shape), np.reshape(slack, shape)
