@@ -65,6 +65,12 @@ def test_canvas():
     ]
 
 
+def test_canvas_in_another_language_and_with_a_hyphen():
+    assign(CANVAS.replace("Points Possible", "Mögliche Punkte"))
+    assert points({"doejane_103_1_a.csv": RIGHT, "roe-poebob_8_4521_a.csv": RIGHT}) == {"103": 12}
+    assert rows("canvas.csv")[2][-1] == "24"
+
+
 def test_a_university_number_is_never_given_to_canvas_as_its_own():
     assign("id,name\n103,Jane Doe\n4521,Bob Roe\n")
     assert points({"doejane_4521_1_a.csv": RIGHT, "4521.csv": ONE_WRONG}) == {"103": 12, "4521": 11}

@@ -106,7 +106,9 @@ def _platform(rows: Rows, columns: dict[str, int]) -> tuple[Gradebook, dict[str,
     """Which platform wrote the table, and the columns as that platform means them."""
     header, body = list(map(text_of, rows[0])), rows[1:]
     headings = list(map(heading_of, header))
-    possible = next((row for row in body[:3] if heading_of(row[0]) == "pointspossible"), None)
+    possible = next((row for row in body[:3] if "pointspossible" in map(heading_of, row)), None)
+    if "sisloginid" in headings and "id" in columns and not possible:  # in another language, it still has no id
+        possible = next((row for row in body[2::-1] if row[columns["id"] : columns["id"] + 1] == [""]), None)
     if {"id", "section"} <= set(headings) and (possible or "sisloginid" in headings):
         grades = {x: _points(possible or [], at) for at, x in enumerate(header) if re.search(r" \(\d+\)$", x)}
         return Gradebook("canvas", grades), columns | {"canvas": columns["id"], "section": headings.index("section")}

@@ -22,7 +22,7 @@ _MOODLE = re.compile(r"(?:.*/)?(?P<name>[^/]*)_(?P<number>\d+)_assignsubmission_
 _BLACKBOARD = re.compile(r"(?:.*/)?(?P<head>[^/]*)_attempt_\d{4}(?:-\d\d){5}(?P<own>.*)")
 # doejane_LATE_4521_880011_answers.csv: 4521 is Canvas's id for her, and 880011 for the file.
 _CANVAS = re.compile(
-    r"(?:.*/)?(?P<name>[^\W_A-Z]*)_(?:LATE_|late_)?(?P<id>\d+)_(?:\d+_(?P<own>.+)|(?:text|link)\.html)"
+    r"(?:.*/)?(?P<name>(?:[^\W_A-Z]|-)*)_(?:LATE_|late_)?(?P<id>\d+)_(?:\d+_(?P<own>.+)|(?:text|link)\.html)"
 )
 _CANVAS_BLIND = re.compile(r"(?:.*/)?(?:LATE_)?anon_[A-Za-z0-9]{5}_\d+_(?P<own>.+)")
 
