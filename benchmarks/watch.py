@@ -30,6 +30,7 @@ class Case(NamedTuple):
     inputs: Tensor
     loss: Callable[[Any], Tensor]
     bfloat16: bool = False
+    optimizer: torch.optim.Optimizer | None = None
 
 
 def classifier(model: nn.Module, inputs: Tensor, device: str, bfloat16: bool = False) -> Case:
@@ -89,13 +90,15 @@ def leaves(model: nn.Module) -> list[nn.Module]:
 
 
 def plain_step(case: Case) -> Step:
-    """Forward and backward only. An optimizer's time would flatter every ratio."""
+    """An optimizer's time would flatter every ratio, so one steps only where it is watched."""
 
     def step() -> None:
         case.model.zero_grad()
         with torch.autocast(case.inputs.device.type, torch.bfloat16, enabled=case.bfloat16):
             loss = case.loss(case.model(case.inputs))
         loss.backward()
+        if case.optimizer is not None:
+            case.optimizer.step()
 
     return step
 
@@ -123,7 +126,7 @@ def bare_hooks(case: Case) -> Iterator[Step]:
 def watched(only_leaves: bool = False, **options: Any) -> Callable[[Case], AbstractContextManager[Step]]:
     @contextmanager
     def method(case: Case) -> Iterator[Step]:
-        with eg.watch(case.model, leaves(case.model) if only_leaves else None, **options):
+        with eg.watch(case.model, leaves(case.model) if only_leaves else None, optimizer=case.optimizer, **options):
             yield plain_step(case)
 
     return method
@@ -149,12 +152,21 @@ def torchlens(case: Case) -> Iterator[Step]:
 METHODS = {
     "bare hooks": bare_hooks,
     "stats": watched(keep="stats"),
+    "stats, SGD": watched(keep="stats"),
+    "stats, AdamW": watched(keep="stats"),
+    "stats, AdamW, stop_on_nan": watched(keep="stats", stop_on_nan=True),
     "stats, leaves": watched(only_leaves=True, keep="stats"),
     "stats, with outputs": watched(keep="stats", record=["output", "output_grad"]),
     "stats, every=10": watched(keep="stats", every=10),
     "stats, all four": watched(keep="stats", record=["output", "output_grad", "input_grad", "param_grad"]),
     "tensors": watched(),
 }
+
+
+def with_optimizer(case: Case, label: str) -> Case:
+    """The one that the label names steps in both the plain and the watched run, at a rate that changes little."""
+    kind = next((kind for kind in (torch.optim.SGD, torch.optim.AdamW) if kind.__name__ in label), None)
+    return case._replace(optimizer=kind and kind(case.model.parameters(), lr=1e-6))
 
 
 def measure(method: Callable[[Case], Any], case: Case, steps: int = STEPS) -> tuple[float, int]:
@@ -206,7 +218,7 @@ def main() -> None:
         case = build(name)
         print(f"\n{name}: a plain step takes {min(measure(plain, case)[0] for _ in range(3)) * 1000:.1f} ms")
         for label in (label for label in METHODS if label in options.methods):
-            print(f"  {label:26}{compare(METHODS[label], case, rounds)}", flush=True)
+            print(f"  {label:28}{compare(METHODS[label], with_optimizer(case, label), rounds)}", flush=True)
     if "torchlens" not in options.methods:
         return
     if find_spec("torchlens") is None:

@@ -1,34 +1,39 @@
 """`watch` and `tap`."""
 
-import warnings
 import weakref
-from collections import deque
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from exprgrad.capture.recorder import is_recording
-from exprgrad.core.errors import ExprgradError, check_choice, check_count, check_flag, listed
-from exprgrad.watching.model.layers import Choice, WatchedLayer, layers_of, matching, unknown_layer
+from exprgrad.core.errors import ExprgradError, check_choice, check_count, check_flag
+from exprgrad.watching import trainers
+from exprgrad.watching.diagnosis import Diagnosis, diagnose
+from exprgrad.watching.model.layers import Choice, layers_of, matching, unknown_layer
 from exprgrad.watching.passes import gaps
-from exprgrad.watching.passes.log import Latest, Log
-from exprgrad.watching.passes.nan_search import NanSearch
+from exprgrad.watching.passes.latest import Latest
+from exprgrad.watching.passes.ledger import Ledger
 from exprgrad.watching.passes.ranks import merged_over_ranks
+from exprgrad.watching.passes.steps import check_holds_model
 from exprgrad.watching.passes.summary import TensorKey
 from exprgrad.watching.recording import loss_scale
-from exprgrad.watching.recording.backward import Pass
-from exprgrad.watching.recording.forward import ForwardRecorder
-from exprgrad.watching.recording.grad_flags import needs_flags_passed
+from exprgrad.watching.recording.grad_flags import is_compiled, needs_flags_passed
+from exprgrad.watching.recording.optimizers import optimizers_in
 from exprgrad.watching.recording.records import QUANTITIES, Settings
+from exprgrad.watching.reports.batch_size import doubt_about_mean
 from exprgrad.watching.reports.call import Call
+from exprgrad.watching.reports.gradients import ParameterGradients
 from exprgrad.watching.reports.report import Report
 from exprgrad.watching.tensors import internals
+from exprgrad.watching.tensors.containers import replaced
 from exprgrad.watching.tensors.histogram import Histogram
 
-# An open watch lives as long as its model, which holds it, and no longer.
-_open: "weakref.WeakKeyDictionary[Watch, None]" = weakref.WeakKeyDictionary()
+# An open watch's ledger lives as long as its model, which holds it, and no longer.
+_open: "weakref.WeakKeyDictionary[Ledger, None]" = weakref.WeakKeyDictionary()
 
 
 def watch(
@@ -41,40 +46,61 @@ def watch(
     history: int = 1000,
     detail: bool = False,
     force_grad: bool = True,
+    optimizer: Any = None,
+    trainer: Any = None,
+    stop_on_nan: bool = False,
 ) -> "Watch":
     """Record the gradient at every layer call of `model`, from now until the watch is closed.
 
     layers: names, globs, types or modules. The default is every layer.
     keep: "tensors" keeps the latest backward pass whole; "stats" keeps only statistics.
-    record: some of "output", "output_grad", "input_grad" and "param_grad". The default is all of them,
-        or "output_grad" alone with keep="stats".
-    every: record one backward pass in this many.
-    history: how many recorded passes to remember.
+    record: some of "output", "output_grad", "input_grad", "param_grad" and "input". The default is the first four,
+        or with keep="stats" "output_grad", and "param_grad" too if there is an optimizer.
+    every: record one step in this many.
+    history: how many recorded steps to remember.
     detail: with keep="stats", also take means, deviations, extremes and histograms, as "tensors" does.
     force_grad: give an input that needs no gradient a stand-in that does, so frozen layers are seen.
+    optimizer: one, or a list. Steps are then the optimizer's, and its clipping and updates are measured.
+    trainer: a Trainer of transformers or Lightning, whose optimizer, step numbers and loggers are used.
+    stop_on_nan: raise an error that says where a NaN came from, before it reaches the weights.
     """
     if not isinstance(model, nn.Module):
-        raise ExprgradError(f"watch() takes the nn.Module itself, not a {type(model).__name__}.")
+        hint = " Write eg.watch(model, trainer=trainer)." if "Trainer" in type(model).__name__ else ""
+        raise ExprgradError(f"watch() takes the nn.Module itself, not a {type(model).__name__}.{hint}")
     check_choice("keep", keep, ("tensors", "stats"))
     check_count("every", every, least=1)
     check_count("history", history, least=1)
-    keep_tensors = keep == "tensors"
-    check_flag("detail", detail)
-    check_flag("force_grad", force_grad)
-    if record is None:
-        record = QUANTITIES if keep_tensors else "output_grad"
-    several = isinstance(record, Iterable) and not isinstance(record, str)
-    quantities: list[Any] = list(record) if several else [record]
-    for quantity in quantities or [record]:
-        check_choice("record", quantity, QUANTITIES)
+    for option, flag in {"detail": detail, "force_grad": force_grad, "stop_on_nan": stop_on_nan}.items():
+        check_flag(option, flag)
+    if optimizer is not None and trainer is not None:
+        raise ExprgradError("Pass optimizer= or trainer=, and not both: a trainer brings its own optimizer.")
+    keep_tensors, has_optimizer = keep == "tensors", optimizer is not None or trainer is not None
+    quantities = _quantities(record, keep_tensors=keep_tensors, has_optimizer=has_optimizer)
+    internals.check()
+    optimizers = [] if optimizer is None else optimizers_in(optimizer)
+    if optimizers:
+        check_holds_model(optimizers, model)
     by_name = layers_of(model)
     if layers is not None:
         chosen = matching(by_name, layers)
         for layer in by_name.values():
             layer.chosen = layer in chosen
     passes_flags = force_grad and needs_flags_passed(model)
-    settings = Settings(frozenset(quantities), keep_tensors, detail or keep_tensors, every, force_grad, passes_flags)
-    return Watch(by_name, settings, history)
+    internals.check(passes_flags=passes_flags, compiled=any(map(is_compiled, model.modules())))
+    detail = detail or keep_tensors
+    settings = Settings(quantities, keep_tensors, detail, every, force_grad, passes_flags, has_optimizer, stop_on_nan)
+    return Watch(Ledger(by_name, settings, history), optimizers, trainer)
+
+
+def _quantities(record: Any, *, keep_tensors: bool, has_optimizer: bool) -> frozenset[str]:
+    if record is None:
+        return frozenset(QUANTITIES if keep_tensors else ["output_grad", *["param_grad"] * has_optimizer])
+    quantities = list(record) if isinstance(record, Iterable) and not isinstance(record, str) else [record]
+    for quantity in quantities or [record]:
+        check_choice("record", quantity, (*QUANTITIES, "input"))
+    if "input" in quantities and not keep_tensors:
+        raise ExprgradError('Recording "input" keeps tensors, so it needs keep="tensors".')
+    return frozenset(quantities)
 
 
 @internals.never_compiled(callees=True)
@@ -87,31 +113,41 @@ def tap(tensor: Tensor, name: str) -> Tensor:
             f'tap() takes a tensor and a name, as in tap(h, "clipped"), not a {type(tensor).__name__} and {name!r}.'
         )
     if internals.backward_id() != internals.NO_BACKWARD:  # a checkpoint is recomputing
-        listening = [each for each in _open if name in each._layers and each._layers[name].is_tap]
+        listening = [each for each in _open if name in each.layers and each.layers[name].is_tap]
     else:
-        listening = [each for each in _open if each._recorder.in_forward]
+        listening = [each for each in _open if each.recorder.in_forward]
         listening = listening or ([] if internals.in_module_call() else list(_open))
     if not listening and internals.backward_id() == internals.NO_BACKWARD:
         for each in _open if torch.is_grad_enabled() else ():
-            each._recorder.notes[f"The tap {name} was passed over in a module that is not being watched."] = None
+            each.recorder.notes[f"The tap {name} was passed over in a module that is not being watched."] = None
     for each in listening:
-        tensor = each._recorder.tap(each._tap_layer(name), tensor)
+        tensor = each.recorder.tap(each.tap_layer(name), tensor)
     return tensor
+
+
+def closed_watch() -> "Watch":
+    """What stands for a watch in a copy or pickle of the model that holds it. Pickles name this function."""
+    with watch(nn.Identity()) as empty:
+        return empty
 
 
 class Watch(Report):
     """An open or closed watch. `w["relu"]` lists that layer's calls in the latest backward pass."""
 
-    def __init__(self, layers: dict[str, WatchedLayer], settings: Settings, history: int) -> None:
-        self._layers = layers
-        self._latest: Latest | None = None
-        self._recorder = ForwardRecorder(list(dict.fromkeys(layers.values())), settings, self._pass_ended)
-        self._absent: dict[WatchedLayer, str] = {}  # why a layer has no call in the latest pass
-        self._warned_of_compiler = False
-        self._search = None if "output" in settings.quantities else NanSearch(layers[""].module)
-        super().__init__(Log(settings, deque(maxlen=history), self._recorder.parameters.names_within))
-        _open[self] = None
-        loss_scale.start()
+    def __init__(self, ledger: Ledger, optimizers: list[torch.optim.Optimizer], trainer: Any) -> None:
+        super().__init__(ledger.log)
+        self._ledger, self._layers, self._recorder = ledger, ledger.layers, ledger.recorder
+        self._aliases = ledger.recorder.parameters.aliases(ledger.layers)
+        self._leave_trainer = None
+        with ExitStack() as undo:  # whatever fails here, the model is left as it was
+            _open[ledger] = None
+            undo.callback(self._close, quietly=True)
+            ledger.recorder.attach()
+            ledger.steps.attach(optimizers)
+            if trainer is not None:
+                self._leave_trainer = trainers.callback_type(trainer)(ledger, trainer).attach()
+            loss_scale.start()
+            undo.pop_all()
 
     def __enter__(self) -> "Watch":
         if self._recorder.collector.closed:
@@ -126,14 +162,15 @@ class Watch(Report):
         self._close(quietly=False)
 
     def _close(self, *, quietly: bool) -> None:
-        if self not in _open:
+        if self._ledger not in _open:
             return
-        del _open[self]
-        self._recorder.close()
+        del _open[self._ledger]
         if not _open:
             loss_scale.stop()
-        if not quietly and self._latest is None and gaps.hidden_by_compiler(self._recorder):
-            self._warn_of_compiler(f"Nothing was recorded: {gaps.COMPILED}.")
+        leave, self._leave_trainer = self._leave_trainer, None
+        if leave is not None:
+            leave()
+        self._ledger.close(quietly=quietly)
 
     def __getitem__(self, name: str) -> list[Call]:
         layer = self._layers.get(name) if isinstance(name, str) else None
@@ -145,12 +182,12 @@ class Watch(Report):
             raise ExprgradError(f"Add {name!r} to layers= in watch(): {layer.spoken} is not watched.")
         latest = self._latest_pass()
         calls = [
-            Call(record, index, forward, latest.tensors, self._log.settings)
+            Call(record, index, forward, latest.tensors, self._log.settings, doubt_about_mean(latest))
             for forward, record, index in latest.calls()
             if record.layer is layer
         ]
         if not calls:
-            reason = self._absent.get(layer, gaps.not_called(layer))
+            reason = self._ledger.absent.get(layer, gaps.not_called(layer))
             raise ExprgradError(f"The latest backward pass has no call of {layer.spoken}: {reason}.")
         return calls
 
@@ -160,14 +197,23 @@ class Watch(Report):
 
     def __contains__(self, name: object) -> bool:
         layer = self._layers.get(name) if isinstance(name, str) else None
-        return layer is not None and self._latest is not None and layer.name in iter(self)
+        return layer is not None and self._ledger.latest is not None and layer.name in iter(self)
 
     def __repr__(self) -> str:
         state = "closed" if self._recorder.collector.closed else "open"
-        return f"<Watch of {self._layers[''].kind}, {state}, backward passes recorded: {self._log.passes:,}>"
+        steps = "steps" if self._log.settings.has_optimizer else "backward passes"
+        return f"<Watch of {self._layers[''].kind}, {state}, {steps} recorded: {self._log.passes:,}>"
 
     def __reduce__(self) -> Any:
-        raise ExprgradError("A watch cannot be copied or pickled. Save its history or its tensors instead.")
+        held: list[Any] = []
+        for module in self._layers[""].module.modules():
+            replaced(vars(module), lambda value: held.append(value is self) or value)  # type: ignore[func-returns-value]
+        if not any(held):
+            raise ExprgradError("A watch cannot be copied or pickled. Save its history or its tensors instead.")
+        return closed_watch, ()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Watch":
+        return closed_watch() if memo else self.__reduce__()[0]()  # `memo` is empty unless a holder is being copied
 
     @property
     def notes(self) -> list[str]:
@@ -181,18 +227,26 @@ class Watch(Report):
         if not settings.keep_tensors or "param_grad" not in settings.quantities:
             raise ExprgradError('param_grads needs keep="tensors", and "param_grad" in record= if that is given.')
         latest = self._latest_pass()
-        return {slot.name: latest.tensors[slot.probe] for slot in latest.slots if slot.probe in latest.tensors}
+        found = {slot.name: latest.tensors[slot.probe] for slot in latest.slots if slot.probe in latest.tensors}
+        return ParameterGradients(found, self._aliases)
+
+    def diagnose(self) -> Diagnosis:
+        """The first NaN, divergence and spikes, vanishing and exploding stretches and dead units, in words."""
+        fault = self._log.first_fault or self._ledger.forward_fault()
+        if fault is None:
+            return super().diagnose()
+        return diagnose(replace(self._log, first_fault=fault), self._quantity(None, ("output_grad", "input_grad")))
 
     def merged(self, group: Any = None) -> Report:
         """The statistics of all ranks as one report. Every rank of the process group must call this."""
-        if self._latest is not None and self._log.settings.detail:
+        if self._ledger.latest is not None and self._log.settings.detail:
             self._histograms()
         return Report(merged_over_ranks(self._log, group))
 
     def _latest_pass(self) -> Latest:
-        if self._latest is None:
+        if self._ledger.latest is None:
             raise self._nothing_yet()
-        return self._latest
+        return self._ledger.latest
 
     def _nothing_yet(self) -> ExprgradError:
         if gaps.hidden_by_compiler(self._recorder):
@@ -209,35 +263,3 @@ class Watch(Report):
         if self._log.histograms is None:
             self._log.histograms = self._latest_pass().histograms()
         return self._log.histograms
-
-    def _tap_layer(self, name: str) -> WatchedLayer:
-        layer = self._layers.setdefault(name, WatchedLayer(name, "tap", is_tap=True))
-        if not layer.is_tap:
-            raise ExprgradError(f"The model has a layer named {name!r}. Give the tap another name.")
-        return layer
-
-    def _pass_ended(self, finished: Pass) -> None:
-        log, recorder = self._log, self._recorder
-        before = log.summaries[-1] if log.summaries else None
-        latest = self._latest = Latest(finished, recorder.parameters.recorded, log.settings, before)
-        summary = latest.summary
-        log.add(summary)
-        if (links := latest.links()) is not None:
-            log.linked = summary, links
-        # Following the flow costs time, so with keep="stats" it is done again only when the calls change.
-        is_known = log.linked is not None and log.linked[0].calls == summary.calls
-        recorder.follows_flow = log.settings.keep_tensors or not is_known
-        if self._search is not None:
-            recorder.outputs.wants_values = self._search.wants_outputs_after(summary, log)
-        if recorder.changes.look() or before is None or before.calls is not summary.calls or recorder.called_alone:
-            self._absent = gaps.absent_layers(recorder, {call[0] for call in summary.calls})
-            recorder.called_alone.clear()
-        log.notes = gaps.notes(latest, self._absent, recorder)
-        log.cut_off = gaps.cut_off(latest, self._absent, recorder)
-        if hidden := [layer.spoken for layer, why in self._absent.items() if why is gaps.COMPILED]:
-            self._warn_of_compiler(f"No call of {listed(hidden)} was recorded: {gaps.COMPILED}.")
-
-    def _warn_of_compiler(self, message: str) -> None:
-        if not self._warned_of_compiler:
-            self._warned_of_compiler = True
-            warnings.warn(message, stacklevel=3)

@@ -231,13 +231,13 @@ def test_the_overflow_behind_a_nan_is_named():
 
 
 @pytest.mark.parametrize("scaled", [True, False])
-def test_with_stats_a_forward_nan_is_placed_when_it_comes_again(scaled):
+def test_with_stats_a_forward_nan_is_placed_the_first_time(scaled):
     model, scaler = overflowing(), torch.amp.GradScaler("cpu", enabled=scaled)
     with eg.watch(model, keep="stats") as w:
         for value in (0.0, 1.0, 0.0, 1.0, 0.0):
             scaler.scale(model(torch.full((2,), value)).square().sum()).backward()
-    assert w.diagnose().findings[0].endswith(f"At step 3, {OVERFLOW}")
-    assert {row["step"] for row in w.history if row["quantity"] == "output"} == {2, 3}
+    assert w.diagnose().findings[0] == f"At step 1, {OVERFLOW}"
+    assert {row["quantity"] for row in w.history} == {"output_grad"}
 
 
 def test_weights_that_a_nan_has_reached_are_not_blamed_for_it():
@@ -248,7 +248,7 @@ def test_weights_that_a_nan_has_reached_are_not_blamed_for_it():
             model(torch.ones(2)).square().sum().backward()
             optimizer.step()
     finding = w.diagnose().findings[0]
-    assert math.isnan(model[0].bias[0].item()) and "spread to the weights" in finding and "layer 0" not in finding
+    assert math.isnan(model[0].bias[0].item()) and finding == f"At step 0, {OVERFLOW}"
 
 
 @pytest.mark.parametrize("keep", ["tensors", "stats"])

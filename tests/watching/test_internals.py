@@ -1,7 +1,10 @@
 """If one of these fails, PyTorch has changed a private name that watching/tensors/internals.py uses."""
 
 import copy
+import json
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -88,7 +91,7 @@ def test_a_change_can_go_uncounted_and_a_subclass_can_give_plain_results():
 
 
 def test_the_wide_norm_and_the_loss_scale():
-    assert internals.wide_norm(torch.tensor([3e-30, 4e-30])).item() == pytest.approx(5e-30, rel=1e-6, abs=0)
+    assert internals.norms([torch.tensor([3e-30, 4e-30])], torch.float64)[0].item() == pytest.approx(5e-30, rel=1e-6, abs=0)
     scaler = torch.amp.GradScaler("cpu", init_scale=8.0)
     scaler.scale(torch.ones(()))
     assert internals.loss_scale(scaler).item() == 8
@@ -107,3 +110,70 @@ def test_transforms_and_the_compiler_can_be_told():
     compiled(torch.ones(1))
     assert internals.compiled_inside(compiled) is layer and internals.compiler_was_used()
     torch.compiler.reset()
+
+
+def test_a_loss_tells_its_reduction_and_weights_even_after_its_backward_pass():
+    x, labels = torch.randn(2, 3, requires_grad=True), torch.tensor([0, 1])
+    losses = [
+        nn.functional.cross_entropy(x, labels, **options)
+        for options in ({}, {"reduction": "sum"}, {"weight": torch.ones(3)})
+    ]
+    sum(losses).backward()
+    assert [internals.is_mean_loss(loss.grad_fn) for loss in losses] == [True, False, True]
+    assert [internals.has_class_weights(loss.grad_fn) for loss in losses] == [False, False, True]
+
+
+WITHOUT_EACH_NAME = """
+import json, sys
+from functools import reduce
+import torch
+from torch import nn
+
+class Flagging(nn.Linear):
+    def forward(self, x):
+        return super().forward(x.requires_grad_())
+
+results = {}
+for path in sys.argv[1:]:
+    *owners, name = path.split(".")
+    owner = reduce(getattr, owners[1:], torch)
+    kept = getattr(owner, name)
+    delattr(owner, name)
+    for module in [module for module in sys.modules if module.startswith("exprgrad")]:
+        del sys.modules[module]
+    import exprgrad as eg
+    assert eg.tap(x := torch.ones(2), "x") is x
+    results[path] = []
+    for model in (nn.Linear(2, 2), Flagging(2, 2)):
+        try:
+            w = eg.watch(model)
+        except eg.ExprgradError as error:
+            results[path].append(str(error) + "CHANGED" * ("_compiled_call_impl" in vars(model)))
+        else:
+            setattr(owner, name, kept)  # PyTorch's own code may need it
+            model(torch.ones(2)).sum().backward()
+            w.close()
+            results[path].append(w[""][0].output_grad.tolist())
+            delattr(owner, name)
+    setattr(owner, name, kept)
+print(json.dumps(results))
+"""
+
+
+def test_a_missing_private_name_stops_only_the_watch_that_needs_it_and_names_the_version():
+    always = [
+        "torch.autograd._get_sequence_nr",
+        "torch._C._current_graph_task_id",
+        "torch._C._dispatch_key_parse",
+        "torch.nn.modules.conv._ConvNd",
+    ]
+    for_flags = ["torch._C._disabled_torch_function_impl", "torch.autograd.grad_mode._unsafe_preserve_version_counter"]
+    never = ["torch._foreach_norm", "torch._C._dynamo"]
+    printed = subprocess.check_output([sys.executable, "-c", WITHOUT_EACH_NAME, *always, *for_flags, *never])
+    for path, results in json.loads(printed).items():
+        for result, is_needed in zip(results, [path in always, path not in never], strict=True):
+            if is_needed:
+                assert f"needs {path}, which torch {torch.__version__} does not have" in result
+                assert "CHANGED" not in result
+            else:
+                assert result == [1, 1], path

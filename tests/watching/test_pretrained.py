@@ -95,7 +95,7 @@ def test_resnet18():
     with eg.watch(model) as w:
         F.cross_entropy(model(x), y).backward()
     o.check(w, F.cross_entropy(plain_resnet(o, model.state_dict(), x), y))
-    assert w.notes == [] and "anishing" not in str(w.diagnose()) and "Exploding" not in str(w.diagnose())
+    assert w.notes == [] and w.diagnose().ok
     assert w.graph().source.count(">+</TD>") == 8
 
     model.float().train().requires_grad_(True)

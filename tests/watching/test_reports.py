@@ -158,6 +158,7 @@ def test_numbers_left_on_a_device_are_fetched_in_one_transfer(monkeypatch):
     model, x, transfers = mlp(), torch.randn(32, 4), []
     expected = watched(model, x)
     monkeypatch.setattr(torch.Tensor, "is_cpu", property(lambda _: False), raising=False)
+    monkeypatch.setattr(torch.Tensor, "is_cuda", property(lambda _: True), raising=False)
     monkeypatch.setattr(torch.Tensor, "cpu", lambda tensor: transfers.append(1) or tensor, raising=False)
     monkeypatch.setattr(torch.Tensor, "item", lambda _: pytest.fail("waits for the device"), raising=False)
     w = watched(model, x, keep="stats", detail=True, record=["output", "output_grad", "input_grad", "param_grad"])
@@ -374,7 +375,7 @@ def test_a_nan_from_the_data_the_backward_pass_or_the_loss_is_told_apart():
     assert (
         "the backward pass of layer 1 (Net), or of code after" in findings(model, record=["output", "output_grad"])[0]
     )
-    assert 'add "output" to record=' in findings(mlp(), torch.full((4,), math.nan), keep="stats")[0]
+    assert "came with the data" in findings(mlp(), torch.full((4,), math.nan), keep="stats")[0]
     assert "the loss made it" in str(watched(mlp(), loss=lambda y: (y - 5).sqrt().sum()).diagnose())
 
 

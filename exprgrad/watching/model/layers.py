@@ -3,6 +3,7 @@
 import fnmatch
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, NamedTuple
 
 from torch import nn
@@ -13,6 +14,8 @@ from exprgrad.nodes.node import Node
 from exprgrad.watching.tensors import internals
 
 Choice = str | type[nn.Module] | nn.Module
+_MODULE_TABLES = {*vars(nn.Module()), "_flat_weights"}
+_MOST_ITEMS = 256  # a longer list is data
 
 
 _TRANSFORMERS = (
@@ -21,6 +24,14 @@ _TRANSFORMERS = (
     | nn.TransformerDecoder
     | nn.TransformerEncoderLayer
     | nn.TransformerDecoderLayer
+)
+
+
+# These make no NaN of finite numbers and pass on any that they get, so their outputs need no check.
+HARMLESS = (
+    *(nn.Identity, nn.Flatten, nn.Unflatten, nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d),
+    *(nn.ReLU, nn.ReLU6, nn.LeakyReLU, nn.ELU, nn.GELU, nn.SiLU, nn.Hardswish, nn.Tanh, nn.Sigmoid),
+    *(nn.MaxPool1d, nn.MaxPool2d, nn.MaxPool3d, nn.AvgPool2d, nn.AdaptiveAvgPool1d, nn.AdaptiveAvgPool2d),
 )
 
 
@@ -47,6 +58,8 @@ class WatchedLayer:
     is_tap: bool = False
     is_node: bool = False  # of an expression
     batch_axis: BatchAxis | None = None  # where the layer itself says
+    is_harmless: bool = False
+    is_recurrent: bool = False  # one of PyTorch's, which run all time steps in one call
 
     @property
     def spoken(self) -> str:
@@ -101,10 +114,35 @@ def layers_of(model: nn.Module) -> dict[str, WatchedLayer]:
         chosen = "parametrizations" not in name.split(".") and not (name and isinstance(module, Number))
         layer = WatchedLayer(name, type(module).__name__, module, chosen, _unit_dim(module))
         layer.is_node, layer.batch_axis = isinstance(module, Node), _batch_axis(module)
+        layer.is_harmless = type(module) in HARMLESS
+        layer.is_recurrent = isinstance(module, nn.RNNBase) and layer.batch_axis is not None
         layers[name] = by_module.setdefault(id(module), layer)
     for name, short_name in short_names.items():
         layers.setdefault(short_name, layers[name])
     return layers
+
+
+def stray_layers(layers: Iterable[WatchedLayer]) -> dict[str, nn.Module | nn.Parameter]:
+    """Layers and parameters that a module keeps in a plain list or dict, where PyTorch does not look."""
+    modules = {layer.name: layer.module for layer in layers}
+    registered = set(map(id, modules[""].parameters()))
+    found: dict[str, nn.Module | nn.Parameter] = {}
+    for name, module in modules.items():
+        waiting = [
+            (f"{name}.{attribute}".lstrip("."), value)
+            for attribute, value in vars(module).items()
+            if isinstance(value, list | tuple | dict | set) and attribute not in _MODULE_TABLES
+        ]
+        for path, value in waiting:
+            if isinstance(value, nn.Module | nn.Parameter):
+                own = [value] if isinstance(value, nn.Parameter) else list(value.parameters())
+                # What shares a parameter with the model is a reference to a part of it, or to its owner.
+                if any(p.requires_grad for p in own) and registered.isdisjoint(map(id, own)):
+                    found[path] = value
+            elif isinstance(value, list | tuple | dict | set) and path.count("[") < 3:
+                items = value.items() if isinstance(value, dict) else enumerate(value)
+                waiting += [(f"{path}[{key!r}]", item) for key, item in islice(items, _MOST_ITEMS)]
+    return found
 
 
 def unknown_layer(name: object, known: Iterable[str]) -> UnknownName:

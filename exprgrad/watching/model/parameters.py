@@ -1,6 +1,6 @@
 """Hooks on the parameters, for what each backward pass adds to their gradients."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -43,16 +43,40 @@ class Parameters:
                 if parameter is not None:
                     slots.setdefault(id(parameter), ParameterPlace(layer.name, part, table))
         self._all = list(slots.values())
+        self._named = [(slot.name, slot.table, slot.part) for slot in self._all]
+        self._slot_of = slots
         within = self._within = {layer: [slots[id(p)] for p in layer.module.parameters()] for layer in layers}
         self.names_within = {layer.name: [s.name for s in within[layer]] for layer in layers if layer.chosen}
         chosen = self._chosen = {name for names in self.names_within.values() for name in names}
-        self.recorded = [slot for slot in slots.values() if wanted and slot.name in chosen]
+        self.chosen = [slot for slot in slots.values() if slot.name in chosen]
+        self.recorded = self.chosen if wanted else []
         # Even unrecorded, a parameter at each end gives away a backward pass whose forward pass we missed.
         trainable = [slot for slot in slots.values() if slot.table[slot.part].requires_grad]
         self._slots = self.recorded or trainable[:1] + trainable[1:][-1:]
         self._handles: dict[WatchedLayer, RemovableHandle] = {}
+
+    def attach(self) -> None:
         self._follow_sharding()
         self.refresh()
+
+    def aliases(self, layers: dict[str, WatchedLayer]) -> dict[str, str]:
+        """Every name of each parameter, such as a tied weight's second, and the one that it is recorded under."""
+        return {
+            f"{name}.{part}".lstrip("."): self._slot_of[id(parameter)].name
+            for name, layer in layers.items()
+            for part, parameter in internals.own_parameters(layer.module).items()
+            if parameter is not None
+        }
+
+    def current(self) -> dict[str, Tensor]:
+        """What now stands in each place."""
+        return {name: p for name, table, part in self._named if (p := table.get(part)) is not None and p.is_leaf}
+
+    def put_hooks_last(self) -> None:
+        """A hook that the user adds later may change the gradient, and what it leaves is what counts."""
+        for slot in self.recorded:
+            if slot.hooked is not None and slot.handle is not None:
+                internals.put_hook_last(slot.hooked, slot.handle.id)
 
     def _follow_sharding(self) -> None:
         """FSDP2 puts the whole parameters in place for the length of a call only."""
@@ -88,9 +112,10 @@ class Parameters:
         """The identities of the parameters that now stand in a known place, or are still hooked."""
         return {id(p) for slot in self._all for p in (slot.hooked, slot.table.get(slot.part))}
 
-    def any_trains(self, layer: WatchedLayer) -> bool:
+    def any_trains(self, layer: WatchedLayer, among: Container[int] | None = None) -> bool:
+        """`among` is the identities of an optimizer's parameters."""
         found = (slot.table.get(slot.part) for slot in self._within.get(layer, ()))
-        return any(p is not None and p.requires_grad for p in found)
+        return any(p is not None and p.requires_grad and (among is None or id(p) in among) for p in found)
 
     def all_train(self, layer: WatchedLayer) -> bool:
         """Whether the layer has parameters, and none of them is frozen."""

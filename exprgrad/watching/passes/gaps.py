@@ -1,12 +1,13 @@
 """What could not be recorded, in words."""
 
 from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
 
 from torch import nn
 
 from exprgrad.core.errors import listed
 from exprgrad.watching.model.layers import WatchedLayer, spoken
-from exprgrad.watching.passes.log import Latest
+from exprgrad.watching.passes.latest import Latest
 from exprgrad.watching.recording import records
 from exprgrad.watching.recording.forward import ForwardRecorder
 from exprgrad.watching.tensors import internals
@@ -17,13 +18,23 @@ COMPILED = (
 )
 _NOT_CALLED = (
     "it was not called. Its branch was not taken, its forward() was called directly, or its parent does "
-    "its work or uses its weights, as MultiheadAttention does with out_proj"
+    "its work or uses its weights"
 )
+_IN_ATTENTION = "it was not called, since MultiheadAttention uses its weights directly"
+_ONLY_PARTS = "it was not called itself, though layers inside it were. Ask for one of those"
 _NO_FORWARD = "the forward pass was not seen. Start the watch before it, and call model(x), not model.forward(x)"
 _SCRIPTED = "TorchScript makes its calls outside Python. Watch the model before scripting or tracing it"
 _REPLACED = "it was replaced or removed after watch() was called. Close this watch and start another"
 ADDED = "it was put into the model after watch() was called. Close this watch and start another"
 _CUTS = (records.UNREACHED, records.NO_GRAD, records.CUT_INSIDE)
+STRAY = (
+    "it is kept in a plain list or dict, so it is not among model.parameters(), and is not moved or saved "
+    "with the model. Use nn.ModuleList, nn.ModuleDict or nn.ParameterList"
+)
+STAND_INS = (
+    "To record the frozen layers, the watch made PyTorch keep their activations and run their backward pass. "
+    "Pass force_grad=False to watch() to leave them out, at the memory and speed of an unwatched run."
+)
 _HOLDER = "it only holds other layers. Ask for one of those"
 
 
@@ -51,6 +62,8 @@ def absent_layers(recorder: ForwardRecorder, called: set[str]) -> dict[WatchedLa
         for module in layer.module.modules()
     }
     absent = {}
+    modules = {layer.name: layer.module for layer in recorder.layers}
+    above_calls = {name[:at] for name in called for at in range(len(name)) if at == 0 or name[at] == "."}
     for layer in recorder.layers:
         if not layer.chosen or layer.name in called or _only_holds(layer.module):
             continue
@@ -64,6 +77,10 @@ def absent_layers(recorder: ForwardRecorder, called: set[str]) -> dict[WatchedLa
             absent[layer] = COMPILED if internals.compiler_was_used() else _NO_FORWARD
         elif type(layer.module).__module__.startswith("torch.jit"):
             absent[layer] = _SCRIPTED
+        elif layer.name in above_calls:
+            absent[layer] = _ONLY_PARTS
+        elif layer.name and isinstance(modules.get(layer.name.rpartition(".")[0]), nn.MultiheadAttention):
+            absent[layer] = _IN_ATTENTION
         elif internals.compiler_was_used():
             absent[layer] = f"{_NOT_CALLED}. Or it ran in a function under torch.compile"
         else:
@@ -77,30 +94,59 @@ def _ran_eagerly(layer: WatchedLayer, called: set[str]) -> bool:
     return last == "out_proj" and parent in called
 
 
-def cut_off(latest: Latest, absent: dict[WatchedLayer, str], recorder: ForwardRecorder) -> list[str]:
+def cut_off(latest: Latest, absent: dict[WatchedLayer, str], trains: Callable[[WatchedLayer], bool]) -> list[str]:
     """The outermost layers that have parameters to train, and whose every call was left without a gradient."""
     missed = Counter(layer for why in _CUTS for layer, _ in latest.missed.get(why, ()))
     calls = Counter(call[0] for call in latest.summary.calls) if missed else Counter()
     layers = [layer for layer, count in missed.items() if count == calls[layer.name]]
     layers += [layer for layer, why in absent.items() if why is records.UNREACHED]
-    found = {layer.name: layer.spoken for layer in layers if recorder.parameters.any_trains(layer)}
-    return [said for name, said in found.items() if name.rpartition(".")[0] not in found.keys() - {name}]
+    found = {layer.name: layer.spoken for layer in layers if trains(layer)}
+    return [said for name, said in found.items() if not name or not any(a in found for a in _above(name))]
 
 
-def notes(latest: Latest, absent: dict[WatchedLayer, str], recorder: ForwardRecorder) -> list[str]:
-    """A sentence for each reason that something is missing from the latest pass."""
-    found = [note for forward in latest.forwards for note in forward.notes]
-    if latest.missed:
-        repeated = {call[0] for call in latest.summary.calls if call[1]}
-        for why, calls in latest.missed.items():
+def _above(name: str) -> Iterator[str]:
+    while name:
+        name = name.rpartition(".")[0]
+        yield name
+
+
+def unreached(latest: Latest, without_grad: Iterable[str], recorder: ForwardRecorder) -> list[str]:
+    """Of these trainable parameters, those whose layer ran and got a gradient all the same."""
+    reached = {site[0] for site in latest.summary.sites if site[2] in ("output_grad", "input_grad")}
+    callable_layers = {layer.name for layer in recorder.layers if not _only_holds(layer.module)} | {""}
+    owners = ((name, next(a for a in _above(name) if a in callable_layers)) for name in without_grad)
+    return [name for name, owner in owners if owner in reached]
+
+
+def _starts_frozen(latest: Latest, recorder: ForwardRecorder) -> bool:
+    """Whether stand-ins carried the gradient through frozen layers on its way from ones that train."""
+    for forward in latest.forwards:
+        for record in forward.calls if forward.has_stand_ins else ():
+            if not record.layer.is_tap and record.innermost and internals.own_parameters(record.layer.module):
+                trains = recorder.parameters.any_trains
+                return not trains(record.layer) and trains(recorder.layers[0])
+    return False
+
+
+def notes(latest: Latest, absent: dict[WatchedLayer, str], recorder: ForwardRecorder) -> dict[str, bool]:
+    """A sentence for each reason that something is missing from the latest pass, and whether it may hide a fault."""
+    found = {note: True for forward in latest.forwards for note in forward.notes}
+    repeated = {call[0] for call in latest.summary.calls if call[1]} if latest.missed else ()
+    for why, calls in latest.missed.items():
+        if why is not records.OWN_CONSTANTS:
             names = (spoken(layer.name, layer.kind, call if layer.name in repeated else None) for layer, call in calls)
-            found.append(f"No gradient was recorded for {listed(names)}: {why}.")
+            found[f"No gradient was recorded for {listed(names)}: {why}."] = True
     by_reason = defaultdict(list)
     for layer, why in absent.items():
-        by_reason[why].append(layer.spoken)
+        if why is not _ONLY_PARTS:
+            is_idle = why.startswith(_NOT_CALLED) and not recorder.parameters.any_trains(layer)
+            by_reason[why, not (is_idle or why is _IN_ATTENTION)].append(layer.spoken)
     for said in recorder.changes.added.values():
-        by_reason[ADDED].append(said)
-    found += [f"Nothing was recorded for {listed(names)}: {why}." for why, names in by_reason.items()]
+        by_reason[ADDED, True].append(said)
+    for (why, matters), absent_names in by_reason.items():
+        found[f"Nothing was recorded for {listed(absent_names)}: {why}."] = matters
     if sharded := recorder.parameters.out_of_reach():
-        found.append(f"Nothing was recorded for {listed(sharded)}: {records.UNMEASURABLE}.")
-    return list(dict.fromkeys([*found, *recorder.notes]))
+        found[f"Nothing was recorded for {listed(sharded)}: {records.UNMEASURABLE}."] = True
+    if not recorder.settings.keep_tensors and _starts_frozen(latest, recorder):
+        found[STAND_INS] = False
+    return found | dict.fromkeys(recorder.notes, True)

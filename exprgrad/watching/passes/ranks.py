@@ -1,7 +1,7 @@
 """The statistics of all ranks, as if their batches had been laid end to end."""
 
-import math
 from collections import defaultdict, deque
+from dataclasses import replace
 from functools import reduce
 from operator import add
 from typing import Any
@@ -11,7 +11,8 @@ import torch.distributed as dist
 
 from exprgrad.core.errors import ExprgradError
 from exprgrad.watching.passes.log import Log
-from exprgrad.watching.passes.summary import Reading, Summary, Units, pooled_norm
+from exprgrad.watching.passes.pools import pooled
+from exprgrad.watching.passes.summary import Summary, pooled_norm
 
 
 def merged_over_ranks(log: Log, group: Any) -> Log:
@@ -30,15 +31,14 @@ def merge(logs: list[Log]) -> Log:
     for log in logs:
         for summary in log.summaries:
             by_step[summary.step].append(summary)
-    merged = Log(first.settings, deque(), first.parameters_within, linked=first.linked, ranks=len(logs))
+    merged = replace(first, summaries=deque(), notes=[], last_units=None, opening=None, ranks=len(logs))
     for step in sorted(by_step):
-        merged.add(_merge_pass(by_step[step]))
+        merged.add(_merged_step(by_step[step], first.settings.has_optimizer))
     merged.passes = max(log.passes for log in logs)
     faults = [log.first_fault for log in logs if log.first_fault is not None]
-    merged.first_fault = min(faults, key=lambda summary: summary.step, default=None)
-    for log in logs:
-        if log.first_fault is merged.first_fault:
-            merged.second_fault, merged.weights_spoilt = log.second_fault, log.weights_spoilt
+    # One rank's NaN reaches the others' gradients in the same step, so the one that had it in a forward pass leads.
+    merged.first_fault = min(faults, key=lambda s: (s.step, not (s.evidence and s.evidence.outputs)), default=None)
+    merged.asides = frozenset().union(*(log.asides for log in logs))
     merged.cut_off = [name for name in first.cut_off if all(name in log.cut_off for log in logs)]
     for note in dict.fromkeys(note for log in logs for note in log.notes):
         ranks = [str(rank) for rank, log in enumerate(logs) if note in log.notes]
@@ -54,41 +54,18 @@ def merge(logs: list[Log]) -> Log:
     return merged
 
 
-def _merge_pass(summaries: list[Summary]) -> Summary:
-    by_site = defaultdict(list)
-    for summary in summaries:
-        for reading in summary.readings():
-            by_site[reading.site].append(reading)
-    groups = list(by_site.values())
-    calls = {call[:2]: call for summary in summaries for call in summary.calls}
-    has_moments = summaries[0].moments is not None
-    return Summary(
-        summaries[0].step,
-        list(calls.values()),
-        list(by_site),
-        np.array([sum(reading.size for reading in group) for group in groups], dtype=np.int64),
-        np.array([pooled_norm(reading.norm for reading in group) for group in groups]),
-        np.array([_merge_moments(group) for group in groups]).reshape(-1, 4) if has_moments else None,
-        {at: units for at, group in enumerate(groups) if (units := _merge_units(group)) is not None},
-        any(summary.scaled for summary in summaries),
-    )
-
-
-def _merge_moments(readings: list[Reading]) -> list[float]:
-    filled = [reading for reading in readings if reading.size]
-    if not filled:
-        return [math.nan] * 4
-    weights = np.array([reading.size for reading in filled]) / sum(reading.size for reading in filled)
-    means, deviations, least, greatest = np.array([reading.moments for reading in filled]).T
-    with np.errstate(invalid="ignore"):
-        mean = weights @ means
-        return [mean, math.sqrt(weights @ (deviations**2 + (means - mean) ** 2)), least.min(), greatest.max()]
-
-
-def _merge_units(readings: list[Reading]) -> Units | None:
-    """A unit is dead only if it is dead on every rank."""
-    parts = [reading.units for reading in readings if reading.units is not None]
-    if len({part.total for part in parts}) != 1:
-        return None
-    live = reduce(np.bitwise_or, (part.live_bits for part in parts))
-    return Units(live, parts[0].total, sum(part.samples for part in parts))
+def _merged_step(summaries: list[Summary], has_optimizer: bool) -> Summary:
+    """`.grad` and the weights are the same on every rank, unless each holds a shard."""
+    first = summaries[0]
+    whole = pooled(summaries, parameters_of=first if has_optimizer and not first.sharded else None)
+    if first.sharded and first.grad_norm is not None:
+        whole.grad_norm = pooled_norm(summary.grad_norm or 0 for summary in summaries)
+        changes = [summary.change for summary in summaries if summary.change is not None]
+        if changes and all(change.positions == changes[0].positions for change in changes):
+            whole.change = changes[0]._replace(
+                sizes=np.sum([change.sizes for change in changes], axis=0),
+                weights=np.hypot.reduce([change.weights for change in changes]),
+                changes=np.hypot.reduce([change.changes for change in changes]),
+                clipped_norm=pooled_norm(change.clipped_norm for change in changes),
+            )
+    return whole

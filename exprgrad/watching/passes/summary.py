@@ -1,11 +1,11 @@
-"""One backward pass as plain data. Tables, plots and the diagnosis read this, and never a tensor."""
+"""One step as plain data. Tables, plots and the diagnosis read this, and never a tensor."""
 
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -45,6 +45,9 @@ class Units(NamedTuple):
     live_bits: np.ndarray
     total: int
     samples: int
+    # Dead units whose outputs never came near those of the live ones: so far off that no other input would help.
+    far: int = 0
+    very_far: int = 0
 
     @property
     def dead(self) -> int:
@@ -59,11 +62,56 @@ class Reading(NamedTuple):
     units: Units | None
 
 
-class DataFlow(NamedTuple):
-    """The data flow. An end of a link is a call, or the position of a junction."""
+Vertex = CallKey | int  # of the data flow: an innermost call, or the position of a junction
 
+
+class DataFlow(NamedTuple):
     junctions: Sequence[str]
-    pairs: Sequence[tuple[CallKey | int, CallKey | int]]
+    pairs: Sequence[tuple[Vertex, Vertex]]
+    ends: Sequence[tuple[CallKey, str, Vertex]] = ()  # a container, one of its outputs, and where that comes from
+    owners: Sequence[CallKey | None] = ()  # for each junction, the call whose code it is
+
+
+class TimeProfile(NamedTuple):
+    """Of one call of a recurrent layer."""
+
+    norms: np.ndarray  # of the input's gradient at each time step
+    arrived: float  # the norm of the gradient at the outputs
+    both_ways: bool
+
+
+class WeightChange(NamedTuple):
+    """What the optimizer did in one step. The arrays have an entry for each parameter."""
+
+    positions: Mapping[str, int]  # in the arrays, by name
+    sizes: np.ndarray
+    weights: np.ndarray  # norms before the step
+    changes: np.ndarray
+    clipped_norm: float  # of all gradients, as the optimizer got them
+    grad_size: int  # their number of elements
+
+    def ratio(self, names: Iterable[str] | None = None) -> float | None:
+        """Update ÷ weight, for these parameters taken as one. None if they did not step, or were zero."""
+        at = (
+            list(self.positions.values())
+            if names is None
+            else [self.positions[n] for n in names if n in self.positions]
+        )
+        weight = pooled_norm(self.weights[at])
+        return pooled_norm(self.changes[at]) / weight if weight else None
+
+
+class NanEvidence(NamedTuple):
+    """What else was not finite in a step that had a NaN or an infinity."""
+
+    data: Mapping[str, float]  # the model's inputs, as each stands in a sentence, and their norms
+    outputs: Mapping[CallKey, float]
+    weights: Sequence[str] = ()  # before the optimizer's step
+    gradients: Sequence[str] = ()  # parameters, by their `.grad`
+    last_sound: int | None = None  # the recorded step before
+    skipped_since: bool = False
+    stage: str = "pass"  # or "forward", with no backward pass; "clipping", before the optimizer's step; "step"
+    float16: bool = False
 
 
 @dataclass(slots=True)
@@ -79,10 +127,27 @@ class Summary:
     units: Mapping[int, Units] = field(default_factory=dict)
     scaled: bool = False  # by a GradScaler
     nan_in_input: Mapping[CallKey, bool] = field(default_factory=dict)
+    grad_norm: float | None = None  # of every parameter's `.grad`, before any clipping
+    sharded: bool = False  # so that `.grad` and the weights are this rank's part
+    passes: int = 1
+    builds_graph: bool = False
+    change: WeightChange | None = None
+    evidence: NanEvidence | None = None
+
+    def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
+        self.__init__(**state[1])  # type: ignore[misc]  # what an older pickle lacks gets its default
 
     @property
-    def has_outputs(self) -> bool:
-        return any(site[2] == "output" for site in self.sites)
+    def is_faulty(self) -> bool:
+        """Masks put infinities in outputs on purpose, and a GradScaler overflows gradients on purpose."""
+        if (evidence := self.evidence) is not None:
+            spoilt = evidence.stage in ("clipping", "step") or (evidence.gradients and not self.scaled)
+            if spoilt or any(map(math.isnan, evidence.outputs.values())):
+                return True
+        return not math.isfinite(self.norms.max(initial=0)) and any(
+            math.isnan(norm) if site[2] == "output" else not (math.isfinite(norm) or self.scaled)
+            for site, norm in zip(self.sites, self.norms.tolist(), strict=True)
+        )
 
     def readings(self) -> Iterator[Reading]:
         moments = [None] * len(self.sites) if self.moments is None else self.moments.tolist()
@@ -131,9 +196,21 @@ class ByCall:
         found = [self._parameters[name] for name in names if name in self._parameters]
         return pooled_norm(found) if found else None
 
+    def size(self, call: CallInfo, quantity: str) -> int:
+        return sum(reading.size for reading in self.readings(call, quantity))
+
     def units(self, call: CallInfo) -> Units | None:
         found = self.readings(call, "output_grad")
         return found[0].units if len(found) == 1 else None
+
+    @cached_property
+    def by_key(self) -> dict[CallKey, CallInfo]:
+        return {call.key: call for call in self.calls}
+
+    @cached_property
+    def position(self) -> dict[CallKey, int]:
+        """In the order in which the calls ended."""
+        return {call.key: at for at, call in enumerate(self.finishing_order)}
 
     @cached_property
     def finishing_order(self) -> list[CallInfo]:

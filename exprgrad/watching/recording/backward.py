@@ -9,11 +9,14 @@ from torch import Tensor
 
 from exprgrad.capture.recorder import is_recording
 from exprgrad.watching.recording import loss_scale
-from exprgrad.watching.recording.records import Forward, GradientProbe, Settings
+from exprgrad.watching.recording.loss_form import LossForm, counts_unevenly, running_loss_form
+from exprgrad.watching.recording.records import CallRecord, Forward, GradientProbe, Settings
+from exprgrad.watching.recording.recurrence import norms_by_step
+from exprgrad.watching.recording.schedule import Schedule
 from exprgrad.watching.tensors import internals
 from exprgrad.watching.tensors.histogram import count_bins
 from exprgrad.watching.tensors.internals import backward_id
-from exprgrad.watching.tensors.measures import Meter, live_units, moments
+from exprgrad.watching.tensors.measures import Meter, is_measurable, live_units, moments
 
 UNITS_EVERY = 10  # without `detail`, dead units are counted in one recorded pass of this many
 BATCHED = (
@@ -33,7 +36,12 @@ class Pass:
         self.due = due
         self.counts_units = counts_units
         self.scale = loss_scale.running_scale()
+        self.builds_graph = torch.is_grad_enabled()  # create_graph=True, as for a gradient penalty
+        self.loss_form = LossForm()
+        self.uneven: dict[Any, Any] = {}  # for each output of the model, whether the loss skipped parts of it
         self.forwards: dict[Forward, None] = {}  # those that it reached
+        self.met_parameter = False
+        self.through_time: dict[CallRecord, Any] = {}
         self.unfinished: dict[GradientProbe, tuple[Tensor | None, int]] = {}  # a sum so far, and of how many parts
         self.norms: dict[GradientProbe, Any] = {}
         self.moments: dict[GradientProbe, Any] = {}
@@ -41,45 +49,76 @@ class Pass:
         self.live: dict[GradientProbe, Any] = {}
         self.tensors: dict[GradientProbe, Tensor] = {}
 
+    @property
+    def is_due(self) -> bool:
+        """`every` chose in the forward pass, if one was seen."""
+        return any(forward.due for forward in self.forwards) if self.forwards else self.due
+
 
 class Collector:
-    def __init__(self, settings: Settings, began: Callable[[], None], ended: Callable[[Pass], None]) -> None:
+    """Tells `began` of each pass, `reached` of each forward pass that it comes to, and `ended` of its end."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        began: Callable[[], None],
+        reached: Callable[[Forward | None], None],
+        ended: Callable[[Pass], None],
+    ) -> None:
         self._settings = settings
-        self._began, self._ended = began, ended
+        self._began, self._reached, self._ended = began, reached, ended
         self._lean = not (settings.detail or "input_grad" in settings.quantities)
         self._norm = Meter().norm
         self._pass: Pass | None = None
         self._ending: Callable[[], object] = lambda: None
         self._previous: tuple[weakref.ref[Tensor], int, GradientProbe] | None = None
-        self._next_due = 0
         self._recorded = 0
+        self.schedule = Schedule(settings.every)
         self.notes: dict[str, None] = {}  # on what belongs to no recorded pass
-        self.steps = 0
+        self.passes = 0
         self.closed = False
 
     @property
-    def due(self) -> bool:
-        """Whether `every` asks for the next backward pass."""
-        return self.steps >= self._next_due
+    def counts_units(self) -> bool:
+        return self._settings.detail or self._recorded % UNITS_EVERY == 0
 
     def running_pass(self) -> Pass:
         # Autograd drops the callback of a pass that failed. While it lives, another id is a nested pass.
         if self._pass is None or self._ending() is None:
-            counts_units = self._settings.detail or self._recorded % UNITS_EVERY == 0
-            self._pass, self._previous = Pass(self.steps, due=self.due, counts_units=counts_units), None
-            ending = self._end  # a new object at each access
+            self._pass = Pass(self.schedule.step, due=self.schedule.due, counts_units=self.counts_units)
+            self._previous = None
+            if self._settings.keep_tensors and self._pass.due:
+                self._pass.loss_form = running_loss_form()
+            ending = self._queue_end  # a new object at each access
             self._ending = weakref.ref(ending)
             internals.after_backward(ending)
+            self._began()
         if self._pass.announced != backward_id():
             self._pass.announced = backward_id()
-            self._began()
+            self._reached(None)
         return self._pass
+
+    def _reach(self, current: Pass, forward: Forward) -> None:
+        if forward not in current.forwards:
+            current.forwards[forward] = None
+            self._reached(forward)
 
     @internals.never_compiled(callees=True)
     def notice(self, forward: Forward, gradient: Tensor | None) -> None:
-        """Count a pass, with nothing to measure."""
-        if not self.closed:
-            self.running_pass().forwards[forward] = None
+        """Count a pass that has come to an output of the model."""
+        if self.closed:
+            return
+        current = self.running_pass()
+        self._reach(current, forward)
+        if self._settings.keep_tensors and forward.due and gradient is not None and not current.batched:
+            positions = gradient.ndim > 2 or (gradient.ndim == 2 and current.loss_form.cross_entropy)
+            if positions and gradient.numel() and gradient.layout is torch.strided and is_measurable(gradient):
+                current.uneven.setdefault("first", counts_unevenly(gradient))
+
+    @internals.never_compiled(callees=True)
+    def receive_sequence(self, record: CallRecord, layout: Tensor | int, gradient: Tensor | None) -> None:
+        if not self.closed and gradient is not None and not (current := self.running_pass()).batched:
+            current.through_time[record] = norms_by_step(gradient, layout)
 
     @internals.never_compiled(callees=True)
     def receive(self, forward: Forward, probe: GradientProbe, gradient: Tensor | None) -> None:
@@ -90,7 +129,8 @@ class Collector:
             current = self.running_pass()
             if current.batched:
                 return
-        current.forwards[forward] = None
+        if forward not in current.forwards:
+            self._reach(current, forward)
         if probe.parts != 1:
             gradient = self._sum(current, probe, gradient)
         if gradient is None:
@@ -107,9 +147,10 @@ class Collector:
         current = self.running_pass()
         if current.batched:
             return
-        if "param_grad" in self._settings.quantities and (
-            current.due or any(forward.recorded for forward in current.forwards)
-        ):
+        current.met_parameter = True
+        if self._settings.every > 1:
+            self.schedule.reached.add(probe)
+        if self._settings.hooks_parameters and (current.due or any(forward.due for forward in current.forwards)):
             gradient = gradient if probe.parts == 1 else self._sum(current, probe, gradient)
             if gradient is not None:
                 self._measure(current, probe, gradient)
@@ -150,6 +191,10 @@ class Collector:
             current.bins[probe] = count_bins(gradient, 1.0 if current.scale is None else current.scale)
 
     @internals.never_compiled(callees=True)
+    def _queue_end(self) -> None:
+        internals.after_backward(self._end)  # behind the callback in which DDP writes the averaged gradients
+
+    @internals.never_compiled(callees=True)
     def _end(self) -> None:
         current, self._pass = self._pass, None
         if current is None or self.closed:
@@ -157,20 +202,21 @@ class Collector:
         if current.batched:
             self.notes[BATCHED] = None
             return
-        self.steps += 1
-        if any(forward.recorded for forward in current.forwards) if current.forwards else current.due:
-            for probe, (total, _) in current.unfinished.items():
-                if total is not None:
-                    self._measure(current, probe, total)
-            current.unfinished.clear()
-            self._next_due = (current.step // self._settings.every + 1) * self._settings.every
-            self._recorded += 1
-            self._ended(current)
+        if not (current.forwards or current.met_parameter):
+            return  # a checkpoint called a layer again, for a trace on a device's thread
+        self.passes += 1
+        self.schedule.reached.update(forward.layer for forward in current.forwards)
+        self._recorded += current.is_due
+        for probe, (total, _) in current.unfinished.items():
+            if total is not None:
+                self._measure(current, probe, total)
+        current.unfinished.clear()
+        self._ended(current)
 
     def close(self) -> None:
         self.closed, self._pass = True, None
         # A graph that outlives the watch still holds this object, and must not hold the recording too.
-        del self._began, self._ended
+        del self._began, self._reached, self._ended
 
 
 def _unscaled_copy(gradient: Tensor, scale: Tensor | None) -> Tensor:

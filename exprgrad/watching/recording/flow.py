@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from torch import Tensor
+
 from exprgrad.watching.recording.hooks import differentiable_base, is_older
 from exprgrad.watching.recording.records import CallRecord
 from exprgrad.watching.tensors.containers import tensors_in
@@ -16,6 +18,7 @@ class Junction:
 
     operation: str
     sources: tuple["CallRecord | Junction", ...]
+    within: CallRecord | None = None  # the innermost call whose code it is
 
 
 Feeder = CallRecord | Junction
@@ -27,16 +30,23 @@ class FlowMarks:
     def __init__(self) -> None:
         self._key = object()
 
-    def follow(self, record: CallRecord, feeding: Iterable[AutogradNode], output: object, first_node: int) -> None:
-        """Find what feeds a call that has just returned, and mark its outputs as its own."""
-        record.sources = self._sources_of(feeding)
+    def enter(self, record: CallRecord, inputs: list[Tensor], caller: CallRecord | None) -> None:
+        """Find what feeds a call that is about to run."""
+        record.sources = self._sources_of((tensor.grad_fn for tensor in inputs), caller)
+
+    def leave(self, record: CallRecord, output: object, first_node: int) -> None:
+        """Mark an innermost call's outputs as its own. Of a container, find where its outputs come from."""
+        if not record.innermost:
+            ends = ((path, self._sources_of([tensor.grad_fn], record)) for path, tensor in tensors_in(output))
+            record.ends = [(path, sources[0]) for path, sources in ends if sources]
+            return
         for _, tensor in tensors_in(output):
             base = differentiable_base(tensor)
             made = [tensor] if base is None or is_older(base, first_node) else [tensor, base]
             for node in _computed(each.grad_fn for each in made):
                 node.metadata[self._key] = record
 
-    def _sources_of(self, nodes: Iterable[AutogradNode]) -> tuple[Feeder, ...]:
+    def _sources_of(self, nodes: Iterable[AutogradNode], within: CallRecord | None) -> tuple[Feeder, ...]:
         starts = [node for node in _computed(nodes) if not is_freed(node)]
         waiting = list(starts)
         while waiting:
@@ -48,7 +58,7 @@ class FlowMarks:
                 waiting += [node, *unmarked]
                 continue
             sources = self._marks(operands)
-            joined = Junction(_operation(node), sources) if len(sources) > 1 else None
+            joined = Junction(_operation(node), sources, within) if len(sources) > 1 else None
             node.metadata[self._key] = joined or next(iter(sources), None)
         return self._marks(starts)
 

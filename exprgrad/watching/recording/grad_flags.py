@@ -101,15 +101,15 @@ def _named_by(function: Any, names: set[str], module: nn.Module) -> list[Any]:
     return values
 
 
-def _is_compiled(module: nn.Module) -> bool:
+def is_compiled(module: nn.Module) -> bool:
     call = vars(module).get(internals.CALL_OVERRIDE)
-    is_compiled = call.is_compiled() if isinstance(call, Interceptor) else call is not None
-    return is_compiled or internals.compiled_inside(module) is not None
+    is_wrapped = call.is_compiled() if isinstance(call, Interceptor) else call is not None
+    return is_wrapped or internals.compiled_inside(module) is not None
 
 
 def needs_flags_passed(model: nn.Module) -> bool:
     modules = list(model.modules())
-    return not any(map(_is_compiled, modules)) and _sets_requires_grad(modules)
+    return not any(map(is_compiled, modules)) and _sets_requires_grad(modules)
 
 
 def _sets_requires_grad(modules: Iterable[nn.Module]) -> bool:

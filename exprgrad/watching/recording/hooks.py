@@ -249,6 +249,7 @@ class Wiring:
     replay: object = None  # the reentrant checkpoint that is making these calls again
     caller: CallRecord | None = None  # the innermost watched call that is running
     probes: dict[Edge, GradientProbe] = field(default_factory=dict)  # so that no tensor is measured twice
+    measured: set[GradientProbe] = field(default_factory=set)  # nor its values
     ends: list[AutogradNode] = field(default_factory=list)
     arguments: list[tuple[range, GradientProbe, Edge, Region | None]] = field(default_factory=list)
     views: list[ViewOutput] = field(default_factory=list)

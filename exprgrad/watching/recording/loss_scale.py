@@ -5,6 +5,7 @@ Nothing in the graph tells that factor from any other, so GradScaler.scale is wr
 
 import functools
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -14,7 +15,7 @@ from exprgrad.capture.recorder import is_recording
 from exprgrad.watching.tensors import internals
 from exprgrad.watching.tensors.containers import tensors_in
 
-_originals: dict[type, Callable[..., Any]] = {}
+_undo: dict[type, Callable[[], None]] = {}
 _latest: dict[int, Tensor] = {}  # the latest scaled backward pass, and its factor
 
 
@@ -44,18 +45,42 @@ def _announcing(scale: Callable[..., Any]) -> Callable[..., Any]:
     return wrapper
 
 
+def _relay(self: Any, outputs: Any, *, wrapper: Any) -> Any:
+    return wrapper(self, outputs)
+
+
+def _wrap(kind: Any) -> None:
+    scale = vars(kind).get("scale")
+    if scale is None or kind in _undo:
+        return
+    if not isinstance(scale, FunctionType) or scale.__closure__ or scale.__code__.co_argcount != 2:
+        kind.scale = _announcing(scale)
+        _undo[kind] = lambda: setattr(kind, "scale", scale)
+        return
+    # The function is changed in place, since a loop may hold it already, as in `scale = scaler.scale`.
+    code, keywords = scale.__code__, scale.__kwdefaults__
+    original = FunctionType(code, scale.__globals__, scale.__name__, scale.__defaults__)
+    original.__kwdefaults__ = keywords
+
+    def restore() -> None:
+        scale.__code__, scale.__kwdefaults__ = code, keywords
+
+    _undo[kind] = restore
+    scale.__kwdefaults__, scale.__code__ = {"wrapper": _announcing(original)}, _relay.__code__
+
+
 def start() -> None:
     waiting: list[Any] = [torch.amp.GradScaler]
+    waiting[0].__init_subclass__ = classmethod(_wrap)  # ShardedGradScaler may be imported later
     while waiting:
         kind = waiting.pop()
         waiting += kind.__subclasses__()
-        if "scale" in vars(kind) and kind not in _originals:
-            _originals[kind] = kind.scale
-            kind.scale = _announcing(kind.scale)
+        _wrap(kind)
 
 
 def stop() -> None:
-    while _originals:
-        kind, scale = _originals.popitem()
-        kind.scale = scale  # type: ignore[attr-defined]
+    if "__init_subclass__" in vars(torch.amp.GradScaler):
+        del torch.amp.GradScaler.__init_subclass__
+    while _undo:
+        _undo.popitem()[1]()
     _latest.clear()

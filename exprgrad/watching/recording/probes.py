@@ -1,5 +1,6 @@
 """Put probes on what goes into one call and on what comes out."""
 
+import math
 import weakref
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -7,14 +8,15 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from exprgrad.watching.model.layers import WatchedLayer
 from exprgrad.watching.recording import records
 from exprgrad.watching.recording.hooks import ProbedInput, Wiring, differentiable_base, is_older
-from exprgrad.watching.recording.records import Activation, CallRecord, GradientProbe, Settings
+from exprgrad.watching.recording.records import Activation, CallRecord, Forward, GradientProbe, Settings
 from exprgrad.watching.recording.stand_ins import can_lift, lifted
 from exprgrad.watching.tensors import internals
 from exprgrad.watching.tensors.containers import replaced, tensors_in
 from exprgrad.watching.tensors.histogram import count_bins
-from exprgrad.watching.tensors.measures import Meter, is_measurable, moments
+from exprgrad.watching.tensors.measures import Meter, is_measurable, moments, unit_ranges
 
 
 class ReturnedCall(NamedTuple):
@@ -46,7 +48,7 @@ class OutputProbes:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self.wants_values = "output" in settings.quantities
-        self._norm = Meter().norm
+        self._norm, self._check = Meter().norm, Meter().check
         # Who made each block of memory; None for one that came from outside. detach() keeps the memory.
         self._makers: weakref.WeakKeyDictionary[Any, str | None] = weakref.WeakKeyDictionary()
 
@@ -112,16 +114,56 @@ class OutputProbes:
         elif _is_floating(tensor):
             had_gradient = any(given.requires_grad for given in call.inputs)
             record.why_not = records.CUT_INSIDE if had_gradient else records.CONSTANT
+            if _makes_constants(layer, call.inputs, tensor):
+                record.why_not = records.OWN_CONSTANTS
             probe = GradientProbe(tensor.shape, 0)
         else:
             record.why_not = record.why_not if record.why_not != records.UNREACHED else records.NOT_FLOATING
             return tensor, None
-        if self.wants_values and probe.activation is None:
-            probe.activation = self.activation(record, call.inputs, tensor)
+        if probe not in call.wiring.measured:
+            call.wiring.measured.add(probe)
+            self.measure(call.wiring.forward, record, probe, call.inputs, tensor)
         return tensor, probe
 
-    def activation(self, record: CallRecord, inputs: Iterable[Tensor], output: Tensor) -> Activation:
-        values = output.detach()
+    def measure(
+        self, forward: Forward, record: CallRecord, probe: GradientProbe, inputs: Iterable[Tensor], output: Tensor
+    ) -> None:
+        """Take what is wanted of an output's values."""
+        unit_dim = record.layer.unit_dim
+        if forward.counts_units and unit_dim is not None and output.ndim > 1 and output.numel():
+            plain = output.layout is torch.strided and output.is_floating_point()
+            probe.ranges = unit_ranges(output.detach(), unit_dim) if plain else None
+        if self.wants_values:
+            probe.activation = self._activation(output.detach())
+            self._note(forward, record, probe.activation.norm, inputs, output)
+        elif not record.layer.is_harmless:
+            self._note(forward, record, self._check(output.detach()), inputs, output)
+
+    def check_outputs(self, forward: Forward, record: CallRecord, inputs: list[Tensor], output: Any) -> None:
+        """Of a call that has no probes."""
+        for _, tensor in () if record.layer.is_harmless else tensors_in(output):
+            if _is_floating(tensor) and is_measurable(tensor):
+                self._note(forward, record, self._check(tensor.detach()), inputs, tensor)
+
+    def check_data(self, forward: Forward, inputs: list[tuple[str, Tensor]]) -> None:
+        for path, tensor in inputs:
+            if _is_floating(tensor) and is_measurable(tensor):
+                norm = self._check(tensor.detach())
+                if type(norm) is not float or not math.isfinite(norm):
+                    forward.data_checks[path] = norm
+
+    @staticmethod
+    def _note(forward: Forward, record: CallRecord, norm: Any, inputs: Iterable[Tensor], output: Tensor) -> None:
+        """A NaN can be placed only now: by the end of the pass it has spread everywhere, and the outputs are gone."""
+        if type(norm) is float and norm < math.inf:
+            return
+        forward.output_checks[record, len(forward.output_checks)] = norm
+        if type(norm) is float and math.isnan(norm):
+            plain = [t for t in inputs if is_measurable(t) and t.layout == torch.strided]
+            if all(tensor is not output for tensor in plain):  # else the input has been overwritten
+                record.nan_in_input = any(bool(tensor.detach().isnan().any()) for tensor in plain)
+
+    def _activation(self, values: Tensor) -> Activation:
         activation = Activation(self._norm(values))
         if self._settings.detail:
             activation.moments = moments(values)
@@ -129,11 +171,17 @@ class OutputProbes:
             activation.copy = values.clone()
         elif self._settings.detail:
             activation.bins = count_bins(values)
-        if type(activation.norm) is float and activation.norm != activation.norm:
-            plain = [t for t in inputs if is_measurable(t) and t.layout == torch.strided]
-            if all(tensor is not output for tensor in plain):  # else the input has been overwritten
-                record.nan_in_input = any(bool(tensor.detach().isnan().any()) for tensor in plain)
         return activation
+
+
+def _makes_constants(layer: WatchedLayer, inputs: list[Tensor], output: Tensor) -> bool:
+    """Whether an output that needs no gradient is a table of the layer's own, rather than an input cut off."""
+    if layer.is_tap or next(layer.module.parameters(), None) is not None:
+        return False
+    if not any(map(_is_floating, inputs)):
+        return True
+    graded = [tensor.shape for tensor in inputs if tensor.requires_grad]
+    return bool(graded) and (output.shape not in graded or next(layer.module.buffers(), None) is not None)
 
 
 def _is_floating(tensor: Tensor) -> bool:

@@ -9,7 +9,7 @@ from torch import Size, Tensor
 from exprgrad.watching.model.layers import WatchedLayer
 from exprgrad.watching.tensors.measures import Moments
 
-QUANTITIES = ("output", "output_grad", "input_grad", "param_grad")
+QUANTITIES = ("output", "output_grad", "input_grad", "param_grad")  # those that have statistics
 
 # Why a call has no gradient. Each completes "No gradient was recorded for <layers>: ".
 NO_GRAD = "the call ran under torch.no_grad(), which cuts the graph"
@@ -20,6 +20,8 @@ CONSTANT = "the output depends on nothing that needs a gradient. Call requires_g
 UNMEASURABLE = "nested, meta and distributed tensors cannot be measured"
 PASSED_ON = "the call returns the very list or dict it was given, so its share cannot be told from the rest"
 NOT_RECOMPUTED = "the call ran inside an autograd Function or a checkpoint that this pass did not recompute"
+
+OWN_CONSTANTS = "the layer computes constants, such as a table of positions or a mask"  # needs no note
 
 # Why an argument has no gradient.
 INTEGERS = "it holds integers or booleans, which have no gradient. Read output_grad instead"
@@ -34,18 +36,26 @@ class Settings:
     every: int
     force_grad: bool
     passes_flags: bool  # the model sets requires_grad itself, so stand-ins must pass that on
+    has_optimizer: bool = False
+    stop_on_nan: bool = False
+
+    @property
+    def hooks_parameters(self) -> bool:
+        """With an optimizer the statistics are those of `.grad`, so hooks are needed only to keep tensors."""
+        return "param_grad" in self.quantities and (self.keep_tensors or not self.has_optimizer)
 
 
 class GradientProbe:
     """One tensor whose gradient is wanted. The gradient is the sum of what `parts` hooks deliver."""
 
-    __slots__ = ("activation", "parts", "shape", "unit_dim")
+    __slots__ = ("activation", "parts", "ranges", "shape", "unit_dim")
 
     def __init__(self, shape: Size, parts: int, unit_dim: int | None = None) -> None:
         self.shape = shape
         self.parts = parts
         self.unit_dim = unit_dim
         self.activation: Activation | None = None
+        self.ranges: Tensor | None = None  # of each unit's outputs, where dead units are counted
 
 
 @dataclass(eq=False, slots=True)
@@ -69,6 +79,8 @@ class CallRecord:
     why_not = UNREACHED  # the explanation, should no gradient arrive
     nan_in_input: bool | None = None  # looked at only once the output has a NaN
     sources: Any = None  # the calls and junctions that feed it, when the data flow was followed
+    ends: Any = ()  # of a container: (path, the call or junction that this output comes from)
+    given: Any = None  # copies of the tensor arguments, if "input" is recorded
 
     def __init__(self, layer: WatchedLayer) -> None:
         self.layer = layer
@@ -79,9 +91,16 @@ class Forward:
 
     _numbers = itertools.count()
 
-    def __init__(self, *, recorded: bool, follows_flow: bool) -> None:
+    def __init__(self, layer: WatchedLayer, *, due: bool, recorded: bool, follows_flow: bool) -> None:
         self.number = next(self._numbers)
-        self.recorded = recorded  # False for those that `every` skips
+        self.layer = layer
+        self.due = due  # False for those that `every` skips
+        self.recorded = recorded  # those too, with stop_on_nan
+        self.counts_units = False
+        self.has_stand_ins = False
+        # Norms that are kept only to place a NaN. On the CPU, where they are known at once, only those not finite.
+        self.data_checks: dict[str, Any] = {}
+        self.output_checks: dict[tuple[CallRecord, int], Any] = {}
         self.follows_flow = follows_flow
         self.calls: list[CallRecord] = []
         self.notes: list[str] = []

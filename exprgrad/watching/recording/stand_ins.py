@@ -15,6 +15,7 @@ from torch.autograd.forward_ad import unpack_dual
 from exprgrad.watching.recording.grad_flags import StandIn
 from exprgrad.watching.tensors import internals
 from exprgrad.watching.tensors.containers import replaced
+from exprgrad.watching.tensors.measures import is_measurable
 
 # Attention picks another kernel for a mask that needs a gradient, and some losses refuse such a weight.
 _CONSTANT_NAME = re.compile("mask|bias|weight|target|label")
@@ -37,9 +38,16 @@ def is_lift(node: internals.AutogradNode) -> bool:
     return node.name() == "LiftBackward"
 
 
+def _is_devices_own(value: Any) -> bool:
+    """A backend that is written in Python has a subclass for its tensors, which behaves as a plain one does."""
+    if not isinstance(value, Tensor) or value.is_cpu or value.is_cuda or not is_measurable(value):
+        return False
+    return type(value).__torch_function__ is internals.plain_results
+
+
 def can_lift(value: Any) -> bool:
     return (
-        type(value) in (Tensor, nn.Parameter, StandIn)
+        (type(value) in (Tensor, nn.Parameter, StandIn) or _is_devices_own(value))
         and not value.requires_grad
         and (value.is_floating_point() or value.is_complex())
         and value.layout == torch.strided
@@ -50,6 +58,8 @@ def can_lift(value: Any) -> bool:
 def lifted(tensor: Tensor, *, passes_flags: bool) -> Tensor:
     # A checkpoint must save the same tensors when it recomputes, and by then the watch may be closed.
     if not can_lift(tensor) or internals.in_checkpoint() or unpack_dual(tensor).tangent is not None:
+        return tensor
+    if passes_flags and type(tensor) not in (Tensor, nn.Parameter, StandIn):
         return tensor
     stand_in = Lift.apply(tensor, torch.empty((), device=tensor.device, requires_grad=True))
     if passes_flags:

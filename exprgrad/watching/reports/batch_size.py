@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from torch.nn.utils.rnn import PackedSequence
 
 from exprgrad.core.errors import ExprgradError
+from exprgrad.watching.passes.latest import Latest
 from exprgrad.watching.recording.records import CallRecord, Forward
 
 
@@ -41,6 +42,23 @@ def _doubt(record: CallRecord, forward: Forward) -> str | None:
         if _declared_size(other) == second:
             return f"{other.layer.spoken} takes dimension 1 of the model's input for the batch"
     return None
+
+
+def doubt_about_mean(latest: Latest) -> str:
+    """Why multiplying by the batch size may not undo the loss's mean. Empty if nothing speaks against it."""
+    form, wrong = latest.loss_form, "so these may not be the gradients that each sample would get alone."
+    if latest.is_uneven or form.class_weights:
+        cause = "has class weights" if form.class_weights else "leaves parts of some samples out, as for padding"
+        return (
+            f"The loss {cause}. Its mean then divides by another number than the batch size, {wrong} Take each "
+            "sample's own mean first and then the mean of those, and confirm that by passing batch_size=."
+        )
+    if form.divided:
+        return (
+            f"The loss was divided after its mean was taken, as for gradient accumulation, {wrong} "
+            "Pass batch_size= the number of samples in all the micro-batches of a step together."
+        )
+    return ""
 
 
 def batch_size_at(

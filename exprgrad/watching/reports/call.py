@@ -17,6 +17,8 @@ _UNUSED = "no gradient reached it through this call: the call does not use it, o
 class Call:
     """The tensors of one call in one backward pass. They are copies, and later passes leave them alone."""
 
+    _doubt = ""  # that the loss was a plain mean over the batch
+
     def __init__(
         self,
         record: CallRecord,
@@ -24,6 +26,7 @@ class Call:
         forward: Forward,
         gradients: dict[GradientProbe, Tensor],
         settings: Settings,
+        doubt: str,
     ) -> None:
         self.name = record.layer.name
         self.index = index
@@ -34,7 +37,7 @@ class Call:
         self._inputs = list(record.inputs)
         probes = [*self._outputs, *(probe for _, probe in self._inputs)]
         self._gradients = {probe: gradients[probe] for probe in probes if probe in gradients}
-        self._record, self._forward = record, forward
+        self._record, self._forward, self._doubt = record, forward, doubt
 
     def __repr__(self) -> str:
         return f"<Call {self.name or '(model)'}[{self.index}]>"
@@ -51,6 +54,21 @@ class Call:
             )
         if quantity not in self._settings.quantities:
             raise ExprgradError(f"{quantity} was not recorded. Add {quantity!r} to record= in watch().")
+
+    @property
+    def inputs(self) -> tuple[Tensor, ...]:
+        """Each tensor argument as it was when the call began, whatever overwrote it then or later."""
+        self._require("input")
+        if self._record.given is None:
+            raise ExprgradError(f"The inputs of {self._label} were not recorded: {self._why_not}.")
+        return self._record.given
+
+    @property
+    def input(self) -> Tensor:
+        """The first tensor argument as it was when the call began."""
+        if not (inputs := self.inputs):
+            raise ExprgradError(f"No tensor was passed to {self._label}. Read output instead.")
+        return inputs[0]
 
     @property
     def output(self) -> Any:
@@ -114,6 +132,8 @@ class Call:
             )
         if reduction == "sum":
             return gradients
+        if self._doubt and batch_size is None:
+            warnings.warn(self._doubt, stacklevel=2)
         shapes = [gradients.shape] if of == "input_grad" else [probe.shape for probe in self._outputs]
         size = batch_size or batch_size_at(self._record, self._forward, shapes, batch_dim, self._label)
         return replaced(gradients, lambda gradient: None if gradient is None else gradient * size)

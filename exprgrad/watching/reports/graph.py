@@ -6,8 +6,10 @@ from graphlib import TopologicalSorter
 from exprgrad.views import theme
 from exprgrad.views.figures.diagram import Card, Diagram, Entry, Link
 from exprgrad.views.figures.graph import Graph
+from exprgrad.watching.diagnosis.chains import Topology
 from exprgrad.watching.passes.log import Log
-from exprgrad.watching.passes.summary import ByCall, CallKey, DataFlow
+from exprgrad.watching.passes.summary import ByCall, DataFlow, Vertex
+from exprgrad.watching.reports.labels import short_labels
 from exprgrad.watching.reports.table import WORDS, spelled, when
 
 _PALE, _STRONG = (255, 252, 247), (245, 158, 90)  # light enough for dark text
@@ -28,7 +30,8 @@ def graph(log: Log, quantity: str, direction: str) -> Graph:
     top = max(levels, default=0.0)
     span = max(top - min(levels, default=0.0), 2.0)  # so that an even gradient looks even
 
-    cards: dict[CallKey | int, Card] = {}
+    cards: dict[Vertex, Card] = {}
+    labels = short_labels([by_call.label(call) for call in by_call.flow])
     for at, call in enumerate(by_call.flow):
         norm = norms[call.key]
         if norm is None:
@@ -38,9 +41,11 @@ def graph(log: Log, quantity: str, direction: str) -> Graph:
         else:
             colours = "#FEE2E2", theme.ALARM
         entries = [Entry(call.kind, spelled(norm) or "none")]
-        cards[call.key] = Card(f"call{at}", by_call.label(call), entries, colours, dashed=norm is None)
-    for at, operation in enumerate(links.junctions):
-        cards[at] = Card(f"junction{at}", operation)
+        cards[call.key] = Card(f"call{at}", labels[at], entries, colours, dashed=norm is None)
+    topology = Topology(links, list(cards))
+    for vertex in reversed(topology.order):  # a junction that feeds no call is part of the loss
+        if isinstance(vertex, int) and any(user in cards for user in topology.users[vertex]):
+            cards[vertex] = Card(f"junction{vertex}", links.junctions[vertex])
     pairs = [(source, target) for source, target in links.pairs if source in cards and target in cards]
     sorter = TopologicalSorter(dict.fromkeys(cards, ()))
     for source, target in pairs:
@@ -53,6 +58,6 @@ def graph(log: Log, quantity: str, direction: str) -> Graph:
             legend=[("the stronger the colour, the larger the norm (log scale)", theme.ADJOINT)],
             notes=notes,
             direction=direction,
-            way_round="Choose fewer layers, such as the blocks alone, with layers= in watch(); or save it as .dot.",
+            way_round="Show fewer levels of the model with depth=, or save it as .dot.",
         )
     )

@@ -3,33 +3,49 @@
 import math
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate
+from itertools import accumulate, chain, zip_longest
 from typing import Any
 
 from exprgrad.core.errors import ExprgradError
 from exprgrad.core.files import FilePath, format_of, write_file
 from exprgrad.views.formats.data import as_csv, as_json
-from exprgrad.watching.passes.summary import Summary
+from exprgrad.watching.passes.summary import Reading, Summary, TensorKey
 
 HistoryRow = dict[str, Any]
 
 
+def _of_optimizer(summary: Summary) -> Iterator[Reading]:
+    if (change := summary.change) is None:
+        return
+    total = change.grad_size
+    yield Reading(TensorKey("", None, "total_grad", ""), total, summary.grad_norm or 0.0, None, None)
+    yield Reading(TensorKey("", None, "clipped_grad", ""), total, change.clipped_norm, None, None)
+    for quantity, norms in (("weight", change.weights), ("update", change.changes)):
+        for name, size, norm in zip(change.positions, change.sizes.tolist(), norms.tolist(), strict=True):
+            layer, _, part = name.rpartition(".")
+            yield Reading(TensorKey(layer, None, quantity, part), size, norm, None, None)
+
+
+def _count(summary: Summary) -> int:
+    return len(summary.sites) + (0 if summary.change is None else 2 + 2 * len(summary.change.positions))
+
+
 def _rows(summary: Summary) -> Iterator[HistoryRow]:
-    for site, size, norm, moments, units in summary.readings():
+    for site, size, norm, moments, units in chain(summary.readings(), _of_optimizer(summary)):
         row = {"step": summary.step, **site._asdict(), "size": size, "norm": norm}
         row["rms"] = norm / math.sqrt(size) if size else 0.0
-        if moments is not None:
-            row.update(zip(("mean", "std", "min", "max"), moments, strict=True))
+        if summary.moments is not None:
+            row.update(zip_longest(("mean", "std", "min", "max"), moments or ()))
         row["dead"] = None if units is None else units.dead / units.total
         yield row
 
 
 class History(Sequence[HistoryRow]):
-    """One dict for each tensor in each recorded pass, oldest first. Later passes do not change it."""
+    """One dict for each tensor in each recorded step, oldest first. Later passes do not change it."""
 
     def __init__(self, summaries: Iterable[Summary], dropped: int) -> None:
         self._summaries = list(summaries)
-        self._starts = [0, *accumulate(len(summary.sites) for summary in self._summaries)]
+        self._starts = [0, *accumulate(map(_count, self._summaries))]
         self.dropped = dropped
 
     def __len__(self) -> int:

@@ -11,24 +11,35 @@ import numpy as np
 from exprgrad.core.errors import ExprgradError
 from exprgrad.views import theme
 from exprgrad.views.figures.plots import Plot, as_label, new_plot
-from exprgrad.watching.diagnosis import stretches
+from exprgrad.watching.diagnosis.chains import chains, judged_chains
+from exprgrad.watching.diagnosis.stretches import stretches
 from exprgrad.watching.passes.log import Log
-from exprgrad.watching.passes.summary import ByCall, CallInfo, TensorKey
-from exprgrad.watching.reports.table import WORDS, norm_of, when
+from exprgrad.watching.passes.summary import ByCall, CallInfo, CallKey, TensorKey
+from exprgrad.watching.reports.groups import Grain
+from exprgrad.watching.reports.labels import short_labels
+from exprgrad.watching.reports.table import OF_WEIGHTS, WORDS, norm_of, when
 from exprgrad.watching.tensors.histogram import EDGES, PER_DECADE, Histogram
 
-_MOST_LABELS = 40
+MOST_ROWS = 40  # in a plot that is not grouped by default
+_MOST_LABELS = 64
 _MOST_HISTOGRAMS = 24
-_LONGEST_LABEL = 34
 
 
 def _colour(quantity: str) -> str:
-    return theme.VALUE if quantity == "output" else theme.ADJOINT
+    return theme.VALUE if quantity in ("output", "update_ratio") else theme.ADJOINT
 
 
-def _short(label: str) -> str:
-    half = _LONGEST_LABEL // 2
-    return as_label(label if len(label) <= _LONGEST_LABEL else f"{label[: half - 1]}…{label[-half:]}")
+def _measure(quantity: str) -> str:
+    return f"{WORDS[quantity]}, as norms" if quantity == "update_ratio" else f"norm of the {WORDS[quantity]}"
+
+
+def _subject(quantity: str) -> str:
+    return {"output": "Activations", "update_ratio": "Updates"}.get(quantity, "Gradient flow")
+
+
+def _room_for(labels: Sequence[str]) -> float:
+    """The inches by which long labels widen a plot."""
+    return 0.07 * max(max(map(len, labels)) - 24, 0)
 
 
 def _spread(count: int, most: int) -> list[int]:
@@ -42,8 +53,8 @@ def _height(rows: int) -> float:
 
 def _name_rows(axes: Any, labels: Sequence[str]) -> None:
     """One row for each call, the first at the top, as in the table."""
-    shown = _spread(len(labels), _MOST_LABELS)
-    axes.set_yticks(shown, [_short(labels[at]) for at in shown], fontsize=9)
+    shown = range(0, len(labels), math.ceil(len(labels) / _MOST_LABELS))
+    axes.set_yticks(shown, [as_label(labels[at]) for at in shown], fontsize=9)
     axes.set_ylim(len(labels) - 0.5, -0.5)
     axes.tick_params(axis="y", length=0, labelcolor=theme.INK)
     axes.set_ylabel("layers, in execution order", color=theme.MUTED)
@@ -59,24 +70,68 @@ def _decades(values: np.ndarray, at_least: int) -> tuple[float, float]:
 
 def _drawn_calls(log: Log, by_call: ByCall, quantity: str) -> list[CallInfo]:
     calls = by_call.flow
-    if quantity == "param_grad":
+    if quantity in OF_WEIGHTS:
         calls = [call for call in calls if norm_of(log, by_call, call, quantity) is not None]
     if not calls:
         raise ExprgradError(" ".join([f"No layer has a recorded {WORDS[quantity]} to plot.", *log.notes]))
     return calls
 
 
-def flow(log: Log, quantity: str) -> Plot:
+def _rows_of(by_call: ByCall, rows: dict[CallKey, int]) -> dict[CallKey, float]:
+    """Where each call's output lies: a block's is just below the last call inside it."""
+    places, latest = {}, -1
+    for call in by_call.finishing_order:
+        latest = rows.get(call.key, latest)
+        places[call.key] = latest if call.key in rows else latest + 0.5
+    return places
+
+
+def _draw_chains(axes: Any, log: Log, by_call: ByCall, calls: list[CallInfo], quantity: str) -> None:
+    """Lines follow the data, so neighbouring rows that do not feed each other are not joined."""
+    places = _rows_of(by_call, {call.key: at for at, call in enumerate(calls)})
+    drawn = [chain for chain in chains(log, by_call, quantity) if chain.is_unbroken]
+    has_branches = any(chain.role == "branch" for chain in drawn)
+    labelled = set()
+    for chain in (chain for chain in drawn if len(chain.points) > 1):
+        norms = [norm if 0 < norm < math.inf else math.nan for _, norm in chain.points]
+        style = {"linewidth": 1.2 + 0.6 * has_branches} if chain.role == "trunk" else {"linewidth": 0.9, "alpha": 0.4}
+        label = f"along {'the trunk' if chain.role == 'trunk' else 'a branch'}"
+        label = label if has_branches and chain.role not in labelled else ""
+        axes.plot(norms, [places[call.key] for call, _ in chain.points], color=_colour(quantity), label=label, **style)
+        labelled.add(chain.role)
+
+
+def _shade_stretches(axes: Any, grain: Grain, calls: list[CallInfo], quantity: str) -> None:
+    whole, rows = ByCall(grain.whole.summaries[-1]), {call.key: at for at, call in enumerate(calls)}
+    if grain.grouping is not None:
+        rows = {key: rows[row] for key, row in grain.grouping.row_of.items()}
+    places = _rows_of(whole, rows)
+    for stretch in stretches(grain.whole, whole, judged_chains(grain.whole, whole, quantity), quantity):
+        top, bottom = int(places[stretch.first.key]), int(places[stretch.last.key])
+        is_vanishing = stretch.kind == "vanishing"
+        colour = theme.VALUE if is_vanishing else theme.ALARM
+        axes.axhspan(top - 0.5, bottom + 0.5, color=colour, alpha=0.07, linewidth=0)
+        side = (0.98, "right") if is_vanishing else (0.02, "left")
+        axes.text(side[0], top, stretch.kind, transform=axes.get_yaxis_transform(), ha=side[1], va="top", color=colour)
+
+
+def flow(grain: Grain, quantity: str) -> Plot:
+    log = grain.log
     by_call = ByCall(log.summaries[-1])
     calls = _drawn_calls(log, by_call, quantity)
     found = [norm_of(log, by_call, call, quantity) for call in calls]
     norms = np.array([norm if norm and math.isfinite(norm) else math.nan for norm in found])
-    with new_plot(7, _height(len(calls))) as plot:
+    labels = short_labels([by_call.label(call) for call in calls])
+    with new_plot(7 + _room_for(labels), _height(len(calls))) as plot:
         axes = plot.figure.subplots()
         axes.set_xscale("log")
         axes.set_xlim(*_decades(norms, at_least=3))
         size = 4.5 if len(calls) <= 60 else 2.5
-        axes.plot(norms, range(len(calls)), "o-", color=_colour(quantity), markersize=size, linewidth=1.2)
+        axes.plot(norms, range(len(calls)), "o", color=_colour(quantity), markersize=size)
+        if quantity in OF_WEIGHTS:
+            axes.grid(axis="y")
+        else:
+            _draw_chains(axes, log, by_call, calls, quantity)
         across = axes.get_yaxis_transform()
         # A log scale has no place for these, so they stand at the edges under their own names.
         for label, edge, marker, colour, matches in (
@@ -86,32 +141,26 @@ def flow(log: Log, quantity: str) -> Plot:
         ):
             if rows := [at for at, norm in enumerate(found) if matches(norm)]:
                 axes.plot([edge] * len(rows), rows, marker, color=colour, transform=across, label=label)
-        for stretch in stretches(by_call, quantity) if quantity in ("output_grad", "input_grad") else ():
-            top, bottom = calls.index(stretch.first), calls.index(stretch.last)
-            is_vanishing = stretch.kind == "vanishing"
-            colour = theme.VALUE if is_vanishing else theme.ALARM
-            axes.axhspan(top - 0.5, bottom + 0.5, color=colour, alpha=0.07, linewidth=0)
-            side = (0.98, "right") if is_vanishing else (0.02, "left")
-            axes.text(side[0], top, stretch.kind, transform=across, ha=side[1], va="top", color=colour)
+        if quantity in ("output_grad", "input_grad"):
+            _shade_stretches(axes, grain, calls, quantity)
         if axes.get_legend_handles_labels()[0]:
             plot.figure.legend(loc="outside lower center", ncols=3)
-        _name_rows(axes, [by_call.label(call) for call in calls])
+        _name_rows(axes, labels)
         axes.grid(axis="x")
-        axes.set_xlabel(f"norm of the {WORDS[quantity]}")
-        subject = "Activations" if quantity == "output" else "Gradient flow"
-        axes.set_title(f"{subject} {when(log, by_call.summary.step)}", loc="left")
+        axes.set_xlabel(_measure(quantity))
+        axes.set_title(f"{_subject(quantity)} {when(log, by_call.summary.step)}", loc="left")
     return plot
 
 
 def heatmap(log: Log, quantity: str) -> Plot:
     passes = [ByCall(summary) for summary in log.summaries]
-    longest = max(passes[::-1], key=lambda by_call: len(by_call.flow))
+    longest = max(passes[::-1], key=lambda by_call: (len(by_call.flow), by_call.summary.change is not None))
     _drawn_calls(log, longest, quantity)
     rows = {
         call.key: by_call.label(call)
         for by_call in [longest, *passes]
         for call in by_call.flow
-        if quantity != "param_grad" or norm_of(log, by_call, call, quantity) is not None
+        if quantity not in OF_WEIGHTS or norm_of(log, by_call, call, quantity) is not None
     }
     rows.update((call.key, longest.label(call)) for call in longest.flow if call.key in rows)
     position = {key: at for at, key in enumerate(rows)}
@@ -124,7 +173,8 @@ def heatmap(log: Log, quantity: str) -> Plot:
     half = log.settings.every / 2
     columns = np.concatenate([[steps[0] - half], (steps[1:] + steps[:-1]) / 2, [steps[-1] + half]])
     lines = np.arange(len(rows) + 1) - 0.5
-    with new_plot(7.5, _height(len(rows))) as plot:
+    labels = short_labels(list(rows.values()))
+    with new_plot(7.5 + _room_for(labels), _height(len(rows))) as plot:
         from matplotlib.colors import ListedColormap, LogNorm
         from matplotlib.patches import Patch
         from matplotlib.ticker import MaxNLocator
@@ -133,7 +183,7 @@ def heatmap(log: Log, quantity: str) -> Plot:
         usable = np.ma.masked_where(~(np.isfinite(norms) & (norms > 0)), norms)
         scale = LogNorm(*_decades(norms, at_least=3))
         mesh = axes.pcolormesh(columns, lines, usable, norm=scale, cmap="viridis", rasterized=True)
-        plot.figure.colorbar(mesh, label=f"norm of the {WORDS[quantity]}", aspect=30).outline.set_visible(False)
+        plot.figure.colorbar(mesh, label=_measure(quantity), aspect=30).outline.set_visible(False)
         keys = []
         for label, colour, cells in (
             ("exactly 0", "black", norms == 0),
@@ -146,10 +196,10 @@ def heatmap(log: Log, quantity: str) -> Plot:
                 keys.append(Patch(color=colour, label=label))
         if keys:
             plot.figure.legend(handles=keys, loc="outside lower center", ncols=3)
-        _name_rows(axes, list(rows.values()))
+        _name_rows(axes, labels)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
         axes.set_xlabel("step")
-        axes.set_title(f"{'Activations' if quantity == 'output' else 'Gradient flow'} over time", loc="left")
+        axes.set_title(f"{_subject(quantity)} over time", loc="left")
     return plot
 
 
@@ -158,7 +208,7 @@ def histograms(log: Log, found: dict[TensorKey, Histogram], quantity: str) -> Pl
     if quantity == "param_grad":
         rows = [(site.parameter_name, counts) for site, counts in found.items() if site.call is None]
     else:
-        parts = {call: [found[r.site] for r in by_call.readings(call, quantity)] for call in by_call.flow}
+        parts = {c: [found[r.site] for r in by_call.readings(c, quantity) if r.site in found] for c in by_call.flow}
         rows = [(by_call.label(call), reduce(add, counts)) for call, counts in parts.items() if counts]
     rows = [(label, counts) for label, counts in rows if counts.counts.any()]
     if not rows:
@@ -169,7 +219,8 @@ def histograms(log: Log, found: dict[TensorKey, Histogram], quantity: str) -> Pl
     sizes = np.array([counts.sizes.reshape(-1, joined).sum(axis=1) for _, counts in rows])
     shares = sizes / np.maximum(sizes.max(axis=1, keepdims=True), 1)
     visible = (shares > 0.01).any(axis=0)
-    with new_plot(7, 1.5 + 0.32 * max(len(rows), 4)) as plot:
+    labels = short_labels([label for label, _ in rows])
+    with new_plot(7 + _room_for(labels), 1.5 + 0.32 * max(len(rows), 4)) as plot:
         axes = plot.figure.subplots()
         axes.set_xscale("log")
         axes.set_xlim(*_decades(np.concatenate([edges[:-1][visible], edges[1:][visible]]), at_least=2))
@@ -184,7 +235,7 @@ def histograms(log: Log, found: dict[TensorKey, Histogram], quantity: str) -> Pl
             ]
             beside: dict[str, Any] = {"transform": axes.get_yaxis_transform(), "va": "center", "fontsize": 8.5}
             axes.text(1.015, at, ", ".join(aside), color=theme.MUTED, **beside)
-        _name_rows(axes, [label for label, _ in rows])
+        _name_rows(axes, labels)
         axes.grid(axis="x")
         axes.set_xlabel(f"absolute value of each element of the {WORDS[quantity]}")
         some = f" ({len(rows)} of {total})" if total > len(rows) else ""

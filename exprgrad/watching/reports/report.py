@@ -11,11 +11,13 @@ from exprgrad.watching.diagnosis import Diagnosis, diagnose
 from exprgrad.watching.passes.log import NO_HISTOGRAMS, Log
 from exprgrad.watching.passes.summary import TensorKey
 from exprgrad.watching.recording.records import QUANTITIES
-from exprgrad.watching.reports import graph, plots, table, tensorboard
+from exprgrad.watching.reports import graph, metrics, plots, table, tensorboard
+from exprgrad.watching.reports.groups import Depth, Grain
 from exprgrad.watching.reports.history import History
 from exprgrad.watching.tensors.histogram import Histogram
 
 _GRADIENTS = ("output_grad", "input_grad")
+_MOST_CALLS = 100  # innermost ones, in a table or graph that is not grouped by default
 
 
 class Report:
@@ -35,26 +37,33 @@ class Report:
         """Sentences on what is missing from the latest pass, and why. Empty if nothing is."""
         return list(self._log.notes)
 
-    def table(self, *, digits: int = 2) -> Table:
-        """The norms at each call of the latest pass, in execution order."""
-        check_count("digits", digits, most=16)
-        return table.table(self._filled_log(), digits)
+    def metrics(self, *, depth: Depth = "all") -> dict[str, float]:
+        """The latest step's norms as a flat dict, for any logger."""
+        return metrics.metrics(Grain(self._filled_log(), depth, _MOST_CALLS).log)
 
-    def plot(self, kind: str = "flow", *, of: str | None = None) -> Plot:
+    def table(self, *, digits: int = 2, depth: Depth = None) -> Table:
+        """The norms at each call of the latest step, in execution order."""
+        check_count("digits", digits, most=16)
+        return table.table(Grain(self._filled_log(), depth, _MOST_CALLS).log, digits)
+
+    def plot(self, kind: str = "flow", *, of: str | None = None, depth: Depth = None) -> Plot:
         """The gradient "flow" along the layers, the same over time as a "heatmap", or a "histogram" of each."""
         check_choice("kind", kind, ("flow", "heatmap", "histogram"))
-        quantity, log = self._quantity(of, (*_GRADIENTS, "param_grad", "output")), self._filled_log()
+        quantity = self._quantity(of, (*_GRADIENTS, "param_grad", "output", *["update_ratio"] * (kind != "histogram")))
+        grain = Grain(self._filled_log(), depth, plots.MOST_ROWS, whole_history=kind == "heatmap")
         if kind == "histogram":
-            return plots.histograms(log, self._histograms(), quantity)
-        return plots.flow(log, quantity) if kind == "flow" else plots.heatmap(log, quantity)
+            found = self._histograms()
+            return plots.histograms(grain.log, grain.grouping.histograms(found) if grain.grouping else found, quantity)
+        return plots.flow(grain, quantity) if kind == "flow" else plots.heatmap(grain.log, quantity)
 
-    def graph(self, *, of: str | None = None, direction: str = "down") -> Graph:
+    def graph(self, *, of: str | None = None, direction: str = "down", depth: Depth = None) -> Graph:
         """The calls and what feeds them, coloured by the size of their gradients."""
         check_choice("direction", direction, ("down", "right"))
-        return graph.graph(self._filled_log(), self._quantity(of, (*_GRADIENTS, "output")), direction)
+        log = Grain(self._filled_log(), depth, _MOST_CALLS).log
+        return graph.graph(log, self._quantity(of, (*_GRADIENTS, "output")), direction)
 
     def diagnose(self) -> Diagnosis:
-        """Vanishing and exploding stretches, dead units and the first NaN, in words."""
+        """The first NaN, divergence and spikes, vanishing and exploding stretches and dead units, in words."""
         return diagnose(self._filled_log(), self._quantity(None, _GRADIENTS))
 
     def tensorboard(self, target: Any, step: int | None = None) -> None:
@@ -71,8 +80,10 @@ class Report:
         recorded = self._log.settings.quantities
         if asked is None:
             asked = next((choice for choice in choices if choice in recorded), choices[0])
-        check_choice("of", asked, [quantity for quantity in QUANTITIES if quantity in choices])
-        if asked not in recorded:
+        check_choice("of", asked, [quantity for quantity in (*QUANTITIES, "update_ratio") if quantity in choices])
+        if asked == "update_ratio" and not self._log.settings.has_optimizer:
+            raise ExprgradError("update_ratio was not recorded. Pass optimizer= to watch().")
+        if asked not in {*recorded, "update_ratio"}:
             raise ExprgradError(f"{asked} was not recorded. Add {asked!r} to record= in watch().")
         return asked
 

@@ -1,4 +1,4 @@
-"""The latest pass as a table of calls."""
+"""The latest step as a table of calls."""
 
 import math
 from typing import Any
@@ -14,7 +14,11 @@ WORDS = {
     "output_grad": "output gradient",
     "input_grad": "input gradient",
     "param_grad": "parameter gradient",
+    "update_ratio": "update ÷ weight",
 }
+
+
+OF_WEIGHTS = ("param_grad", "update_ratio")
 
 
 def spelled(norm: float | None, digits: int = 2) -> str | None:
@@ -26,11 +30,18 @@ def spelled(norm: float | None, digits: int = 2) -> str | None:
     return f"{norm:.{digits}e}" if norm else "0"
 
 
+def quantities_of(log: Log) -> list[str]:
+    recorded = [quantity for quantity in QUANTITIES if quantity in log.settings.quantities]
+    return recorded + ["update_ratio"] * (log.summaries[-1].change is not None)
+
+
 def norm_of(log: Log, by_call: ByCall, call: CallInfo, quantity: str) -> float | None:
-    if quantity != "param_grad":
+    if quantity not in OF_WEIGHTS:
         return by_call.norm(call, quantity)
-    # A parameter's gradient is summed over the calls, so it stands once, beside the first.
-    return None if call.call else by_call.parameter_norm(log.parameters_within.get(call.layer, ()))
+    if call.call:
+        return None  # a parameter's gradient is summed over the calls, so it stands once, beside the first
+    names, change = log.parameters_within.get(call.layer, ()), by_call.summary.change
+    return by_call.parameter_norm(names) if quantity == "param_grad" else change and change.ratio(names)
 
 
 def when(log: Log, step: int) -> str:
@@ -39,8 +50,12 @@ def when(log: Log, step: int) -> str:
 
 def table(log: Log, digits: int) -> Table:
     by_call = ByCall(log.summaries[-1])
-    quantities = [quantity for quantity in QUANTITIES if quantity in log.settings.quantities]
+    summary, quantities = by_call.summary, quantities_of(log)
     title, notes = f"Norms {when(log, by_call.summary.step)}, in execution order", list(log.notes)
+    if summary.change is not None:
+        passes = f" of {summary.passes} backward passes" * (summary.passes > 1)
+        norms_said = spelled(summary.grad_norm, digits), spelled(summary.change.clipped_norm, digits)
+        notes.insert(0, f"The whole gradient{passes} had a norm of {norms_said[0]}, and {norms_said[1]} at the step.")
     has_units = bool(by_call.summary.units)
     records, rows = [], []
     for call in by_call.calls:
@@ -55,8 +70,10 @@ def table(log: Log, digits: int) -> Table:
         rows.append(Row(cells, bold=() if call.innermost else (0,)))
     columns = [Column("layer"), Column("type", optional=True)]
     for quantity in quantities:
-        tone = "value" if quantity == "output" else "adjoint"
-        columns.append(Column(quantity.replace("_", " "), "right", tone=tone))
+        tone = "value" if quantity in ("output", "update_ratio") else "adjoint"
+        columns.append(
+            Column(WORDS[quantity] if quantity == "update_ratio" else quantity.replace("_", " "), "right", tone=tone)
+        )
     columns += [Column("dead units", "right", optional=True)] * has_units
     grid = Grid(title, [Panel("", columns)], [rows], notes)
     return Table(lambda: grid, lambda: records, lambda: {"title": title, "notes": notes})

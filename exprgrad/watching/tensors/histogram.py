@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from exprgrad.watching.tensors.measures import dense
+from exprgrad.watching.tensors.measures import dense, near_float64
 
 PER_DECADE = 20
 _LOWEST, _HIGHEST = -46, 39  # float32's whole range; what lies beyond goes in the end bins
@@ -18,7 +18,7 @@ _CHUNK = 1 << 20  # bounds the working memory
 
 def count_bins(tensor: Tensor, scale: Tensor | float = 1.0) -> Tensor:
     """On the tensor's device: the counts of tensor / scale from negative to positive, then of the non-finite."""
-    values = dense(tensor).reshape(-1)
+    values = near_float64(dense(tensor)).reshape(-1)
     counts = torch.zeros(2 * SIDE + 2, dtype=torch.int64, device=values.device)
     if isinstance(scale, Tensor):
         scale = scale.to(values.device)

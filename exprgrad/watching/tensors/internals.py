@@ -8,33 +8,72 @@ import torch
 from torch import Tensor, nn
 
 from exprgrad.capture.frames import callers, inside_custom_function
+from exprgrad.capture.private import exists, private, require
 
-AutogradNode = Any  # an autograd node; PyTorch has a class for each operation and no common base
+AutogradNode = Any  # PyTorch has a class for each operation and no common base
 Edge = tuple[AutogradNode, int]  # a node and which of its results: where one tensor's gradient is summed
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-_frames: Any = torch._C._dynamo.eval_frame
+_WATCH = "eg.watch"
+_COMPILED = "Watching a model under torch.compile"
+_FLAGS = "Watching a model that sets requires_grad, without force_grad=False,"
+_FRAMES = "torch._C._dynamo.eval_frame"
+# What every watch needs. `check` looks for these before the model is touched.
+_ESSENTIAL = [
+    "torch._C._is_fwd_grad_enabled",
+    "torch._C._FunctionBase",
+    "torch.autograd.Variable._execution_engine",
+    "torch.nn.Module._call_impl",
+    "torch.nn.Module._compiled_call_impl",
+    *(f"torch.Tensor.{name}" for name in ("_base", "_version", "_backward_hooks")),
+    *(f"torch._C._FunctionBase.{name}" for name in ("_sequence_nr", "_register_hook_dict")),
+]
+
+
+def _essential(path: str) -> Any:
+    _ESSENTIAL.append(path)
+    return private(path, _WATCH)
+
 
 # Autograd numbers its nodes as it makes them, so a range of numbers is "made during this call".
-next_node_number: Callable[[], int] = torch.autograd._get_sequence_nr
+next_node_number: Callable[[], int] = _essential("torch.autograd._get_sequence_nr")
 # The running backward pass, or NO_BACKWARD. A module called during one is being recomputed.
-backward_id: Callable[[], int] = torch._C._current_graph_task_id
+backward_id: Callable[[], int] = _essential("torch._C._current_graph_task_id")
 NO_BACKWARD = -1
-running_node: Callable[[], AutogradNode] = torch._C._current_autograd_node
-in_func_transform: Callable[[], bool] = torch._C._are_functorch_transforms_active
+running_node: Callable[[], AutogradNode] = _essential("torch._C._current_autograd_node")
+in_func_transform: Callable[[], bool] = _essential("torch._C._are_functorch_transforms_active")
+_is_dispatching = _essential("torch._C._dispatch_tls_is_dispatch_key_included")
+_dispatch_key = _essential("torch._C._dispatch_key_parse")
+_VMAP_MODE = _dispatch_key("VmapMode") if exists("torch._C._dispatch_key_parse") else None
+BatchNorm = _essential("torch.nn.modules.batchnorm._BatchNorm")
+Convolution = _essential("torch.nn.modules.conv._ConvNd")
+
 # Not None anywhere under torch.compile, even in the plain Python between two compiled graphs.
-compiler_callback: Callable[[], object] = getattr(_frames, "get_eval_frame_callback", lambda: None)
+_CALLBACK = f"{_FRAMES}.get_eval_frame_callback"
+compiler_callback: Callable[[], object] = private(_CALLBACK, _COMPILED) if exists(_CALLBACK) else lambda: None
 
-_VMAP_MODE = torch._C._dispatch_key_parse("VmapMode")
 # As a subclass's __torch_function__, this makes every operation on it return a plain tensor.
-plain_results: Any = torch._C._disabled_torch_function_impl
+_PLAIN_RESULTS = "torch._C._disabled_torch_function_impl"
+plain_results: Any = private(_PLAIN_RESULTS, _FLAGS)
+# A context whose in-place changes to a tensor are not counted.
+_KEEPING_VERSION = "torch.autograd.grad_mode._unsafe_preserve_version_counter"
+keeping_version: Callable[[Tensor], Any] = private(_KEEPING_VERSION, _FLAGS)
 
-BatchNorm = nn.modules.batchnorm._BatchNorm
-Convolution = nn.modules.conv._ConvNd
+_HAS_FOREACH = all(exists(f"torch._foreach_{name}") for name in ("norm", "mul", "sub_"))
+_SKIP = [f"{_FRAMES}.{name}" for name in ("set_code_exec_strategy", "_FrameAction", "_FrameExecStrategy")]
 
 # nn.Module.__call__ runs this attribute, when set, in place of its hooks and forward. Unlike a forward hook
 # it is left out of pickles and copies, and does not switch off TransformerEncoderLayer's fused kernel.
 CALL_OVERRIDE = "_compiled_call_impl"
+
+
+def check(*, passes_flags: bool = False, compiled: bool = False) -> None:
+    """Refuse, naming the version of torch, if it lacks what this kind of watch needs."""
+    require(_WATCH, *_ESSENTIAL)
+    if passes_flags:
+        require(_FLAGS, _PLAIN_RESULTS, _KEEPING_VERSION)
+    if compiled and not exists(f"{_FRAMES}.skip_code"):
+        require(_COMPILED, *_SKIP)
 
 
 def plain_call(module: nn.Module) -> Callable[..., Any]:
@@ -59,12 +98,7 @@ def forward_hooks(module: nn.Module) -> list[Any]:
 
 def in_batched_backward() -> bool:
     """Whether the running pass carries many gradients at once: is_grads_batched=True, or autograd.grad in vmap."""
-    return in_func_transform() or torch._C._dispatch_tls_is_dispatch_key_included(_VMAP_MODE)
-
-
-def keeping_version(tensor: Tensor) -> Any:
-    """A context whose in-place changes to the tensor are not counted."""
-    return torch.autograd.grad_mode._unsafe_preserve_version_counter(tensor)
+    return in_func_transform() or _is_dispatching(_VMAP_MODE)
 
 
 def is_freed(node: AutogradNode) -> bool:
@@ -106,19 +140,56 @@ def on_gradient(tensor: Tensor, hook: Callable[[Tensor], None]) -> None:
     tensor._backward_hooks = users_hooks
 
 
+def put_hook_last(tensor: Tensor, key: int) -> None:
+    """Let a leaf's hook run after all its others, and so see the gradient that they leave."""
+    hooks = tensor._backward_hooks
+    if hooks and len(hooks) > 1 and key in hooks:
+        hooks[key] = hooks.pop(key)  # autograd reads the order of insertion, which move_to_end() leaves
+
+
 def after_backward(callback: Callable[[], None]) -> None:
     """Run `callback` when the running backward pass ends. If the pass fails, it is dropped instead."""
     torch.autograd.Variable._execution_engine.queue_callback(callback)
 
 
-def wide_norm(tensor: Tensor) -> Tensor:
-    """The norm summed in float64. On CUDA this casts as it reads, where vector_norm makes a copy."""
-    return torch._foreach_norm([tensor], 2, dtype=torch.float64)[0]
+def norms(tensors: list[Tensor], dtype: torch.dtype | None = None) -> list[Tensor]:
+    """Summed in `dtype`. On CUDA this is one kernel that casts as it reads, where vector_norm makes a copy."""
+    if _HAS_FOREACH:
+        return list(torch._foreach_norm(tensors, 2, dtype=dtype))
+    return [torch.linalg.vector_norm(tensor, dtype=dtype) for tensor in tensors]
+
+
+def copies(tensors: list[Tensor]) -> list[Tensor]:
+    if _HAS_FOREACH and tensors and (tensors[0].is_cuda or tensors[0].is_cpu):
+        return list(torch._foreach_mul(tensors, 1))
+    return [tensor.clone() for tensor in tensors]
+
+
+def subtract_from(targets: list[Tensor], tensors: list[Tensor]) -> None:
+    if _HAS_FOREACH and targets and (targets[0].is_cuda or targets[0].is_cpu):
+        torch._foreach_sub_(targets, tensors)
+    else:
+        for target, tensor in zip(targets, tensors, strict=True):
+            target.sub_(tensor)
 
 
 def loss_scale(scaler: Any) -> Tensor:
-    """A GradScaler's factor, left on its device: get_scale() would wait for the GPU."""
-    return scaler._scale
+    """A GradScaler's factor, left on its device if possible: get_scale() waits for the GPU."""
+    factor = getattr(scaler, "_scale", None)
+    return torch.tensor(scaler.get_scale()) if factor is None else factor
+
+
+def is_mean_loss(node: AutogradNode) -> bool:
+    """Whether this is the node of one of PyTorch's losses, with reduction="mean"."""
+    return getattr(node, "_saved_reduction", None) == 1
+
+
+def has_class_weights(node: AutogradNode) -> bool:
+    """Of a cross-entropy's node, even after its backward pass."""
+    try:
+        return getattr(node, "_saved_weight", None) is not None
+    except RuntimeError:  # they have been freed, so there were some
+        return True
 
 
 def enclosing_functions() -> list[AutogradNode]:
@@ -152,20 +223,21 @@ def compiled_inside(module: nn.Module) -> nn.Module | None:
 
 
 def compiler_was_used() -> bool:
-    converter = sys.modules.get("torch._dynamo.convert_frame")
-    return converter is not None and bool(converter.input_codes.seen)
+    codes = getattr(sys.modules.get("torch._dynamo.convert_frame"), "input_codes", None)
+    return bool(getattr(codes, "seen", None))
 
 
 def never_compiled(*, callees: bool) -> Callable[[_Function], _Function]:
     """Keep torch.compile off a function. torch.compiler.disable would import the compiler, for seconds."""
 
     def mark(function: _Function) -> _Function:
-        if hasattr(_frames, "set_code_exec_strategy"):
-            skip, default = _frames._FrameAction.SKIP, _frames._FrameAction.DEFAULT
-            strategy = _frames._FrameExecStrategy(skip, skip if callees else default)
-            _frames.set_code_exec_strategy(function.__code__, strategy)
-        else:  # torch 2.6
-            _frames.skip_code(function.__code__)
+        frames = private(_FRAMES, _COMPILED)
+        if all(map(exists, _SKIP)):
+            skip, default = frames._FrameAction.SKIP, frames._FrameAction.DEFAULT
+            strategy = frames._FrameExecStrategy(skip, skip if callees else default)
+            frames.set_code_exec_strategy(function.__code__, strategy)
+        elif exists(f"{_FRAMES}.skip_code"):  # torch 2.6
+            frames.skip_code(function.__code__)
         return function
 
     return mark

@@ -3,7 +3,8 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Any
+from itertools import groupby
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -17,6 +18,7 @@ _SMALL = 1 << 14
 _CHUNK = 1 << 18  # longer float32 sums drift
 _vector_norm = torch.linalg.vector_norm
 
+Key = TypeVar("Key")
 Moments = Tensor | tuple[float, float, float, float]
 
 
@@ -28,14 +30,32 @@ def is_sharded(tensor: Tensor) -> bool:
     return type(tensor).__name__ == "DTensor"  # importing the class would take a second
 
 
+def local(tensor: Tensor) -> Tensor:
+    """Of a sharded tensor, the part that this rank holds."""
+    return tensor.to_local() if is_sharded(tensor) else tensor  # type: ignore[attr-defined]
+
+
 def dense(tensor: Tensor) -> Tensor:
     """Plain real numbers with the same norm: of a sparse tensor its stored values."""
     tensor = tensor.detach()
     if tensor.layout != torch.strided:
         tensor = tensor.to_sparse_coo().coalesce().values()
-    if tensor.is_mps:
-        tensor = tensor.cpu()  # Apple's GPUs have no float64
     return tensor.abs() if tensor.is_complex() else tensor
+
+
+def near_float64(tensor: Tensor) -> Tensor:
+    """The tensor, on a device that is sure to have float64. Apple's GPUs have none, nor do some of Intel's."""
+    return tensor if tensor.is_cpu or tensor.is_cuda else tensor.cpu()
+
+
+def _narrow_norm(tensor: Tensor) -> Tensor:
+    """Without float64, the squares stay in range if the largest element is scaled to 1."""
+    tensor = tensor if tensor.itemsize >= 4 else tensor.float()
+    if not tensor.numel():
+        return tensor.sum()
+    largest = tensor.abs().amax()
+    unit = largest.nan_to_num(1, 1).clamp(min=torch.finfo(tensor.dtype).tiny)
+    return _vector_norm(tensor / unit) * unit
 
 
 def _quick_norm(tensor: Tensor) -> float:
@@ -43,8 +63,9 @@ def _quick_norm(tensor: Tensor) -> float:
     if not tensor.is_contiguous():  # any order will do, and a permuted tensor needs no copy
         tensor = tensor.permute(sorted(range(tensor.ndim), key=tensor.stride, reverse=True))
     flat = tensor.reshape(-1)
-    total = 0.0
-    for chunk in (flat,) if flat.numel() <= _CHUNK else flat.split(_CHUNK):
+    size, total = flat.numel(), 0.0
+    for start in range(0, size, _CHUNK):
+        chunk = flat if size <= _CHUNK else flat[start : start + _CHUNK]
         chunk = chunk if chunk.itemsize >= 4 else chunk.float()
         total += torch.dot(chunk, chunk).item()
     return math.sqrt(total)
@@ -69,7 +90,7 @@ class Meter:
         if not usual or tensor.requires_grad:
             tensor = dense(tensor)
             if not tensor.is_cpu:
-                return internals.wide_norm(tensor)
+                return internals.norms([tensor], torch.float64)[0] if tensor.is_cuda else _narrow_norm(tensor)
         if not self._careful:
             small = usual and tensor.numel() <= _SMALL
             norm = _vector_norm(tensor).item() if small else _quick_norm(tensor)
@@ -79,12 +100,40 @@ class Meter:
         self._careful = 0 < norm <= _SAFE_LOW
         return norm
 
+    def check(self, tensor: Tensor) -> float | Tensor:
+        """A number that is finite, infinite or NaN as the norm is, but quicker to take."""
+        if tensor.is_cpu and tensor.dtype is torch.float32 and tensor.layout is torch.strided:
+            total = tensor.sum().item()
+            if total - total == 0:
+                return total
+        return self.norm(tensor)
+
+    def norms(self, tensors: dict[Key, Tensor]) -> dict[Key, Any]:
+        """Of many tensors, with one call for all that are alike."""
+        found: dict[Key, Any] = dict.fromkeys(tensors)
+        alike = defaultdict(list)
+        for key, tensor in tensors.items():
+            is_small = tensor.is_cpu and tensor.dtype is torch.float32 and tensor.numel() <= 4 * _SMALL
+            if (is_small or (tensor.is_cuda and not tensor.is_complex())) and tensor.layout is torch.strided:
+                alike[None if is_small else (tensor.device, tensor.dtype)].append(key)
+            else:
+                found[key] = self.norm(tensor)
+        with torch.no_grad():
+            for kind, keys in alike.items():
+                group = [tensors[key] for key in keys]
+                if kind is not None:
+                    found.update(zip(keys, internals.norms(group, torch.float64), strict=True))
+                    continue
+                for key, norm in zip(keys, torch.stack(internals.norms(group)).tolist(), strict=True):
+                    found[key] = norm if _SAFE_LOW < norm < _SAFE_HIGH else _careful_norm(tensors[key])
+        return found
+
 
 def moments(tensor: Tensor) -> Moments:
     """The mean, standard deviation, least and greatest value: as floats on the CPU."""
     if tensor.layout != torch.strided:
         tensor = tensor.to_dense()
-    values = dense(tensor).to(torch.float64, copy=True)
+    values = near_float64(dense(tensor)).to(torch.float64, copy=True)
     if not values.numel():
         return values.new_full((4,), math.nan)
     if values.is_cpu:
@@ -97,10 +146,28 @@ def moments(tensor: Tensor) -> Moments:
     return torch.stack([mean, deviation, *torch.aminmax(values)])
 
 
+def _other_dims(tensor: Tensor, dim: int) -> list[int]:
+    return [other for other in range(tensor.ndim) if other != dim % tensor.ndim]
+
+
 def live_units(gradient: Tensor, unit_dim: int) -> Tensor:
     """For each unit of a batch, the largest gradient that reached it: zero if it is dead."""
-    others = [dim for dim in range(gradient.ndim) if dim != unit_dim % gradient.ndim]
-    return (gradient if gradient.layout is torch.strided else gradient.to_dense()).abs().amax(others)
+    values = gradient if gradient.layout is torch.strided else gradient.to_dense()
+    if values.is_complex():
+        values = values.abs()
+    others = _other_dims(gradient, unit_dim)
+    return torch.maximum(values.amax(others), -values.amin(others))  # abs() would make a copy
+
+
+def unit_ranges(output: Tensor, unit_dim: int) -> Tensor:
+    """For each unit of a batch its least output, and after those each unit's greatest."""
+    others = _other_dims(output, unit_dim)
+    return torch.cat([output.amin(others), output.amax(others)])
+
+
+def norms_along(tensor: Tensor, dim: int) -> Tensor:
+    """The norm of each slice, such as each time step."""
+    return _vector_norm(near_float64(dense(tensor)), dim=_other_dims(tensor, dim), dtype=torch.float64)
 
 
 def fetch(tables: Iterable[dict[Any, Any]]) -> None:
@@ -113,10 +180,11 @@ def fetch(tables: Iterable[dict[Any, Any]]) -> None:
             if isinstance(value, Tensor):
                 by_device[value.device].append((table, key, value))
     for entries in by_device.values():
-        flat = [value if value.ndim == 1 else value.reshape(-1) for _, _, value in entries]
-        if flat[0].is_mps:
-            flat = [value.cpu() for value in flat]
-        numbers = torch.cat([value.double() for value in flat]).cpu().numpy()
+        entries.sort(key=lambda entry: (entry[2].ndim, entry[2].itemsize))
+        parts = []
+        for (ndim, _), alike in groupby((entry[2] for entry in entries), lambda value: (value.ndim, value.dtype)):
+            parts.append(near_float64((torch.cat if ndim else torch.stack)(list(alike))).double())
+        numbers = torch.cat(parts).cpu().numpy()
         start = 0
         for table, key, value in entries:
             end = start + value.numel()

@@ -1,0 +1,216 @@
+"""Runs with one fault planted in each, and the words that name it at its place. For benchmarks/watch_diagnosis.py."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from benchmarks import watch_healthy as healthy
+from benchmarks.watch_healthy import Run, classifier, classifying, mlp, points, signal, stripes
+
+WHEN = 40  # the step of a fault that comes late
+
+
+class Fault(NamedTuple):
+    run: Callable[[], Run]
+    expected: str  # a regular expression
+    options: tuple[tuple[str, Any], ...] = ()  # for watch()
+    as_note: bool = False  # where a healthy model may look the same, the diagnosis only remarks on it
+
+
+class Apply(nn.Module):
+    def __init__(self, function: Callable[[Tensor], Tensor]) -> None:
+        super().__init__()
+        self.function = function
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.function(x)
+
+
+def briefly(run: Run, steps: int = 5) -> Run:
+    return run._replace(steps=steps)
+
+
+def sgd(model: nn.Module, loss: Callable[[int], Tensor], rate: float, steps: int) -> Run:
+    return Run(model, loss, torch.optim.SGD(model.parameters(), rate), steps)
+
+
+def scaled_weights(gain: float) -> Run:
+    model = mlp(10)
+    with torch.no_grad():
+        for linear in model[::2]:
+            linear.weight *= gain
+    return sgd(model, classifying(model, points), 1e-12, 3)
+
+
+def scaled_backward(run: Run, name: str, factor: float) -> Run:
+    """As a wrong custom backward would: the values stay, and the gradient is multiplied on its way out of a layer."""
+
+    def hook(module: nn.Module, args: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+        return (args[0].detach() + factor * (args[0] - args[0].detach()), *args[1:])
+
+    run.model.get_submodule(name).register_forward_pre_hook(hook)
+    return briefly(run, 2)
+
+
+def amplifying(rnn: nn.RNNBase) -> Run:
+    """The state stays near zero, where every slope is steepest, and each time step multiplies its gradient."""
+    size, model = rnn.hidden_size, healthy.Recurrent(rnn)
+    with torch.no_grad():
+        for parameter in (rnn.bias_ih_l0, rnn.bias_hh_l0, rnn.weight_hh_l0):
+            parameter.zero_()
+        block, gain = {"RNN_RELU": (0, 1.3), "GRU": (2, 3.2), "LSTM": (2, 3.2)}[rnn.mode]
+        rnn.weight_hh_l0[block * size : (block + 1) * size] = gain * torch.eye(size)
+    return sgd(model, lambda step: model(1e-9 * signal(length=60)[0]).sum(), 1e-20, 2)
+
+
+def amplifying_cell() -> Run:
+    model = healthy.Unrolled(nn.RNNCell(4, 16, nonlinearity="relu"))
+    with torch.no_grad():
+        model.cell.weight_hh.copy_(1.4 * torch.eye(16))
+    return sgd(model, lambda step: model(signal()[0]).sum(), 1e-20, 2)
+
+
+def regression(rate: float, steps: int, spoil: Callable[[int, Tensor, Tensor], Any] = lambda *_: None) -> Run:
+    model = nn.Sequential(nn.Linear(16, 16), nn.Linear(16, 1))
+
+    def loss(step: int) -> Tensor:
+        x = torch.randn(32, 16)
+        y = x[:, :1].sin()
+        spoil(step, x, y)
+        return F.mse_loss(model(x), y)
+
+    return sgd(model, loss, rate, steps)
+
+
+def late(spoil: Callable[[Tensor, Tensor], Any]) -> Run:
+    return regression(0.02, WHEN + 5, lambda step, x, y: step == WHEN and spoil(x, y))
+
+
+def late_in_a_layer(function: Callable[[Tensor], Tensor]) -> Run:
+    model, now = mlp(), [0]
+    model[3] = Apply(lambda x: function(x) if now[0] == WHEN else x.relu())
+    loss = classifying(model, points)
+    return healthy.adamw(model, lambda step: (now.insert(0, step), loss(step))[1], steps=WHEN + 5)
+
+
+def late_in_bert() -> Run:
+    run, now = healthy.bert(), [0]
+    layer = run.model.get_submodule("bert.encoder.layer.2.output.dense")
+    layer.register_forward_hook(lambda module, args, output: output.log() if now[0] == 6 else output)
+    return run._replace(loss=lambda step: (now.insert(0, step), run.loss(step))[1], steps=9)
+
+
+def spike_in_bert() -> Run:
+    run = healthy.bert(2)
+    return run._replace(loss=lambda step: run.loss(step) * (5000 if step == 10 else 1), steps=14)
+
+
+def adam_in_float16() -> Run:
+    model = mlp().half()
+    return healthy.adamw(model, lambda step: 1e-3 * model(points()[0].half()).float().square().mean(), steps=3)
+
+
+def dead(run: Run, name: str, share: float) -> Run:
+    bias = run.model.get_submodule(name).bias
+    with torch.no_grad():
+        bias[: int(share * len(bias))] = -50
+    return briefly(run)
+
+
+def all_zero() -> Run:
+    model = mlp()
+    for parameter in model.parameters():
+        nn.init.zeros_(parameter)
+    return classifier(model, points, steps=5)
+
+
+class Mistaken(nn.Module):
+    def __init__(self, mistake: str) -> None:
+        super().__init__()
+        self.mistake, self.encoder, self.head = mistake, mlp(2)[:-1], nn.Linear(64, 2)
+        self.gain = nn.Parameter(torch.ones(()))
+        self.extra = [nn.Linear(64, 64)] if mistake == "list" else []
+
+    def forward(self, x: Tensor) -> Tensor:
+        h = self.encoder(x)
+        for layer in self.extra:
+            h = layer(h)
+        gain = self.gain.detach() if self.mistake == "parameter" else self.gain
+        return gain * self.head(h.detach() if self.mistake == "layer" else h)
+
+
+def never_cleared() -> Run:
+    run = classifier(mlp(), points, steps=6)
+    run.optimizer.zero_grad = lambda: None  # type: ignore[method-assign]
+    return run
+
+
+def stuck() -> Run:
+    model = mlp()
+    return sgd(model, classifying(model, points), 0, 6)
+
+
+NEEDS_OPTIMIZER = {"no zero_grad()", "a rate of zero"}
+FAULTS = {
+    "ten sigmoid layers": Fault(
+        lambda: classifier(mlp(10, nn.Sigmoid), points, rate=1e-5, steps=3), r"Vanishing .* back to layer [01] "
+    ),
+    "weights too large": Fault(lambda: scaled_weights(8), r"Exploding .* back to layer [012] "),
+    "BERT: a block shrinks its gradient": Fault(
+        lambda: scaled_backward(healthy.bert(), "bert.encoder.layer.2", 1e-5),
+        r"Vanishing .* between the outputs of bert.encoder.layer.2.* and bert.encoder.layer.1.output",
+    ),
+    "Llama: a block swells its gradient": Fault(
+        lambda: scaled_backward(healthy.language_model(healthy.llama(8)), "model.layers.5", 1e4),
+        r"Exploding .* between the outputs of model.layers.5.* and model.layers.4\.",
+    ),
+    "nn.RNN explodes in time": Fault(
+        lambda: amplifying(nn.RNN(4, 16, nonlinearity="relu", batch_first=True)), "Exploding .* through time in rnn"
+    ),
+    "nn.LSTM explodes in time": Fault(
+        lambda: amplifying(nn.LSTM(4, 16, batch_first=True)), "Exploding .* through time in rnn"
+    ),
+    "nn.GRU explodes in time": Fault(
+        lambda: amplifying(nn.GRU(4, 16, batch_first=True)), "Exploding .* through time in rnn"
+    ),
+    "an unrolled cell explodes": Fault(amplifying_cell, r"Exploding .* from cell\[39\] back to cell\[0\]"),
+    "SGD at rate 3": Fault(lambda: regression(3, 4), "Diverging: from step [01] to step 3"),
+    "SGD just too fast": Fault(lambda: regression(0.7, 30), "Diverging: from step"),
+    "a spike from one target": Fault(lambda: late(lambda x, y: y[0].fill_(3e3)), f"Spike at step {WHEN}:"),
+    "BERT: a 5,000-fold spike": Fault(spike_in_bert, "Spike at step 10: .* output of classifier"),
+    "NaN in the data": Fault(lambda: late(lambda x, y: x[3].fill_(math.nan)), f"At step {WHEN}, .* with the data"),
+    "NaN in the data, every=7": Fault(
+        lambda: late(lambda x, y: x[3].fill_(math.nan)),
+        "At step 42, the weights were NaN .* already.* after step 35",
+        (("every", 7),),
+    ),
+    "NaN in the targets": Fault(lambda: late(lambda x, y: y[3].fill_(math.nan)), f"At step {WHEN}, .* loss made it"),
+    "NaN in a layer": Fault(lambda: late_in_a_layer(torch.log), rf"At step {WHEN}, layer 3 \(Apply\) made the first"),
+    "BERT: NaN in a layer": Fault(late_in_bert, "At step 6, bert.encoder.layer.2.output.dense made the first NaN"),
+    "NaN in a backward pass": Fault(
+        lambda: late_in_a_layer(lambda x: torch.where(x > 0, x.sqrt(), 0)),
+        rf"At step {WHEN}, .*the backward pass of layer 3 \(Apply\)",
+    ),
+    "Adam in float16": Fault(adam_in_float16, "At step [01], .*the optimizer's step put"),
+    "CNN: half of the channels dead": Fault(
+        lambda: dead(classifier(healthy.cnn(), stripes), "3", 0.5), r"Dead units: \d+ of 32 in layer 3 "
+    ),
+    "a dead feed-forward block": Fault(
+        lambda: dead(classifier(healthy.Encoder(), healthy.tokens), "encoder.layers.1.linear1", 0.75),
+        r"Dead units: \d+ of 128 in encoder.layers.1.linear1 ",
+    ),
+    "every weight zero": Fault(all_zero, "Vanished gradient: it is exactly zero at layer 5 "),
+    "a detached encoder": Fault(lambda: classifier(Mistaken("layer"), points, steps=3), "Cut off: .* encoder,"),
+    "a detached parameter": Fault(
+        lambda: classifier(Mistaken("parameter"), points, steps=3), "reached parameter gain,", as_note=True
+    ),
+    "a layer in a plain list": Fault(
+        lambda: classifier(Mistaken("list"), points, steps=3), r"registered: .*extra\[0\]"
+    ),
+    "no zero_grad()": Fault(never_cleared, "Gradients pile up"),
+    "a rate of zero": Fault(stuck, "Not learning: .* changed no weight"),
+}

@@ -1,0 +1,98 @@
+"""The diagnosis: every check in turn, and an account of what was looked at."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from exprgrad.watching.diagnosis import nans, stretches, trends, units
+from exprgrad.watching.diagnosis.chains import Chain, Sentence, judged_chains
+from exprgrad.watching.passes.log import Log
+from exprgrad.watching.passes.summary import ByCall
+
+_MOST_NAMED = 3
+_ALL_CLEAR = "No vanishing or exploding stretch, no layer of dead units and no NaN was found."
+
+
+@dataclass(frozen=True, repr=False)
+class Diagnosis:
+    """Sentences on what is wrong, and notes on what could not be seen or is in doubt. It prints as both."""
+
+    findings: tuple[str, ...]
+    notes: tuple[str, ...]
+    scope: str = ""  # what was looked at
+
+    @property
+    def ok(self) -> bool:
+        return not self.findings
+
+    def __repr__(self) -> str:
+        verdict = self.findings or filter(None, [_ALL_CLEAR, self.scope])
+        return "\n".join([*verdict, *(f"Note: {note}" for note in self.notes)])
+
+
+def diagnose(log: Log, quantity: str) -> Diagnosis:
+    findings = [nans.placed(log.first_fault, log)] if log.first_fault is not None else []
+    if not log.summaries:
+        return Diagnosis(tuple(findings), ())
+    latest = ByCall(log.summaries[-1])
+    chains = judged_chains(log, latest, quantity)
+    sentences = [
+        *trends.sentences(log),
+        *((finding, True) for finding in units.cut_off(log)),
+        *_along_the_flow(log, latest, chains, quantity),
+        *units.zeros(log, latest, chains, quantity),
+        *units.dead_units(log, chains, quantity),
+    ]
+    findings += [sentence for sentence, is_finding in sentences if is_finding]
+    notes = [sentence for sentence, is_finding in sentences if not is_finding]
+    notes += [note for note in log.notes if note not in log.asides]
+    norms = [norm for call in latest.flow if (norm := latest.norm(call, quantity)) is not None]
+    if not norms:
+        findings.append("No layer has a recorded gradient, so there is nothing to judge.")
+    elif latest.summary.scaled and not all(map(math.isfinite, [*norms, latest.summary.grad_norm or 0])):
+        notes.append("The scaled gradients overflowed in this pass. GradScaler skips such a step and scales down.")
+    return Diagnosis(tuple(findings), tuple(notes), _scope(log, latest, chains))
+
+
+def _along_the_flow(log: Log, latest: ByCall, chains: list[Chain], quantity: str) -> Iterator[Sentence]:
+    found = stretches.stretches(log, latest, chains, quantity)
+    steep = [stretch for stretch in found if not stretch.is_shared]
+    yield from ((stretches.described(latest, stretch), True) for stretch in steep[:_MOST_NAMED])
+    if len(steep) > _MOST_NAMED:
+        yield f"Of {len(steep)} such stretches, plot() shows the rest.", True
+    yield from [(stretches.described(latest, stretch), False) for stretch in found if stretch.is_shared][:1]
+    for describe, is_finding in ((stretches.growth_through_time, True), (stretches.fading_through_time, False)):
+        said: dict[str, str] = {}  # once for each layer
+        for key, profile in log.through_time:
+            if key in latest.by_key and (sentence := describe(latest.spoken(latest.by_key[key]), profile)):
+                said.setdefault(key[0], sentence)
+        yield from ((sentence, is_finding) for sentence in said.values())
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('ch') else 's'}"
+
+
+def _scope(log: Log, latest: ByCall, chains: list[Chain]) -> str:
+    step, first = latest.summary.step, log.summaries[0].step
+    trunk = max((len(chain.points) for chain in chains if chain.role != "branch"), default=0)
+    branches = sum(chain.role == "branch" for chain in chains)
+    flow = f"the flow at step {step:,}, along a trunk of {_counted(trunk, 'call')}"
+    seen, unseen = [flow + f" and {_counted(branches, 'branch')}" * bool(branches)], []
+    if log.through_time:
+        seen.append(f"the time steps of {_counted(len(log.through_time), 'recurrent call')}")
+    elif any(call.kind in ("RNN", "LSTM", "GRU") for call in latest.calls):
+        unseen.append("time steps, since the recurrent layer's input has no gradient")
+    if log.last_units is not None:
+        seen.append(f"the units of {_counted(len(log.last_units.units), 'call')} at step {log.last_units.step:,}")
+    else:
+        unseen.append("dead units, which are counted in linear, convolutional and normalisation layers")
+    if len(log.summaries) > trends.LEAST_STEPS:
+        seen.append(f"{len(log.summaries):,} steps from {first:,} to {step:,} for spikes and divergence")
+    else:
+        unseen.append(f"spikes and divergence, which need {trends.LEAST_STEPS + 1} recorded steps")
+    if any(summary.change is not None for summary in log.summaries):
+        seen.append("the optimizer's updates")
+    elif not log.settings.has_optimizer:
+        unseen.append("the updates, which need optimizer=")
+    return f"Looked at: {'; '.join(seen)}." + f" Not looked at: {'; '.join(unseen)}." * bool(unseen)

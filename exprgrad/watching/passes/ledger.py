@@ -1,0 +1,210 @@
+"""Everything of an open watch but its reports: it is told when a pass ends, and keeps the log up to date."""
+
+import math
+import warnings
+from collections import deque
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from exprgrad.core.errors import ExprgradError, listed
+from exprgrad.watching.diagnosis.nans import stop_for
+from exprgrad.watching.model.layers import WatchedLayer, stray_layers
+from exprgrad.watching.passes import gaps
+from exprgrad.watching.passes.latest import Latest, checked_in
+from exprgrad.watching.passes.log import Log
+from exprgrad.watching.passes.steps import OptimizerSteps
+from exprgrad.watching.passes.summary import DataFlow, NanEvidence, Summary
+from exprgrad.watching.recording.backward import Pass
+from exprgrad.watching.recording.forward import ForwardRecorder
+from exprgrad.watching.recording.optimizers import parameters_of
+from exprgrad.watching.recording.records import Settings
+from exprgrad.watching.tensors.measures import Meter, fetch, is_measurable, is_sharded, local
+
+_KINDS_OF_PASS = 4  # that may take turns, each with its own data flow
+
+
+class Ledger:
+    def __init__(self, layers: dict[str, WatchedLayer], settings: Settings, history: int) -> None:
+        self.layers = layers
+        self.recorder = ForwardRecorder(list(dict.fromkeys(layers.values())), settings, self._began, self._ended)
+        self.log = Log(settings, deque(maxlen=history), self.recorder.parameters.names_within)
+        self.steps = OptimizerSteps(self.recorder, self.log)
+        self.latest: Latest | None = None
+        self.absent: dict[WatchedLayer, str] = {}  # why a layer has no call in the latest pass
+        self._strays = stray_layers(self.recorder.layers)
+        self._flows: deque[tuple[Summary, DataFlow]] = deque(maxlen=_KINDS_OF_PASS)
+        self._passes_to_follow = 0
+        self._skipped_since = False  # the latest pass that was measured
+        self._last_measured: int | None = None
+        self._warned_of_compiler = False
+
+    def close(self, *, quietly: bool) -> None:
+        self.steps.close()
+        self.recorder.close()
+        self.log.first_fault, self.recorder.suspect = self.log.first_fault or self.forward_fault(), None
+        if not quietly and self.latest is None and gaps.hidden_by_compiler(self.recorder):
+            self._warn_of_compiler(f"Nothing was recorded: {gaps.COMPILED}.")
+
+    def tap_layer(self, name: str) -> WatchedLayer:
+        layer = self.layers.setdefault(name, WatchedLayer(name, "tap", is_tap=True))
+        if not layer.is_tap:
+            raise ExprgradError(f"The model has a layer named {name!r}. Give the tap another name.")
+        return layer
+
+    def forward_fault(self) -> Summary | None:
+        """A NaN in a forward pass that no backward pass followed, as when a loop stops on seeing it in the loss."""
+        if (forward := self.recorder.suspect) is None:
+            return None
+        unanswered = Pass(self.recorder.collector.schedule.step, due=True, counts_units=False)
+        unanswered.forwards[forward] = None
+        latest = Latest(unanswered, [], {}, self.log.settings, None)
+        self._gather_evidence(latest, {}, stage="forward")
+        return latest.summary if latest.summary.is_faulty else None
+
+    def _began(self) -> None:
+        self.recorder.parameters.put_hooks_last()
+        self.steps.pass_began()
+
+    def _ended(self, finished: Pass) -> None:
+        log, recorder, settings = self.log, self.recorder, self.log.settings
+        recorder.suspect = None
+        if self.steps.hooks.is_trying:
+            return
+        self.steps.pass_ended()
+        is_due = finished.is_due
+        if not settings.has_optimizer:
+            recorder.collector.schedule.advance(recorded=is_due)
+        if not (is_due or settings.stop_on_nan):
+            self._skipped_since = True
+            return
+        parameters = recorder.parameters.current()
+        trained = self.steps.named(self.steps.optimizers) if self.steps.optimizers else parameters
+        grads = {name: local(grad) for name, p in trained.items() if (grad := p.grad) is not None and not grad.is_meta}
+        slots = recorder.parameters.chosen if "param_grad" in settings.quantities else []
+        before = self.latest.summary if self.latest is not None else None
+        latest = Latest(finished, slots, grads, settings, before)
+        summary = latest.summary
+        summary.sharded = any(is_sharded(trained[name]) for name in list(grads)[:1])
+        self._gather_evidence(latest, parameters)
+        step = self.steps.added(summary, latest.grad_norms, is_due=is_due) if settings.has_optimizer else summary
+        self._skipped_since, self._last_measured = False, summary.step
+        log.overflows = log.overflows + 1 if summary.scaled and not math.isfinite(summary.grad_norm or 0) else 0
+        if is_due or summary.is_faulty:
+            if log.first_fault is None and summary.is_faulty:
+                log.first_fault = summary
+            log.add(step)
+            self._keep(latest, before, parameters)
+        # With an optimizer the stop comes in its step, which all ranks reach. A GradScaler would skip that step.
+        if settings.stop_on_nan and summary.is_faulty and (summary.scaled or not self.steps.optimizers):
+            raise stop_for(summary, log)
+
+    def _gather_evidence(self, latest: Latest, parameters: dict[str, Tensor], stage: str = "pass") -> None:
+        """Now, before the optimizer spreads a NaN to the weights."""
+        summary = latest.summary
+        evidence = checked_in(latest.forwards, latest.keys)
+        if not evidence.outputs and math.isfinite(summary.norms.max(initial=0) + (summary.grad_norm or 0)):
+            return
+        gradients = [name for name, norm in latest.grad_norms.items() if not math.isfinite(norm)]
+        summary.evidence = evidence._replace(gradients=gradients, stage=stage)
+        if not summary.is_faulty:
+            summary.evidence = None
+        elif self.log.first_fault is None or self.log.settings.stop_on_nan:
+            summary.evidence = self._with_weights(summary.evidence, parameters or self.recorder.parameters.current())
+
+    def _with_weights(self, evidence: NanEvidence, parameters: dict[str, Tensor]) -> NanEvidence:
+        spoilt = [name for name, norm in _norms(parameters).items() if not math.isfinite(norm)]
+        float16 = any(parameters[name].dtype is torch.float16 for name in spoilt)
+        buffers = _norms(dict(self.layers[""].module.named_buffers()))
+        # A buffer may be a mask with infinities, or BatchNorm's record of this very pass.
+        if not (evidence.data or self.layers[""].module.training):
+            spoilt += [name for name, norm in buffers.items() if math.isnan(norm)]
+        return evidence._replace(
+            weights=spoilt, last_sound=self._last_measured, skipped_since=self._skipped_since, float16=float16
+        )
+
+    def _keep(self, latest: Latest, before: Summary | None, parameters: dict[str, Tensor]) -> None:
+        log, recorder, summary = self.log, self.recorder, latest.summary
+        self.latest, log.histograms, log.through_time = latest, None, latest.through_time
+        self._follow_flow(latest)
+        has_changed = recorder.changes.look()
+        if has_changed or before is None or before.calls is not summary.calls or recorder.called_alone:
+            self.absent = gaps.absent_layers(recorder, {call[0] for call in summary.calls})
+            recorder.called_alone.clear()
+        log.frozen = frozenset(name for name, p in parameters.items() if not p.requires_grad)
+        log.closed_gates = _closed_gates(latest, parameters) if not summary.norms.all() else ()
+        log.gates = log.gates.union(log.closed_gates)
+
+        optimizers = self.steps.optimizers
+        held = parameters_of(optimizers) if optimizers else None
+        # Networks with an optimizer each take turns, so one is cut off only if its optimizer steps without it.
+        among = held if len(optimizers) <= 1 else self.steps.starved
+        log.cut_off = gaps.cut_off(latest, self.absent, partial(recorder.parameters.any_trains, among=among))
+        notes = gaps.notes(latest, self.absent, recorder) | self._notes_on_parameters(latest, parameters, held)
+        log.notes, log.asides = list(notes), frozenset(note for note, matters in notes.items() if not matters)
+        if hidden := [layer.spoken for layer, why in self.absent.items() if why is gaps.COMPILED]:
+            self._warn_of_compiler(f"No call of {listed(hidden)} was recorded: {gaps.COMPILED}.")
+
+    def _follow_flow(self, latest: Latest) -> None:
+        """Following the flow costs time, so with keep="stats" it is done again only when the calls change."""
+        summary, flow = latest.summary, latest.data_flow()
+        known = next(
+            (pair for pair in self._flows if pair[0].calls is summary.calls or pair[0].calls == summary.calls), None
+        )
+        if flow is not None:
+            if known is not None:
+                self._flows = deque((pair for pair in self._flows if pair is not known), _KINDS_OF_PASS)
+            self._flows.append(known := (summary, flow))
+        self.log.linked = known or self.log.linked
+        self._passes_to_follow = _KINDS_OF_PASS if known is None else self._passes_to_follow - 1
+        self.recorder.follows_flow = self.log.settings.keep_tensors or self._passes_to_follow > 0
+
+    def _notes_on_parameters(
+        self, latest: Latest, parameters: dict[str, Tensor], held: dict[int, Tensor] | None
+    ) -> dict[str, bool]:
+        notes = []
+        trainable = {name: p for name, p in parameters.items() if p.requires_grad}
+        without_grad = [name for name, p in trainable.items() if p.grad is None]
+        if 0 < len(without_grad) < len(trainable) and (names := gaps.unreached(latest, without_grad, self.recorder)):
+            notes.append(
+                f"No gradient reached parameter {listed(names)}, which is not frozen, though its layer got one: "
+                "it is used through detach() or .data, or not at all."
+            )
+        if held is not None and (
+            names := [n for n, p in trainable.items() if p.grad is not None and id(p) not in held]
+        ):
+            notes.append(f"No watched optimizer holds {listed(names, most=4)}, so the gradient there trains nothing.")
+        if self._strays:
+            notes.append(f"Nothing was recorded for {listed(self._strays)}: {gaps.STRAY}.")
+            self.log.strays = [
+                name
+                for name, stray in self._strays.items()
+                if any(
+                    p.grad is not None and id(p) not in (held or ())
+                    for p in ([stray] if isinstance(stray, nn.Parameter) else stray.parameters())
+                )
+            ]
+        return dict.fromkeys(notes, True)
+
+    def _warn_of_compiler(self, message: str) -> None:
+        if not self._warned_of_compiler:
+            self._warned_of_compiler = True
+            warnings.warn(message, stacklevel=3)
+
+
+def _norms(tensors: dict[str, Tensor]) -> dict[str, float]:
+    made = {name: local(t.detach()) for name, t in tensors.items() if not nn.parameter.is_lazy(t)}
+    numbers = {name: t for name, t in made.items() if is_measurable(t) and (t.is_floating_point() or t.is_complex())}
+    norms = Meter().norms(numbers)
+    fetch([norms])
+    return norms
+
+
+def _closed_gates(latest: Latest, parameters: dict[str, Tensor]) -> list[str]:
+    """Weights that start at zero on purpose, as LoRA's B does: they pass no gradient on, but get one and will move."""
+    weights = _norms({n: p for n, p in parameters.items() if p.requires_grad and "bias" not in n.rpartition(".")[2]})
+    if not np.any(list(weights.values())):
+        return []  # a network that is zero throughout is a mistake
+    return [name for name, norm in weights.items() if norm == 0 and latest.grad_norms.get(name)]
