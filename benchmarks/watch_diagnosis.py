@@ -1,6 +1,6 @@
 """Whether diagnose() can be believed: false alarms on models that learn, and planted faults that it names.
 
-    python -m benchmarks.watch_diagnosis [--seeds 1] [--only WORD ...] [--no-pretrained] [--verbose]
+    python -m benchmarks.watch_diagnosis [--seeds 1] [--only WORD ...] [--no-pretrained] [--device cuda] [--verbose]
 
 Each run is watched three ways at once, and a healthy one is diagnosed after every step. It needs transformers and
 peft, and downloads six small models. It exits with 1 on any false alarm or miss.
@@ -72,9 +72,12 @@ def main() -> int:
     parser.add_argument("--seeds", type=int, default=1)
     parser.add_argument("--only", nargs="+", default=[""], metavar="WORD", help="of a run's name")
     parser.add_argument("--no-pretrained", action="store_true")
+    parser.add_argument("--device", default="cpu")
     parser.add_argument("--verbose", action="store_true", help="print every diagnosis of a fault")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
+    if options.device != "cpu":
+        torch.set_default_device(options.device)
     steps = alarmed = runs = missed = 0
     for name in (name for name in FAULTS if any(word in name for word in options.only)):
         results = [item for seed in range(options.seeds) for item in diagnoses(name, seed).items()]

@@ -91,7 +91,9 @@ def test_a_change_can_go_uncounted_and_a_subclass_can_give_plain_results():
 
 
 def test_the_wide_norm_and_the_loss_scale():
-    assert internals.norms([torch.tensor([3e-30, 4e-30])], torch.float64)[0].item() == pytest.approx(5e-30, rel=1e-6, abs=0)
+    assert internals.norms([torch.tensor([3e-30, 4e-30])], torch.float64)[0].item() == pytest.approx(
+        5e-30, rel=1e-6, abs=0
+    )
     scaler = torch.amp.GradScaler("cpu", init_scale=8.0)
     scaler.scale(torch.ones(()))
     assert internals.loss_scale(scaler).item() == 8
