@@ -337,8 +337,8 @@ def test_mistakes_are_explained(function, at, seed, message):
     "function",
     [
         lambda x: x.norm(0.5),
-        lambda x: F.cross_entropy(x, torch.tensor([0, 1]), ignore_index=0),
-        lambda x: F.cross_entropy(x, torch.tensor([0, 1]), label_smoothing=0.1),
+        lambda x: torch.linalg.norm(x, "nuc"),
+        lambda x: torch.linalg.norm(x, 1),
         lambda x: F.mse_loss(x, x.T, size_average=False),
         lambda x: F.softplus(x, 2).sum() + torch.sub(x, x.T, alpha=0).sum(),
     ],

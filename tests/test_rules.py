@@ -44,6 +44,8 @@ def test_elementwise_rule_with_broadcasting(name):
     values = [np.resize(POINTS[start:] + POINTS[:start], shape) for start, shape in enumerate(shapes)]
     if name in ("ln", "log2", "log10", "sqrt", "acosh"):
         values[0] = abs(values[0]) + 1
+    if name == "logit":
+        values[0] = abs(values[0]) / 2
     t = traced(name, values, seed=randn(*np.broadcast_shapes(*shapes)))
     check_rules(t)
     # The formula that looks at no values is the one that derivative graphs use.

@@ -4,25 +4,21 @@ import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 from itertools import accumulate, pairwise
+from numbers import Integral
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.overrides import get_testing_overrides
 
-from exprgrad.capture.tensors import as_key
+from exprgrad.capture.readings import READERS, Reading
 from exprgrad.core.rules import RULES, Rule, unknown_rule
-from exprgrad.core.rules.norms import norm_of_vectors
-from exprgrad.core.terms import Settings
 
 Function = Callable[..., Any]
-Reading = tuple[Rule, Sequence[Any], Settings]
 
 _SYNONYMS = {"truediv": "divide", "rsub": "minus", "rdiv": "divide", "rtruediv": "divide", "rpow": "power"}
-_SYNONYMS |= {"rmatmul": "matmul", "special_expit": "sigmoid", "special_erf": "erf"}
+_SYNONYMS |= {"rmatmul": "matmul", "linalg_matmul": "matmul", "ger": "outer"}
 _REFLECTED = {"rsub", "rdiv", "rtruediv", "rpow", "rmatmul", "rmod", "rfloordiv"}
-_RESHAPES = {"view", "view_as", "reshape", "reshape_as", "flatten", "unflatten", "ravel", "squeeze", "unsqueeze"}
-_BROADCASTS = {"expand", "expand_as", "broadcast_to"}
-_COPIES = {"clone", "contiguous", "to", "type", "type_as", "float", "double", "half", "bfloat16", "cpu", "cuda"}
 
 # Operations that users define never enter this: they announce their rule themselves.
 _RULES_BY_NAME = {
@@ -32,6 +28,7 @@ _RULES_BY_NAME = {
     for name in (rule.name, rule.torch, *rule.aliases)
     if name
 }
+_RULES_BY_NAME |= {f"special_{name}": rule for name, rule in _RULES_BY_NAME.items()}
 _RULES_BY_NAME |= {name: RULES[rule] for name, rule in _SYNONYMS.items()}
 
 
@@ -70,7 +67,7 @@ def plain_arithmetic(function: Function) -> tuple[Rule, bool] | None:
         rule
         and rule.typed
         and rule.arity in (1, 2)
-        and name not in ("max", "min")
+        and name not in ("max", "min", *READERS)
         and not writes_in_place(function, {})
     ):
         return rule, name in _REFLECTED
@@ -96,7 +93,7 @@ def _as_written(function: Function, args: Sequence[Any], keywords: Mapping[str, 
 
 def _bound(name: str, args: Sequence[Any], keywords: Mapping[str, Any]) -> Reading:
     rule = _RULES_BY_NAME[name]
-    if name in ("max", "min") and len(args) > 1 and isinstance(args[1], int):  # in PyTorch, that number is an axis
+    if name in ("max", "min") and len(args) > 1 and isinstance(args[1], Integral):  # in PyTorch, that number is an axis
         args, keywords = args[:1], {**dict(zip(("dim", "keepdim"), args[1:], strict=False)), **keywords}
     elif name in ("norm", "linalg_vector_norm"):  # their order is always that of the entries, also for a matrix
         keywords = {**dict(zip(("p", "dim", "keepdim"), args[1:], strict=False)), **keywords}
@@ -127,55 +124,53 @@ def _is_numpy_number(thing: Any) -> bool:
 
 
 def _known(function: Function, name: str, args: Sequence[Any], keywords: Mapping[str, Any], result: Tensor) -> Reading:
-    if isinstance(own := getattr(function, "rule", None), Rule):
-        return own, args, {}
-    if name == "getitem":
-        return RULES["index"], args[:1], {"key": as_key(args[1])}
-    if name == "setitem":
-        return RULES["assign"], (args[0], args[2]), {"key": as_key(args[1])}
-    if name in _RESHAPES or name in _BROADCASTS:
-        return RULES["reshape" if name in _RESHAPES else "broadcast"], [args[0]], {"shape": tuple(result.shape)}
-    if name in _COPIES:
-        return RULES["copy"], [args[0]], {}
-    if name in ("t", "mT") or (name == "T" and result.ndim <= 2):
-        return RULES["transpose"], [args[0]], {}
-    if name == "square":
-        return RULES["power"], (args[0], 2), {}
-    if name == "reciprocal":
-        return RULES["divide"], (1, args[0]), {}
-    if name == "clamp_min" and len(args) == 2:
-        name = "clamp"
-    rule, operands, settings = _bound(name, args, keywords)
-    if rule.name == "norm" and "ord" in settings:
-        settings = norm_of_vectors(operands[0].ndim, **settings)
-    last_two = {result.ndim - 2, result.ndim - 1}
-    if rule.name == "transpose" and {dim % max(result.ndim, 1) for dim in settings.values()} == last_two:
-        settings = {}
-    return rule, operands, settings
+    if isinstance(rule := getattr(function, "rule", None), Rule):
+        return rule, args, keywords
+    reader = READERS.get(name.removeprefix("special_"))
+    return reader(result, *args, **keywords) if reader else _bound(name, args, keywords)
 
 
 def _unknown(function: Function, args: Sequence[Any], keywords: Mapping[str, Any]) -> Reading:
     """Every tensor is an operand. The numbers of a short call are shown too, and options that were set."""
+    name = name_of(function)
+    name = (name[1:] if name in _REFLECTED else name).removeprefix("linalg_").removeprefix("special_")
+    rule = _RULES_BY_NAME.get(name)  # which a reader could take this call for
     operands: list[Any] = list(tensors_in([*args, *keywords.values()]))
     if len(args) <= 3 and all(type(arg) in (int, float) or isinstance(arg, Tensor) for arg in args):
         operands = [*args, *tensors_in(keywords.values())]
-    if name_of(function) in ("max", "min") and len(operands) > 1:  # max(x, 1) would read as the larger of the two
-        operands, keywords = operands[:1], {"dim": args[1], **keywords}
+    elif rule:
+        keywords = {**dict(zip(_parameters(function), args, strict=False)), **keywords}
     defaults = {"approximate": "none"} | _defaults(function)
     settings = {
-        name: value
+        name: tuple(value) if isinstance(value, list) else value
         for name, value in keywords.items()
-        if type(value) in (int, float, str, bool)
-        and name not in ("inplace", "training")
-        and value != defaults.get(name)
+        if _is_plain(value) and name not in ("inplace", "training") and value != defaults.get(name)
     }
-    name = name_of(function)
-    name = name[1:] if name in _REFLECTED else name
-    return (
-        unknown_rule(name.removeprefix("linalg_").removeprefix("special_")),
-        operands,
-        dict(list(settings.items())[:3]),
-    )
+    settings = dict(list(settings.items())[: 8 if rule else 3])
+    if rule and _would_take(rule, operands, settings):
+        settings["no_rule"] = True
+    return unknown_rule(name), operands, settings
+
+
+def _is_plain(value: Any) -> bool:
+    if type(value) in (list, tuple):
+        return all(type(item) is int for item in value) and len(value) <= 8
+    return type(value) in (int, float, str, bool)
+
+
+def _would_take(rule: Rule, operands: Sequence[Any], settings: Mapping[str, Any]) -> bool:
+    try:
+        rule.for_call(operands, settings).bind(operands, settings)
+    except (TypeError, LookupError, ValueError):
+        return False
+    return True
+
+
+@cache
+def _parameters(function: Function) -> list[str]:
+    """PyTorch's built-in functions have no signature, but it keeps a stand-in for each that has."""
+    described = function if inspect.isfunction(function) else get_testing_overrides().get(function)
+    return list(inspect.signature(described).parameters) if described else []
 
 
 @cache

@@ -2,13 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache, partial, reduce
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.overrides import handle_torch_function, has_torch_function
 
 from exprgrad.capture.clamp import CLAMP, clamp
-from exprgrad.core.rules import RULES, Rule, evaluate
+from exprgrad.core.rules import RESERVED, RULES, Rule, Site, evaluate
 from exprgrad.core.rules.evaluation import cannot_run, refusal
 from exprgrad.core.terms import Apply, Settings, Slot, Term
 
@@ -24,13 +27,34 @@ def function_of(rule: Rule) -> Callable[..., Tensor]:
         raise cannot_run(rule)
     if rule is CLAMP:
         return clamp
+    if rule.expansion:
+        return _as_one_call(rule, partial(_run_layer, rule))
     if rule.in_torch:
-        return partial(rule.in_torch, torch)
+        return _as_one_call(rule, partial(rule.in_torch, torch))
     name = rule.torch or rule.name
     homes = [home for home in (torch, functional, torch.special) if hasattr(home, name)]
     if not homes and (definition := rule.definition):
-        return lambda *operands: run_term(definition, operands)
+        return _as_one_call(rule, lambda *operands: run_term(definition, operands))
     return getattr(homes[0], name)
+
+
+def _as_one_call(rule: Rule, function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """So that a traced function gets one step of it, however many calls of PyTorch it makes."""
+
+    def call(*operands: Tensor, **settings: Any) -> Tensor:
+        if has_torch_function(operands):
+            return handle_torch_function(call, operands, *operands, **settings)
+        return function(*operands, **settings)
+
+    call.__name__, call.rule = f"rule {rule.name}", rule  # type: ignore[attr-defined]
+    return function if rule.name in RESERVED else call  # the steps that those make are known by their names
+
+
+def _run_layer(rule: Rule, *operands: Tensor, **settings: Any) -> Tensor:
+    assert rule.expansion and rule.check
+    shapes = [tuple(operand.shape) for operand in operands]
+    rule.check(*(np.broadcast_to(0.0, shape) for shape in shapes), **settings)
+    return run_term(rule.expansion(Site(shapes, (), settings)), operands)
 
 
 def run(rule: Rule, operands: Sequence[Tensor], settings: Settings) -> Tensor:
@@ -46,6 +70,11 @@ def run(rule: Rule, operands: Sequence[Tensor], settings: Settings) -> Tensor:
 
 def run_term(term: Term, slots: Sequence[Tensor]) -> Tensor:
     """`evaluate`, but in PyTorch, so that the result can be differentiated."""
-    if isinstance(term, Apply):
-        return run(RULES[term.op], [run_term(arg, slots) for arg in term.args], term.settings)
-    return slots[term.index] if isinstance(term, Slot) else slots[0].new_tensor(evaluate(term))
+
+    @cache
+    def value(part: Term) -> Tensor:
+        if isinstance(part, Apply):
+            return run(RULES[part.op], list(map(value, part.args)), part.settings)
+        return slots[part.index] if isinstance(part, Slot) else slots[0].new_tensor(evaluate(part))
+
+    return value(term)

@@ -14,9 +14,9 @@ import numpy as np
 
 from exprgrad.core.recording import Literal, Operation
 from exprgrad.core.rules import INPUT, RULES, Case, Rule, Site, evaluate
-from exprgrad.core.rules.evaluation import is_gate, value_of
-from exprgrad.core.rules.tensor import ENTRYWISE, transposed, unbroadcast
-from exprgrad.core.terms import SEED, Apply, Number, Slot, Term, Value, apply, as_term, rewrite
+from exprgrad.core.rules.evaluation import value_of
+from exprgrad.core.rules.tensor import ENTRYWISE, chain, transposed, unbroadcast
+from exprgrad.core.terms import SEED, Apply, Slot, Term, Value, apply, as_term, rewrite
 from exprgrad.core.trace import Step, TraceData
 from exprgrad.core.values import shaped
 
@@ -67,19 +67,6 @@ def partials(rule: Rule, site: Site) -> Sequence[Term]:
             if special is not None and applies.any():
                 terms[slot] = as_term(special) if applies.all() else apply("where", case.when, special, terms[slot])
     return terms
-
-
-def chain(seed: Term, partial: Term, drop_ones: bool) -> Term:
-    """seed × partial, as one would write it."""
-    if drop_ones and isinstance(partial, Number) and partial.value in (1, -1):
-        return seed if partial.value == 1 else -seed
-    if isinstance(partial, Apply):
-        top = partial.args[0]
-        if partial.op == "divide" and isinstance(top, Number) and top.value == 1:
-            return seed / partial.args[1]
-        if is_gate(partial):
-            return apply("mask", seed, partial)
-    return seed * partial
 
 
 def pullbacks(rule: Rule, site: Site) -> Sequence[Term | None]:

@@ -46,6 +46,9 @@ def negated(term: Term) -> Term:
 def _simpler(term: Term) -> Term:
     if not isinstance(term, Apply):
         return term
+    if term.name:
+        simpler = _simpler(replace(term, name=None))
+        return replace(simpler, name=term.name) if isinstance(simpler, Apply) and not simpler.name else simpler
     op, args = term.op, term.args
     is_arithmetic = op in ("plus", "minus", "multiply") and all(isinstance(arg, Number) for arg in args)
     if is_arithmetic or (is_comparison(term) and is_constant(term)):

@@ -25,6 +25,7 @@ class Form:
     kind: str
     sign: str = ""
     hidden: tuple[str, ...] = ()  # settings that a reader need not see
+    means: str = ""  # for a note, if no course would know the sign
 
 
 CALL = Form("call")  # max(a, b)
@@ -127,6 +128,7 @@ class Apply(Term):
     args: tuple[Term, ...]
     settings: Settings = field(default_factory=dict)
     form: Form | None = None
+    name: Symbol | None = None  # what is written in its place, as x̂ in the rule of a norm. A note defines it.
 
 
 @dataclass(slots=True, eq=False)
@@ -152,6 +154,27 @@ def as_term(part: Term | float | str) -> Term:
 
 def apply(op: str, *args: Term | float, form: Form | None = None, **settings: Any) -> Apply:
     return Apply(op, tuple(map(as_term, args)), settings, form)
+
+
+def named(name: str, term: Term) -> Term:
+    assert isinstance(term, Apply)
+    return replace(term, name=Symbol(name))
+
+
+def named_parts(terms: Iterable[Term | None]) -> dict[tuple[str, str], Apply]:
+    """The parts that go by a name, each after those that it holds. In the formulas of one step, a name is one thing."""
+    found: dict[tuple[str, str], Apply] = {}
+
+    def visit(term: Term | None) -> None:
+        if isinstance(term, Apply) and not (term.name and (term.name.base, term.name.accent) in found):
+            for arg in term.args:
+                visit(arg)
+            if term.name:
+                found[term.name.base, term.name.accent] = term
+
+    for term in terms:
+        visit(term)
+    return found
 
 
 def phrase(*parts: Term | float | str) -> Term:

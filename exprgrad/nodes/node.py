@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import nullcontext
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch import Tensor, nn
@@ -133,13 +133,24 @@ class Node(Evaluated):
     __rxor__ = __xor__
 
     @classmethod
-    def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Node:
+    def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         """torch.sin(node) is sin(node)."""
         try:
-            return applied(*read_unevaluated(function, args, kwargs or {}))
+            rule, operands, settings = read_unevaluated(function, args, kwargs or {})
         except (LookupError, TypeError):
             message = f"There is no node for this call of {name_of(function)}. Trace a function that makes it."
             raise ExprgradError(message) from None
+        node = applied(rule, operands, settings)
+        if rule.name in ("max_entry", "min_entry") and "dim" in settings:
+            return Extreme(node, applied(RULES[f"arg{rule.name[:3]}"], operands, settings))
+        return node
+
+
+class Extreme(NamedTuple):
+    """What torch.max and torch.min give along an axis."""
+
+    values: Node
+    indices: Node
 
 
 _CLASSES: dict[str, type[Applied]] = {}

@@ -9,11 +9,12 @@ import numpy as np
 from exprgrad.core.errors import listed
 from exprgrad.core.formulas import holds, site_of
 from exprgrad.core.rules import INPUT, RULES, Case
-from exprgrad.core.rules.rearrangements import scatter
+from exprgrad.core.rules.indexing import scatter
 from exprgrad.core.tangents import Tangents
 from exprgrad.core.terms import Number, Term, Value, partial
 from exprgrad.core.trace import Step, TraceData, Use
 from exprgrad.core.values import is_altered, is_finite, shaped
+from exprgrad.notation.legend import rule_remarks
 from exprgrad.notation.symbols import Notation
 
 _FAULTS: dict[str, Callable[[Any], Any]] = {"NaN": np.isnan, "infinite": np.isinf}
@@ -31,7 +32,7 @@ def primal_notes(notation: Notation) -> list[str]:
 def reverse_notes(notation: Notation) -> list[str]:
     notation = notation.by_operation
     found = (*_kinks(notation), *_bad_contributions(notation), *_altered_adjoints(notation), *_unused(notation))
-    return [*_bad_values(notation), *found, *_repeated_writes(notation), *notation.remarks]
+    return [*_bad_values(notation), *found, *_repeated_writes(notation), *notation.remarks, *rule_remarks(notation)]
 
 
 def forward_notes(notation: Notation, tangents: Tangents) -> list[str]:
@@ -42,7 +43,7 @@ def forward_notes(notation: Notation, tangents: Tangents) -> list[str]:
         *_altered_adjoints(notation),
         *_repeated_writes(notation),
     )
-    return [*_bad_values(notation), *found, *notation.remarks]
+    return [*_bad_values(notation), *found, *notation.remarks, *rule_remarks(notation)]
 
 
 def _row(notation: Notation, step: Step) -> str:

@@ -229,6 +229,17 @@ class Speller:
     def _silent(self, term: Apply, form: Form, first: bool, last: bool) -> str:
         return self._write(term.args[0], first, last)
 
+    def _named(self, term: Apply, form: Form, first: bool, last: bool) -> str:
+        assert term.name is not None
+        return self.symbol(term.name)
+
+    def _letter(self, term: Apply, form: Form, first: bool, last: bool) -> str:
+        return self.symbol(Symbol(form.sign))
+
+    def _einsum(self, term: Apply, form: Form, first: bool, last: bool) -> str:
+        arguments = [self.words(f'"{term.settings["equation"]}"'), *map(self, term.args)]
+        return self._called(term, Form("call", hidden=("equation",)), arguments)
+
     def _phrase(self, term: Apply, form: Form, first: bool, last: bool) -> str:
         return "".join(map(self, term.args))
 
@@ -336,10 +347,13 @@ class Speller:
         return "".join([*pieces, self.words(words + "]")])
 
 
+_NAMED = Form("named")
 _USUAL = [("softmax", "dim", -1), ("log_softmax", "dim", -1)]
 
 
 def _form(term: Apply) -> Form:
+    if term.name:
+        return _NAMED
     return term.form or (RULES[term.op].form if term.op in RULES else CALL)
 
 

@@ -1,10 +1,12 @@
 """A trace written back as statements, and the heading that shows them."""
 
 from collections import Counter
+from typing import Any
 
 from exprgrad.core.recording import Literal
 from exprgrad.core.rules import INPUT
 from exprgrad.core.terms import Number, Symbol, Term, apply, equation, phrase, substitute
+from exprgrad.notation.fillings import fillings
 from exprgrad.notation.symbols import Notation
 
 _DEEPEST = 24  # a deeper expression is cut into statements, so that no term is deep
@@ -12,14 +14,18 @@ _LONGEST_HEADING = 60  # operations
 _MOST_INPUTS_LISTED = 8
 
 
-def statements(notation: Notation) -> list[tuple[Symbol, Term]]:
-    """A step gets a statement of its own if it is named or shared. Any other stands where it is used."""
+def statements(notation: Notation, loops: bool = False) -> list[tuple[Any, Term]]:
+    """A step gets a statement of its own if it is named or shared. Any other stands where it is used.
+
+    A statement begins with a Symbol. With `loops`, one that writes to a tensor begins as in Python: h[0].
+    """
     trace = notation.trace
     mentions = Counter(operand for step in trace.steps for operand in step.operands)
     results = {output.position: notation.named(output.name) for output in reversed(trace.outputs)}
     if trace.packing == "dict":  # a key such as ∂y/∂x is no name to compute with
         results = {at: notation.symbols[at] if mentions[at] else name for at, name in results.items()}
-    lines: list[tuple[Symbol, Term]] = []
+    filled = fillings(notation, results) if loops else {}
+    lines: list[tuple[Any, Term]] = []
     terms: list[Term] = []
     depths: list[int] = []
     for step in trace.steps:
@@ -30,7 +36,10 @@ def statements(notation: Notation) -> list[tuple[Symbol, Term]]:
             operands = [notation.literal(x) if isinstance(x, Literal) else terms[x] for x in step.operands]
             term = substitute(notation.formulas[at].operation, operands)
             depth = 1 + max((depths[x] for x in step.operands if isinstance(x, int)), default=0)
-            if name or at in results or mentions[at] != 1 or depth > _DEEPEST:
+            if at in filled:
+                lines += filled[at].statements(term)
+                term, depth = filled[at].name, 0
+            elif name or at in results or mentions[at] != 1 or depth > _DEEPEST or step.op == "assign":
                 lines.append((name or results.get(at) or notation.symbols[at], term))
                 term, depth = lines[-1][0], 0
         terms.append(term)
@@ -53,7 +62,7 @@ def heading(notation: Notation, with_point: bool = True) -> Term:
     parts: list[Term | str] = []
     is_network = any(step.scope for step in trace.steps)  # whose parameters have long names
     if operations <= _LONGEST_HEADING and not (is_network and len(inputs) > _MOST_INPUTS_LISTED):
-        for name, term in statements(notation):
+        for name, term in statements(notation, loops=True):
             parts += ["; ", equation(name, term)]
     else:
         shown = inputs if len(inputs) <= _MOST_INPUTS_LISTED else [*inputs[:3], phrase("…"), inputs[-1]]

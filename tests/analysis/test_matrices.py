@@ -40,7 +40,7 @@ def test_hessians_of_tensor_functions(f):
 
 def test_operations_without_a_rule():
     def f(W, x):
-        return torch.nn.functional.gelu(W @ x).cumsum(0) * x[0]
+        return torch.nn.functional.mish(W @ x).cumprod(0) * x[0]
 
     for mode in ("forward", "reverse"):
         np.testing.assert_allclose(eg.jacobian(f, tensors(), mode=mode), torch.func.jacrev(flat(f))(flat_point()))

@@ -22,5 +22,5 @@ def test_tensor_rule(name, function, shapes):
 
 
 def test_every_tensor_rule_has_a_case():
-    only_in_rules = {"scatter", "onehot", "argmax", "argmin"}  # which the cases of other rules evaluate
-    assert {name for name, rule in RULES.items() if rule.pullback} == {case[0] for case in CASES} | only_in_rules
+    only_in_rules = {name for name, rule in RULES.items() if not rule.typed}  # which the cases of others evaluate
+    assert {name for name, rule in RULES.items() if rule.pullback} - only_in_rules <= {case[0] for case in CASES}

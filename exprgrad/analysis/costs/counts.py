@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from exprgrad.analysis.programs.accumulations import Accumulation, with_literals
-from exprgrad.core.formulas import formulas_of, slot_values
+from exprgrad.core.formulas import formulas_of, site_of, slot_values
 from exprgrad.core.rules import INPUT, RULES, Rule, Site, evaluate
 from exprgrad.core.simplify import is_constant, unsigned
-from exprgrad.core.terms import Apply, Settings, Shape, Term
+from exprgrad.core.terms import Apply, Settings, Shape, Term, named_parts
 from exprgrad.core.trace import Step, TraceData
 
 
@@ -19,18 +19,31 @@ def _operations(rule: Rule, operands: Sequence[Shape], result: Shape, settings: 
     return rule.cost(Site(operands, result, settings)) if rule.cost else math.prod(result)
 
 
-def _in_formula(term: Term, values: Sequence[Any] | None) -> int:
-    """Without `values`, all is a single number."""
+def _in_formula(term: Term, values: Sequence[Any] | None, known: set[tuple[str, str]]) -> int:
+    """Without `values`, all is a single number. A named part counts once, and then is `known`."""
     if not isinstance(term, Apply) or is_constant(term):
         return 0
+    if term.name:
+        if (key := (term.name.base, term.name.accent)) in known:
+            return 0
+        known.add(key)
     *operands, result = (() if values is None else np.shape(evaluate(part, values)) for part in (*term.args, term))
     return _operations(RULES[term.op], operands, result, term.settings) + sum(
-        _in_formula(arg, values) for arg in term.args
+        _in_formula(arg, values, known) for arg in term.args
     )
 
 
 def _values(trace: TraceData, step: Step) -> list[Any] | None:
     return None if step.rule.elementwise and not step.shape else slot_values(trace, step, step.value)
+
+
+def _kept_parts(trace: TraceData, step: Step, slot: int = 0) -> set[tuple[str, str]]:
+    """The named parts of a layer that its forward pass has computed, or its lines before that of `slot`."""
+    if not step.rule.expansion:
+        return set()
+    pullbacks = formulas_of(trace, step).pullbacks
+    earlier = [pullbacks[use.slot] for use in trace.uses_by[step.position] if use.slot < slot]
+    return set(named_parts([step.rule.expansion(site_of(trace, step)), *earlier]))
 
 
 def primal_operations(trace: TraceData, step: Step) -> int:
@@ -44,7 +57,8 @@ def adjoint_operations(trace: TraceData, line: Accumulation) -> int:
     if line.formula is None:
         return size * (1 + line.adds)
     formula = unsigned(line.formula)[1] if line.adds else line.formula
-    return _in_formula(formula, _values(trace, trace.steps[line.use.consumer_position])) + size * line.adds
+    step = trace.steps[line.use.consumer_position]
+    return _in_formula(formula, _values(trace, step), _kept_parts(trace, step, line.use.slot)) + size * line.adds
 
 
 def tangent_operations(trace: TraceData, step: Step) -> int:
@@ -55,7 +69,7 @@ def tangent_operations(trace: TraceData, step: Step) -> int:
         return math.prod(step.shape)
     if values := _values(trace, step):
         values = [*values[:-2], *values[:-2], values[-1]]  # a tangent has its value's shape
-    return _in_formula(with_literals(formula, step), values)
+    return _in_formula(with_literals(formula, step), values, _kept_parts(trace, step))
 
 
 def count_text(count: int) -> str:

@@ -3,18 +3,21 @@
 import keyword
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from exprgrad.analysis.programs.accumulations import NoFormula, accumulations
+from exprgrad.analysis.programs.accumulations import NoFormula, accumulations, with_literals
 from exprgrad.analysis.programs.python_terms import PythonWriter, literal
+from exprgrad.core.formulas import site_of
 from exprgrad.core.names import printable
 from exprgrad.core.recording import Literal
 from exprgrad.core.rules import INPUT
 from exprgrad.core.simplify import simplify
-from exprgrad.core.terms import Apply, Number, Slot, Term
+from exprgrad.core.terms import Apply, Number, Slot, Term, named_parts
 from exprgrad.core.trace import Step, TraceData
 from exprgrad.core.values import shaped
 from exprgrad.notation.notes import needed_steps
+from exprgrad.notation.plain_speller import in_ascii
 from exprgrad.notation.symbols import Notation
 
 
@@ -29,6 +32,7 @@ class _Source:
         self.trace, self.inputs = trace, inputs
         self.write = PythonWriter()
         self._taken = {"np", "math", "__debug__", *reserved, *keyword.kwlist}
+        self._parts: dict[int, dict[tuple[str, str], str]] = defaultdict(dict)
         self.values = [self._identifier(step.label or step.name) for step in trace.steps]
         self.adjoints = [self._identifier(f"{name}_bar") for name in self.values]
         tensors = dict.fromkeys(x for step in trace.steps for x in step.operands if isinstance(x, Literal) and x.shape)
@@ -67,6 +71,15 @@ class _Source:
     def _operands(self, step: Step) -> list[str]:
         return [self.values[x] if isinstance(x, int) else self.constants.get(x, "") for x in step.operands]
 
+    def _named_parts(self, step: Step, formula: Term, slots: Sequence[str]) -> Iterator[str]:
+        """A line for each part of a layer, such as x̂, that has none yet."""
+        variables = self.write.variables = self._parts[step.position]
+        for (letter, accent), part in named_parts([formula]).items():
+            if (letter, accent) not in variables:
+                text, name = self.write(part, slots), f"{self.values[step.position]}_{in_ascii(letter)}"
+                variables[letter, accent] = self._identifier(f"{name}_{accent}" if accent else name)
+                yield f"{variables[letter, accent]} = {text}"
+
     def _forward(self) -> Iterator[str]:
         needed = needed_steps(self.trace)
         for step in self.trace.steps:
@@ -77,7 +90,12 @@ class _Source:
                     (x.written or Number(x.value)) if isinstance(x, Literal) and not x.shape else Slot(slot)
                     for slot, x in enumerate(step.operands)
                 ]
-                operation = Apply(step.rule.key, tuple(operands), step.settings)
+                operation: Term = Apply(step.rule.key, tuple(operands), step.settings)
+                if step.rule.expansion:
+                    operation = with_literals(
+                        step.rule.expansion(site_of(self.trace, step)._replace(values=None)), step
+                    )
+                yield from self._named_parts(step, operation, self._operands(step))
                 yield f"{self.values[step.position]} = {self.write(operation, self._operands(step))}"
 
     def _backward(self) -> Iterator[str]:
@@ -91,6 +109,7 @@ class _Source:
             if formula is None:
                 raise NoFormula(step)
             slots = [*self._operands(step), target, self.adjoints[step.position], self.values[step.position]]
+            yield from self._named_parts(step, formula, slots)
             yield f"{target} = {self.write(simplify(Slot(len(step.operands)) + formula) if adds else formula, slots)}"
             written.add(use.position)
         for step in self.inputs:

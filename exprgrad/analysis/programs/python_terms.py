@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from exprgrad.analysis.programs.python_helpers import Helpers
 from exprgrad.core.errors import ExprgradError
 from exprgrad.core.rules import RULES
+from exprgrad.core.rules.indexing import IN_STAGES, reads_as_in_numpy
 from exprgrad.core.rules.rule import OWN
 from exprgrad.core.simplify import is_comparison
 from exprgrad.core.terms import Apply, Number, Slot, Symbol, Term, own_operands
@@ -31,6 +33,7 @@ class PythonWriter:
 
     def __init__(self) -> None:
         self.helpers = Helpers(self)
+        self.variables: dict[tuple[str, str], str] = {}  # of the named parts that have a line of their own
 
     def __call__(self, term: Term, slots: Sequence[str] = ()) -> str:
         return self._written(term, slots)[0]
@@ -44,6 +47,8 @@ class PythonWriter:
             text = literal(term.value).removesuffix(".0")
             return text, _NEGATIVE if text[0] == "-" else _ATOM
         assert isinstance(term, Apply)
+        if term.name and (variable := self.variables.get((term.name.base, term.name.accent))):
+            return variable, _ATOM
 
         def nested(at: int, level: int) -> str:
             text, own = self._written(term.args[at], slots)
@@ -56,7 +61,7 @@ class PythonWriter:
             return "-" + nested(0, _PRODUCT), _PRODUCT  # (−a) × b is −(a × b) to the last bit
         if term.op == "power":
             return f"{nested(0, _ATOM)}**{nested(1, _NEGATIVE)}", _POWER
-        if term.op == "index":
+        if term.op == "index" and reads_as_in_numpy(term.settings["key"]):
             return f"np.asarray({self(term.args[0], slots)})[{self._index(term, slots)}]", _ATOM
         if is_comparison(term):
             return f"np.float64({self._condition(term, slots)})", _ATOM
@@ -69,7 +74,7 @@ class PythonWriter:
         return f" {_RELATIONS.get(sign, sign)} ".join(self(arg, slots) for arg in term.args)
 
     def _call(self, term: Apply, slots: Sequence[str]) -> str:
-        condition = {"where": 0, "mask": 1}.get(term.op)
+        condition = {"where": 0, "mask": 1, "masked_fill": 1}.get(term.op)
         operands = [
             (self._condition if at == condition else self)(arg, slots) for at, arg in enumerate(own_operands(term))
         ]
@@ -85,6 +90,10 @@ class PythonWriter:
             )
         name = getattr(rule.compute, "__name__", "")
         template = rule.python or f"np.{name}({{all}})" * (getattr(np, name, "") is rule.compute)
+        if term.op == "einsum" and "..." not in term.settings["equation"]:  # numpy sums over no ...
+            template = "np.einsum({equation}, {operands})"
+        if "key" in settings and not reads_as_in_numpy(term.settings["key"]):
+            rule = replace(rule, python=(template := IN_STAGES[rule.name]))
         if callable(template) or not _takes(template, settings):
             arguments = [*operands, *(f"{key}={text}" for key, text in settings.items())]
             return f"{self.helpers.name_of(rule)}({', '.join(arguments)})"

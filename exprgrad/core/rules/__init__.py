@@ -5,15 +5,24 @@ family of tensor operations each, written in the vocabulary of `tensor.py`.
 """
 
 from exprgrad.core.rules import (  # noqa: F401  (they fill it)
+    activations,
+    algebra,
+    attention,
+    class_losses,
     convolution,
+    einsum,
     extremes,
+    indexing,
     losses,
+    normalization,
     norms,
     patterns,
+    pooling,
     products,
     rearrangements,
     reductions,
     scalar,
+    softmax,
 )
 from exprgrad.core.rules.evaluation import NotComputable, evaluate
 from exprgrad.core.rules.rule import INPUT, RESERVED, RULES, Case, Rule, Site, unknown_rule

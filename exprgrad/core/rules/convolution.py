@@ -36,7 +36,7 @@ from exprgrad.core.rules.tensor import (
 from exprgrad.core.terms import SILENT, Form, Shape, Term, apply
 
 DEFAULTS = {"stride": 1, "padding": 0, "dilation": 1, "groups": 1}
-SWAP = Form("call", "swap", hidden=("dim0", "dim1"))
+SWAP = Form("call", "swap", hidden=("dim0", "dim1"), means="swap exchanges the first two axes")
 
 
 # The value

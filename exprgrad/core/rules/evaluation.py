@@ -23,8 +23,8 @@ def evaluate(term: Term, slots: Sequence[Any] = ()) -> Any:
         return value_of(term, slots)
 
 
-def value_of(term: Term, slots: Sequence[Any]) -> Any:
-    """`evaluate`, for a caller that has silenced numpy's warnings already."""
+def value_of(term: Term, slots: Sequence[Any], known: dict[Term, Any] | None = None) -> Any:
+    """`evaluate`, for a caller that has silenced numpy's warnings already. A named part is computed once."""
     if type(term) is Slot:
         return slots[term.index]
     if type(term) is Number:
@@ -32,16 +32,20 @@ def value_of(term: Term, slots: Sequence[Any]) -> Any:
     if type(term) is Symbol:
         return CONSTANTS[term.base]
     assert isinstance(term, Apply)
+    known = {} if known is None else known
+    if term.name and term in known:
+        return known[term]
     if term.op == "divide":
         match term.args:
             case (top, Apply("power", (bottom, Number(2.0)))):
-                divisor = value_of(bottom, slots)  # its square may overflow where the quotient does not
-                return np.divide(np.divide(value_of(top, slots), divisor), divisor)
+                divisor = value_of(bottom, slots, known)  # its square may overflow where the quotient does not
+                return np.divide(np.divide(value_of(top, slots, known), divisor), divisor)
     compute = RULES[term.op].compute if term.op in RULES else None
     if compute is None:
         name = term.op.removesuffix(OWN)
         raise NotComputable(f"The operation {name} is not defined here. Define it with exprgrad.define.")
-    return compute(*[value_of(arg, slots) for arg in term.args], **term.settings)
+    value = compute(*[value_of(arg, slots, known) for arg in term.args], **term.settings)
+    return known.setdefault(term, value) if term.name else value
 
 
 def result_of(rule: Rule, operands: Sequence[Any], settings: Settings) -> Any:

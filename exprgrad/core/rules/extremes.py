@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from exprgrad.core.rules.reductions import along, along_axes, check_dim, kept
-from exprgrad.core.rules.rule import Bound, Case, Site
+from exprgrad.core.rules.reductions import along, along_axes, along_one_axis, check_dim, kept, pairings
+from exprgrad.core.rules.rule import Case, Site
 from exprgrad.core.rules.tensor import (
     Dims,
     a,
@@ -38,13 +38,6 @@ def smallest(a: Any, dim: Dims = None, keepdim: bool = False) -> Any:
     return np.min(a, axes(dim, np.ndim(a)), keepdims=keepdim)
 
 
-def one_axis(*args: Any, **keywords: Any) -> Bound:
-    operands, settings = along_axes(*args, **keywords)
-    if isinstance(settings.get("dim"), tuple):
-        raise TypeError("it takes one axis, where amax and amin take several")
-    return operands, settings
-
-
 def winners(site: Site) -> Term:
     """1 for each entry that equals the result."""
     return apply("equal", a, kept(site, out))
@@ -71,10 +64,10 @@ def extreme(name: str, compute: Any, place: str = "", **details: Any) -> None:
     rule(
         name,
         compute,
-        signature=one_axis if place else along_axes,
+        signature=along_one_axis if place else along_axes,
         pullback=lambda site: (routed(site, kept(site, seed), math.prod(site.shape) == 1),),
         pushforward=lambda site, dots: apply("sum", routed(site, total(dots)), **along(site)),
-        cost=lambda site: max(math.prod(site.shapes[0]) - math.prod(site.shape), 0),
+        cost=pairings,
         check=check_dim,
         python="np.max({all})" if compute is largest else "np.min({all})",
         kinks=(
@@ -96,17 +89,16 @@ extreme("amin", smallest, in_torch=lambda torch, a, dim=(), keepdim=False: a.ami
 extreme("max_entry", largest, "argmax", in_torch=partial(entry_in_torch, "max"), form=Form("call", "max"))
 extreme("min_entry", smallest, "argmin", in_torch=partial(entry_in_torch, "min"), form=Form("call", "min"))
 
-flat_rule(
-    "argmax",
-    lambda a, dim: 1.0 * np.argmax(a, dim),
-    cost=per_entry(0),  # the forward pass has found it already
-    in_torch=lambda torch, a, dim: a.argmax(dim).to(a.dtype),
-    python="np.argmax({all})",
-)
-flat_rule(
-    "argmin",
-    lambda a, dim: 1.0 * np.argmin(a, dim),
-    cost=per_entry(0),
-    in_torch=lambda torch, a, dim: a.argmin(dim).to(a.dtype),
-    python="np.argmin({all})",
-)
+
+def place_of_extreme(name: str) -> None:
+    flat_rule(
+        name,
+        lambda a, dim, keepdim=False: 1.0 * getattr(np, name)(a, dim, keepdims=keepdim),
+        cost=per_entry(0),  # the forward pass has found it already
+        in_torch=lambda torch, a, dim, keepdim=False: getattr(a, name)(dim, keepdim).to(a.dtype),
+        python=f"np.{name}({{all}})",
+    )
+
+
+place_of_extreme("argmax")
+place_of_extreme("argmin")

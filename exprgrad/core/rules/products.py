@@ -7,19 +7,23 @@ from typing import Any
 
 import numpy as np
 
+from exprgrad.core.rules.layers import layer
 from exprgrad.core.rules.rule import Bound, Site
 from exprgrad.core.rules.tensor import (
     BILINEAR,
     Terms,
     a,
     b,
+    c,
     check_broadcast,
+    plain_number,
     rule,
     seed,
     total,
     transposed,
     unbroadcast,
     viewed,
+    without,
 )
 from exprgrad.core.terms import Form, Shape, Term, apply
 
@@ -62,10 +66,10 @@ def matmul_pullback(site: Site) -> Terms:
         return seed * b, seed * a
     left, right = (1, *left) if len(left) == 1 else left, (*right, 1) if len(right) == 1 else right
     batch = np.broadcast_shapes(left[:-2], right[:-2])
-    z = viewed(seed, (*batch, left[-2], right[-1]))
-    to_left = unbroadcast(z @ transposed(viewed(b, right)), batch + left[-2:], left)
-    to_right = unbroadcast(transposed(viewed(a, left)) @ z, batch + right[-2:], right)
-    return viewed(to_left, site.shapes[0]), viewed(to_right, site.shapes[1])
+    z = viewed(seed, (*batch, left[-2], right[-1]), site.shape)
+    to_left = unbroadcast(z @ transposed(viewed(b, right, site.shapes[1])), batch + left[-2:], left)
+    to_right = unbroadcast(transposed(viewed(a, left, site.shapes[0])) @ z, batch + right[-2:], right)
+    return viewed(to_left, site.shapes[0], left), viewed(to_right, site.shapes[1], right)
 
 
 rule(
@@ -150,4 +154,26 @@ rule(
     pushforward=linear_pushforward,
     cost=dot_products,
     check=check_linear,
+)
+
+
+# β × a + α × b c, which PyTorch has as one operation
+
+
+def addmm(site: Site) -> Term:
+    beta, alpha = (site.settings.get(name) for name in ("beta", "alpha"))
+    return (a if beta is None else beta * a) + (b @ c if alpha is None else alpha * (b @ c))
+
+
+def addmm_signature(input: Any, mat1: Any, mat2: Any, *, beta: Any = 1, alpha: Any = 1) -> Bound:
+    factors = {"beta": plain_number(beta, "beta"), "alpha": plain_number(alpha, "alpha")}
+    return (input, mat1, mat2), without({"beta": 1, "alpha": 1}, **factors)
+
+
+layer(
+    "addmm",
+    addmm,
+    signature=addmm_signature,
+    check=lambda a, b, c, **factors: check_product("addmm", np.shape(b), np.shape(c)),
+    aliases=("addmv", "baddbmm"),
 )

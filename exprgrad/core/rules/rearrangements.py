@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -12,9 +11,7 @@ import numpy as np
 from exprgrad.core.rules.rule import Bound, Site
 from exprgrad.core.rules.scalar import free
 from exprgrad.core.rules.tensor import LINEAR, Terms, check_axes, rule, seed, unbroadcast, viewed, whole, wholes
-from exprgrad.core.terms import Form, Shape, Slot, Term, apply, as_term
-
-Key = tuple[Any, ...]  # an index: whole numbers, slices, None, ... and arrays
+from exprgrad.core.terms import Form, Shape, Term, apply
 
 
 def rearrangement(name: str, compute: Any, **details: Any) -> None:
@@ -178,108 +175,3 @@ rearrangement(
     python="np.stack([{operands}], {dim})",
     form=Form("list"),
 )
-
-
-# Indexing. A Slot in the key stands for that operand, which holds whole numbers: the y of p[y].
-
-
-def filled(key: Key, operands: Sequence[Any]) -> Key:
-    return tuple(np.asarray(operands[x.index]).astype(int) if isinstance(x, Slot) else x for x in key)
-
-
-def in_tensors(torch: Any, key: Key, operands: Sequence[Any] = ()) -> Key:
-    parts = (operands[x.index].long() if isinstance(x, Slot) else x for x in key)
-    return tuple(torch.tensor(x) if isinstance(x, np.ndarray) else x for x in parts)
-
-
-def indices(site: Site) -> list[Term]:
-    return [Slot(slot) for slot in range(1, len(site.shapes))]
-
-
-def indexing(name: str, compute: Any, back: Callable[[Site], Term], **details: Any) -> None:
-    """No gradient reaches an index."""
-    rule(
-        name,
-        compute,
-        signature=None,
-        pullback=lambda site: [back(site), *[None] * (len(site.shapes) - 1)],
-        pushforward=lambda site, dots: apply(name, dots[0], *indices(site), **site.settings) if dots[0] else as_term(0),
-        cost=free,
-        typed=False,
-        **details,
-    )
-
-
-def check_index(a: Any, *indices: Any, key: Key) -> None:
-    if any(np.any(np.mod(x, 1) != 0) for x in indices):
-        raise ValueError("an index must be made of whole numbers")
-    if sum(x is not None and x is not Ellipsis for x in key) > np.ndim(a):
-        raise ValueError(f"too many indices for tensor of dimension {np.ndim(a)}")
-    if any(isinstance(x, slice) and (x.step or 0) < 0 for x in key):
-        raise ValueError("step must be greater than zero")
-    try:
-        np.broadcast_to(0.0, np.shape(a))[filled(key, (a, *indices))]
-    except IndexError as error:
-        raise ValueError(str(error).replace("for axis", "for dimension")) from None
-
-
-def index_in_torch(torch: Any, a: Any, *indices: Any, key: Key) -> Any:
-    if not all(torch.equal(x, x.round()) for x in indices):
-        raise ValueError("an index must be made of whole numbers")
-    return a[in_tensors(torch, key, (a, *indices))]
-
-
-indexing(
-    "index",
-    lambda a, *indices, key: np.asarray(a)[filled(key, (a, *indices))],
-    lambda site: apply("scatter", seed, *indices(site), shape=site.shapes[0], **site.settings),
-    check=check_index,
-    in_torch=index_in_torch,
-    form=Form("index"),
-)
-
-
-def scatter(a: Any, key: Key, shape: Shape) -> Any:
-    """Zeros with `a` added at `key`. An index that occurs twice gets both."""
-    result = np.zeros(shape)
-    np.add.at(result, key, a)
-    return result
-
-
-def scatter_in_torch(torch: Any, a: Any, *indices: Any, key: Key, shape: Shape) -> Any:
-    places = torch.arange(math.prod(shape), device=a.device).reshape(shape)[in_tensors(torch, key, (a, *indices))]
-    return a.new_zeros(shape).flatten().index_add(0, places.flatten(), a.flatten()).reshape(shape)
-
-
-indexing(
-    "scatter",
-    lambda a, *indices, key, shape: scatter(a, filled(key, (a, *indices)), shape),
-    lambda site: apply("index", seed, *indices(site), key=site.settings["key"]),
-    in_torch=scatter_in_torch,
-    python=scatter,
-    form=Form("call", hidden=("shape",)),
-)
-
-
-def assign(a: Any, b: Any, key: Key) -> Any:
-    result = np.array(a, dtype=float)
-    result[key] = np.reshape(b, ()) if np.size(b) == 1 else b
-    return result
-
-
-def assign_in_torch(torch: Any, a: Any, b: Any, key: Key) -> Any:
-    result = a.clone()
-    result[in_tensors(torch, key)] = b
-    return result
-
-
-def assign_pullback(site: Site) -> Terms:
-    """The overwritten entries get nothing, and what was written there gets their adjoint."""
-    key = site.settings["key"]
-    written = np.broadcast_to(0.0, site.shape)[key].shape
-    source = site.shapes[1]
-    to_source = unbroadcast(apply("index", seed, key=key), written, source[max(len(source) - len(written), 0) :])
-    return apply("assign", seed, 0, key=key), viewed(to_source, source)
-
-
-rearrangement("assign", assign, signature=None, pullback=assign_pullback, in_torch=assign_in_torch, typed=False)

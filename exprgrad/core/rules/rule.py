@@ -61,10 +61,12 @@ class Rule:
     # A tensor operation states each operand's contribution, and its result's tangent.
     pullback: Callable[[Site], Sequence[Term | None]] | None = None
     pushforward: Callable[[Site, Sequence[Term | None]], Term | None] | None = None
+    expansion: Callable[[Site], Term] | None = None  # a layer, as one term in simpler operations
 
     kinks: tuple[Case, ...] = ()
     domain: tuple[Case, ...] = ()  # why a finite operand may give NaN or infinity
     quirks: tuple[Case, ...] = ()  # where PyTorch's arithmetic leaves the mathematics: computed, never printed
+    remark: Callable[[Site], str] | None = None  # what else a reader must know of one application, if anything
     blocks: Mapping[int, Term] = field(default_factory=dict)  # by slot: where nothing passes, not even of ∞
 
     # The same operation elsewhere. Each is needed only where the name alone will not do.

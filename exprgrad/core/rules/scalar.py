@@ -30,6 +30,7 @@ a, b, c, out = Slot(0), Slot(1), Slot(2), OUT
 ln, exp, sqrt, sin, cos, sinh, cosh, sign, sigmoid, equal = (
     partial(apply, name) for name in ("ln", "exp", "sqrt", "sin", "cos", "sinh", "cosh", "sign", "sigmoid", "equal")
 )
+floor, where = partial(apply, "floor"), partial(apply, "where")
 
 
 def rule(name: str, value: Callable[..., Any] | Term, *partials: Term | float, **details: Any) -> None:
@@ -89,6 +90,12 @@ def comparison(name: str, holds: Callable[..., Any], sign: str, short: str) -> N
     )
 
 
+def atan2_in_torch(torch: Any, a: Any, b: Any) -> Any:
+    """Older releases of PyTorch give NaN as the slopes at the origin."""
+    is_origin = (a == 0) & (b == 0)
+    return torch.atan2(torch.where(is_origin, a.detach(), a), torch.where(is_origin, b.detach(), b))
+
+
 def erf(a: Any) -> Any:
     return np.vectorize(math.erf, otypes=[float])(a)
 
@@ -104,6 +111,10 @@ LOGARITHM = (
 )
 BEYOND_ONE = Case(abs(a) > 1, "its operand must lie between −1 and 1")
 TIE = Case(equal(a, b), "its operands are tied, so PyTorch gives each half of the gradient", (0.5, 0.5))
+ON_BOUND = Case(equal(a, b), "its operand is on the bound, where the slope is taken as 1")
+ORIGIN = equal(a, 0) * equal(b, 0)
+JUMPS = "it jumps there, and PyTorch takes the slope as 0"
+NAN_IS_KEPT = Case(apply("not_equal", a, a) + apply("not_equal", b, b), "", (1, None))
 NAN_PASSES = Case(apply("not_equal", out, out), "", (1, 1))  # no comparison with NaN holds, so none blocks
 
 # fmt: off
@@ -126,6 +137,7 @@ rule("power",    np.float_power, arity=2, partials=power_partials, form=Form("po
 
 # Exponentials, logarithms and roots
 rule("exp",      np.exp,      out)
+rule("expm1",    np.expm1,    out + 1,          definition=exp(a) - 1, python="np.expm1({0})")
 rule("ln",       np.log,      1 / a,            domain=LOGARITHM, torch="log", sympy="log")
 rule("log2",     np.log2,     1 / (a * ln(2)),  domain=LOGARITHM, definition=ln(a) / ln(2))
 rule("log10",    np.log10,    1 / (a * ln(10)), domain=LOGARITHM, definition=ln(a) / ln(10))
@@ -133,6 +145,10 @@ rule("log1p",    np.log1p,    1 / (1 + a),      definition=ln(1 + a), python="np
      domain=(Case(a < -1, "its operand is below −1"), Case(equal(a, -1), "the logarithm of 0 is −∞")))
 rule("sqrt",     np.sqrt,     1 / (2 * out),    form=Form("root"),
      domain=(Case(a < 0, "a negative number has no real square root"),))
+rule("rsqrt",    1 / sqrt(a), -out**3 / 2,
+     domain=(Case(a < 0, "a negative number has no real square root"), Case(equal(a, 0), "it divides by zero")))
+rule("logaddexp", np.logaddexp, sigmoid(a - b), sigmoid(b - a), definition=ln(exp(a) + exp(b)),
+     python="np.logaddexp({0}, {1})")
 
 # Trigonometric and hyperbolic functions
 rule("sin",      np.sin,      cos(a))
@@ -141,6 +157,9 @@ rule("tan",      np.tan,      1 + out**2)
 rule("asin",     np.arcsin,   1 / sqrt(1 - a**2),  aliases=("arcsin",), domain=(BEYOND_ONE,))
 rule("acos",     np.arccos,   -1 / sqrt(1 - a**2), aliases=("arccos",), domain=(BEYOND_ONE,))
 rule("atan",     np.arctan,   1 / (1 + a**2),      aliases=("arctan",))
+rule("atan2",    np.arctan2,  b / (a**2 + b**2), -a / (a**2 + b**2), aliases=("arctan2",),
+     kinks=(Case(ORIGIN, "the origin has no angle, and PyTorch takes the slopes as 0", (0, 0)),),
+     blocks={0: ORIGIN, 1: ORIGIN}, in_torch=atan2_in_torch)
 rule("sinh",     np.sinh,     cosh(a))
 rule("cosh",     np.cosh,     sinh(a))
 rule("tanh",     np.tanh,     1 - out**2)
@@ -156,6 +175,9 @@ rule("softplus", ln(1 + exp(a)),    sigmoid(a),      options={"beta": 1, "thresh
      # Beyond its threshold, PyTorch takes it as the identity.
      compute=lambda a: np.where(a > 20, a, np.logaddexp(0, a)), quirks=(Case(a > 20, "", (1,)),),
      python="np.logaddexp(0, {0})")
+rule("logit",    ln(a / (1 - a)),   1 / (a * (1 - a)), options={"eps": None},
+     quirks=(Case(equal((a >= 0) * (a <= 1), 0), "", (math.nan,)),),
+     domain=(Case((a <= 0) + (a >= 1), "its operand must lie strictly between 0 and 1"),))
 rule("erf",      erf,               2 / sqrt(PI) * exp(-(a**2)))
 
 # Functions with kinks
@@ -174,11 +196,23 @@ rule("clamp",    apply("min", apply("max", a, b), c), arity=3, partials=clamp_pa
             Case(equal(b, c) * (a < b), "its bounds are equal, and neither is credited", (0, 0, 0)),
             Case(equal(a, b) + equal(a, c), "its operand is on a bound, where the slope is taken as 1")),
      quirks=(Case(apply("not_equal", c, c), "", (None, 0, None)),))
+rule("clamp_min", where(a < b, b, a), a >= b, a < b, signature=lambda input, min: ((input, min), {}),
+     in_torch=lambda torch, a, b: torch.where(a < b, b, a), kinks=(ON_BOUND,), quirks=(NAN_IS_KEPT,))
+rule("clamp_max", where(a > b, b, a), a <= b, a > b, signature=lambda input, max: ((input, max), {}),
+     in_torch=lambda torch, a, b: torch.where(a > b, b, a), kinks=(ON_BOUND,), quirks=(NAN_IS_KEPT,))
 rule("where",    lambda a, b, c: np.where(a != 0, b, c), NO_GRADIENT, apply("not_equal", a, 0), equal(a, 0),
      signature=where_signature, python="np.where({0}, {1}, {2})",
      in_torch=lambda torch, test, a, b: torch.where(test if test.dtype == torch.bool else test != 0, a, b))
+rule("masked_fill", where(b, c, a), equal(b, 0), NO_GRADIENT, apply("not_equal", b, 0),
+     signature=lambda input, mask, value: ((input, mask, value), {}), python="np.where({1}, {2}, {0})",
+     in_torch=lambda torch, a, test, value: torch.where(test != 0, value, a))
 
 # Functions with jumps
+rule("floor",    np.floor,    0, kinks=(Case(equal(a, out), JUMPS),))
+rule("ceil",     np.ceil,     0, kinks=(Case(equal(a, out), JUMPS),), sympy="ceiling")
+rule("round",    np.rint,     0, kinks=(Case(equal(abs(a - out), 0.5), JUMPS),), options={"decimals": 0},
+     # A half goes to the even neighbour.
+     definition=where(equal(a - floor(a), 0.5), 2 * floor(a / 2 + 0.5), floor(a + 0.5)), python="np.round({0})")
 rule("sign",     lambda a: 1.0 * (a > 0) - (a < 0), 0, aliases=("sgn",), python="np.sign({0})",  # of NaN, it is 0
      kinks=(Case(equal(a, 0), "it jumps at 0, where PyTorch takes the slope as 0"),))
 comparison("greater",       operator.gt, ">", "gt")

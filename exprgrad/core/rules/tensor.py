@@ -22,9 +22,9 @@ from typing import Any
 
 import numpy as np
 
-from exprgrad.core.rules.evaluation import broadcast_fault, evaluate
+from exprgrad.core.rules.evaluation import broadcast_fault, evaluate, is_gate
 from exprgrad.core.rules.rule import NO_GRADIENT, RULES, Bound, Rule, Site
-from exprgrad.core.terms import OUT, SEED, SILENT, Form, Shape, Slot, Term, apply
+from exprgrad.core.terms import OUT, SEED, SILENT, Apply, Form, Number, Shape, Slot, Term, apply
 
 a, b, c, seed, out = Slot(0), Slot(1), Slot(2), SEED, OUT
 Terms = Sequence[Term | None]
@@ -82,6 +82,19 @@ def times(left: Term, right: Term) -> Term:
     return apply("multiply", left, right, form=ENTRYWISE)
 
 
+def chain(seed: Term, partial: Term, drop_ones: bool) -> Term:
+    """seed × partial, as one would write it."""
+    if drop_ones and isinstance(partial, Number) and partial.value in (1, -1):
+        return seed if partial.value == 1 else -seed
+    if isinstance(partial, Apply):
+        top = partial.args[0]
+        if partial.op == "divide" and isinstance(top, Number) and top.value == 1:
+            return seed / partial.args[1]
+        if is_gate(partial):
+            return apply("mask", seed, partial)
+    return seed * partial
+
+
 def masked(term: Term, passes: Term) -> Term:
     """term ⊙ passes, where `passes` holds only 0 and 1. A 0 blocks even ∞."""
     return apply("mask", term, passes, form=ENTRYWISE)
@@ -91,9 +104,13 @@ def transposed(matrix: Term) -> Term:
     return apply("transpose", matrix)
 
 
-def viewed(term: Term, shape: Sequence[int]) -> Term:
-    """A reshape that a course would not write, such as from a vector to a column."""
-    return apply("reshape", term, shape=tuple(shape), form=SILENT)
+def identity(*shape: int) -> Term:
+    return apply("eye", 1, shape=shape)
+
+
+def viewed(term: Term, shape: Sequence[int], own: Shape | None = None) -> Term:
+    """A reshape that a course would not write, such as from a vector to a column. None if that is its `own` shape."""
+    return term if own == tuple(shape) else apply("reshape", term, shape=tuple(shape), form=SILENT)
 
 
 def summed(term: Term, dim: Dims) -> Term:
@@ -118,8 +135,17 @@ def total(terms: Terms) -> Term:
 
 
 def is_never(test: Term, site: Site) -> bool:
-    """Whether a test fails in every entry, so that a shorter formula will do. Without values, it may hold."""
-    return site.values is not None and not np.any(evaluate(test, site.values))
+    """Whether a test fails in every entry, so that a shorter formula will do. Of an unknown value, it may hold."""
+    if site.values is None and not slots_in(test) <= site.fixed.keys():
+        return False
+    slots = site.values or [site.fixed.get(slot) for slot in range(len(site.shapes))]
+    return not np.any(evaluate(test, slots))
+
+
+def slots_in(term: Term) -> set[int]:
+    if isinstance(term, Apply):
+        return {slot for arg in term.args for slot in slots_in(arg)}
+    return {term.index} if isinstance(term, Slot) else set()
 
 
 # Costs

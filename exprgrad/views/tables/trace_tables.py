@@ -12,6 +12,7 @@ from exprgrad.core.tangents import Tangents
 from exprgrad.core.terms import Filled, Number, Slot, Term, Value, Words, beside, equation, partial, phrase, separated
 from exprgrad.core.trace import Step, Use
 from exprgrad.notation import notes
+from exprgrad.notation.legend import legend
 from exprgrad.notation.rounding import checkable
 from exprgrad.notation.statements import heading
 from exprgrad.notation.symbols import Notation, on_numbers
@@ -67,7 +68,9 @@ class TraceTables:
             for left, right in zip_longest([self._primal(step)], uses):
                 steps.append(Row((left or blank_left) + (right or blank_right)))
         outputs = [Row(left + right) for left, right in zip(self._outputs(), self._seeds(), strict=True)]
-        return self._grid([panel], [inputs, steps, outputs], notes.reverse_notes(self.notation))
+        return self._grid(
+            [panel], [inputs, steps, outputs], [*notes.reverse_notes(self.notation), *legend(self.notation)]
+        )
 
     def forward(self, tangents: Tangents) -> Grid:
         notation, width = self.notation, len(self._primal_panel().columns)
@@ -82,7 +85,11 @@ class TraceTables:
         for left, (name, at, _) in zip(self._outputs(), self.trace.outputs, strict=True):
             names = self._renaming(notation.tangent(notation.named(name)), notation.tangents[at])
             outputs.append(Row(left + names + self._working(None, dots[at]), range(width, width + len(columns))))
-        return self._grid([panel], [inputs, steps, outputs], notes.forward_notes(notation, tangents))
+        return self._grid(
+            [panel],
+            [inputs, steps, outputs],
+            [*notes.forward_notes(notation, tangents), *legend(notation, forward=True)],
+        )
 
     def _grid(self, panels: list[Panel], sections: list[list[Row]], remarks: list[str]) -> Grid:
         return Grid(heading(self.notation), [self._primal_panel(), *panels], sections, remarks, self.digits)
