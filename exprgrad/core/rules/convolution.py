@@ -12,18 +12,19 @@ also come with their spatial axes alone, as on a blackboard.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from exprgrad.core.rules.rule import Bound, Site
+from exprgrad.core.rules.rule import Bound, Key, Share, Site
 from exprgrad.core.rules.tensor import (
     Terms,
     a,
     b,
     each_axis,
+    part_of,
     per_axis,
     rule,
     seed,
@@ -170,6 +171,30 @@ def convolution_pushforward(name: str, rank: int, site: Site, dots: Terms) -> Te
     return total(terms)
 
 
+def convolution_shares(rank: int, site: Site, slot: int) -> Iterator[Share]:
+    """Each entry of Y is one use of the kernel. What would lie on the padding is left out of its window."""
+    stride, padding, dilation, groups = ({**DEFAULTS, **site.settings}[key] for key in DEFAULTS)
+    x, kernel, y = (with_all_axes(shape, rank) for shape in (*site.shapes[:2], site.shape))
+    zeros, width = margins(padding, reaches(kernel, rank, dilation)), kernel[1]
+    for sample, output, *place in np.ndindex(*y):
+        first = output // (kernel[0] // groups) * width
+        in_x: Key = (sample, first if width == 1 else slice(first, first + width))
+        in_kernel: Key = (output, 0 if width == 1 else slice(None))
+        for axis, (jump, step) in enumerate(zip(each_axis(stride, rank), each_axis(dilation, rank), strict=True)):
+            start, size = place[axis] * jump - zeros[axis][0], kernel[axis + 2]
+            inside = [at for at in range(size) if 0 <= start + at * step < x[axis + 2]]
+            low, high = (inside[0], inside[-1]) if inside else (0, -1)
+            in_kernel += (slice(None) if len(inside) == size else slice(low, high + 1),)
+            span = slice(start + low * step, start + high * step + 1, step if step > 1 else None)
+            in_x += (span if inside else slice(0, 0),)
+        entry = (sample, output, *place)[-len(site.shape) :]
+        reads = {0: in_x[-len(site.shapes[0]) :], 1: in_kernel[-len(site.shapes[1]) :]}
+        if len(site.shapes) == 3:
+            reads[2] = (output,) * len(site.shapes[2])
+        met = {0: part_of(b, reads[1]), 1: part_of(a, reads[0])}.get(slot)
+        yield Share(entry, reads, reads[slot], part_of(seed, entry) * met if met else part_of(seed, entry))
+
+
 # The entry
 
 
@@ -235,6 +260,7 @@ def convolution(compute: Any, rank: int) -> None:
         signature=partial(convolution_signature, rank),
         pullback=partial(convolution_pullback, name, rank),
         pushforward=partial(convolution_pushforward, name, rank),
+        shares=partial(convolution_shares, rank),
         cost=partial(convolution_cost, rank),
         check=lambda *operands, **settings: check_convolution(rank, *map(np.shape, operands), **settings),
         in_torch=partial(convolution_in_torch, name, rank),

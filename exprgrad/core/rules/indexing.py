@@ -7,13 +7,13 @@ A Slot in a key stands for that operand, which holds whole numbers: the y of p[y
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from exprgrad.core.rules.rearrangements import rearrangement
-from exprgrad.core.rules.rule import NO_GRADIENT, Bound, Site
+from exprgrad.core.rules.rule import NO_GRADIENT, Bound, Key, Share, Site
 from exprgrad.core.rules.scalar import free
 from exprgrad.core.rules.tensor import (
     Terms,
@@ -22,15 +22,15 @@ from exprgrad.core.rules.tensor import (
     check_axes,
     masked,
     only_defaults,
+    part_of,
     rule,
     seed,
     unbroadcast,
     viewed,
     whole,
+    within,
 )
-from exprgrad.core.terms import Form, Shape, Slot, Term, apply
-
-Key = tuple[Any, ...]  # an index: whole numbers, slices, None, ... and arrays
+from exprgrad.core.terms import Form, Shape, Slot, Term, apply, as_term
 
 
 def filled(key: Key, operands: Sequence[Any]) -> Key:
@@ -128,10 +128,28 @@ def index_pullback(site: Site) -> Term:
     return apply("scatter", seed, *indices(site), shape=site.shapes[0], **site.settings)
 
 
+def index_shares(site: Site, slot: int) -> Iterator[Share]:
+    """One for each place in the arrays of the key. Numbers and slices alone share nothing."""
+    assert site.values is not None
+    key = filled(site.settings["key"], site.values)
+    arrays = [at for at, x in enumerate(in_two_stages(key, len(site.shapes[0]))[1]) if isinstance(x, np.ndarray)]
+    if not arrays or any(isinstance(x, np.ndarray) and x.dtype == bool and not x.ndim for x in key):
+        return
+    key = tuple(y for x in key for y in (np.nonzero(x) if isinstance(x, np.ndarray) and x.dtype == bool else [x]))
+    places = np.broadcast_shapes(*(x.shape for x in key if isinstance(x, np.ndarray)))
+    before = arrays[0] if arrays[-1] - arrays[0] < len(arrays) else 0  # arrays that stand apart make the first axes
+    for place in np.ndindex(*places):
+        source = tuple(int(np.broadcast_to(x, places)[place]) if isinstance(x, np.ndarray) else x for x in key)
+        entry = (slice(None),) * before + place
+        reads = {at: within(shape, places, place) for at, shape in enumerate(site.shapes) if at}
+        yield Share(entry, {0: source, **reads}, source, part_of(seed, entry))
+
+
 indexing(
     "index",
     lambda a, *indices, key: picked(a, filled(key, (a, *indices))),
     index_pullback,
+    shares=index_shares,
     check=check_index,
     in_torch=lambda torch, a, *indices, key: a[in_tensors(torch, key, (a, *map(as_long, indices)))],
     form=Form("index"),
@@ -239,6 +257,14 @@ def without_padding(site: Site, rows: Term) -> Term:
     return masked(rows, is_real)
 
 
+def embedding_shares(site: Site, slot: int) -> Iterator[Share]:
+    """One for each index, so that a row gets a term for each time that it was looked up."""
+    held = site.settings["padding_idx"] % site.shapes[1][0] if "padding_idx" in site.settings else None
+    for place in np.ndindex(*site.shapes[0]):
+        row = (int(np.asarray(site.known(0))[place]),)
+        yield Share(place, {0: place, 1: row}, row, as_term(0) if row[0] == held else part_of(seed, place))
+
+
 rule(
     "embedding",
     embedding,
@@ -248,6 +274,7 @@ rule(
         without_padding(site, apply("index", dots[1], a, key=(b,))) if dots[1] else NO_GRADIENT
     ),
     cost=free,
+    shares=embedding_shares,
     check=check_embedding,
     remark=lambda site: "holds the row padding_idx fixed, as PyTorch does" * ("padding_idx" in site.settings),
     in_torch=lambda torch, index, table, **settings: torch.nn.functional.embedding(as_long(index), table, **settings),
@@ -277,7 +304,7 @@ def check_select(a: Any, index: Any, dim: int) -> None:
 
 
 def select_key(site: Site) -> Key:
-    return (slice(None),) * (site.settings["dim"] % len(site.shapes[0])) + (b,)
+    return (slice(None),) * (site.settings["dim"] % len(site.shapes[0])) + (b,) if site.shapes[0] else ()
 
 
 def index_select_pullback(site: Site) -> Term:
@@ -291,6 +318,7 @@ indexing(
     index_select,
     index_select_pullback,
     signature=along_signature,
+    shares=lambda site, slot: index_shares(site._replace(settings={"key": select_key(site)}), slot),
     check=check_select,
     in_torch=lambda torch, a, index, dim: a.index_select(dim, as_long(index)),
     typed=True,
@@ -315,6 +343,11 @@ def check_gather(a: Any, index: Any, dim: int) -> None:
         raise ValueError("the index must have as many axes as the tensor, and be no longer along the others")
 
 
+def gather_shares(site: Site, slot: int) -> Iterator[Share]:
+    key = gather_key(site.known(1), site.settings["dim"])
+    return index_shares(site._replace(settings={"key": key if site.shape and site.shapes[0] else ()}), slot)
+
+
 def scatter_add(a: Any, index: Any, dim: int, shape: Shape) -> Any:
     result = np.zeros(shape or (1,))
     np.add.at(result, gather_key(index, dim), a)
@@ -326,6 +359,7 @@ indexing(
     gather,
     lambda site: apply("scatter_add", seed, b, shape=site.shapes[0], **site.settings),
     signature=along_signature,
+    shares=gather_shares,
     check=check_gather,
     in_torch=lambda torch, a, index, dim: a.gather(dim, as_long(index)),
     typed=True,

@@ -7,19 +7,21 @@ Where windows overlap, an entry gets the sum.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from exprgrad.core.rules.rule import Bound, Case, Site
+from exprgrad.core.rules.evaluation import evaluate
+from exprgrad.core.rules.rule import Bound, Case, Share, Site
 from exprgrad.core.rules.tensor import (
     LINEAR,
     Terms,
     a,
     each_axis,
     flat_rule,
+    part_of,
     per_axis,
     rule,
     seed,
@@ -230,6 +232,23 @@ def avg_pool_pullback(name: str, site: Site) -> Terms:
     return (apply("spread", seed / divisor(name, site), spans=site_spans(name, site), shape=site.shapes[0]),)
 
 
+def pooling_shares(name: str, site: Site, slot: int) -> Iterator[Share]:
+    assert site.values is not None
+    spans, x = site_spans(name, site), site.values[0]
+    if "max" in name:
+        found = winners(x, spans).astype(int)
+    else:
+        sizes = np.broadcast_to(evaluate(divisor(name, site)), site.shape)
+    for entry in np.ndindex(*site.shape):
+        outer, place = entry[: -len(spans)], entry[-len(spans) :]
+        window = (*outer, *(slice(*windows[at]) for windows, at in zip(spans, place, strict=True)))
+        if "max" in name:
+            winner = tuple(map(int, np.unravel_index(found[entry], np.shape(x))))
+            yield Share(entry, {0: window}, winner, part_of(seed, entry))
+        else:
+            yield Share(entry, {0: window}, window, part_of(seed, entry) / float(sizes[entry]))
+
+
 # Arguments
 
 
@@ -322,6 +341,7 @@ def pooling(compute: Any, signature: Callable[..., Bound]) -> None:
         name,
         compute,
         signature=partial(signature, rank_of(name)),
+        shares=partial(pooling_shares, name),
         check=lambda a, **settings: check_pooling(name, np.shape(a), settings),
         in_torch=partial(pooling_in_torch, name),
         **details,

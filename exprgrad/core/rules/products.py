@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from exprgrad.core.rules.layers import layer
-from exprgrad.core.rules.rule import Bound, Site
+from exprgrad.core.rules.rule import Bound, Share, Site
 from exprgrad.core.rules.tensor import (
     BILINEAR,
     Terms,
@@ -16,6 +17,7 @@ from exprgrad.core.rules.tensor import (
     b,
     c,
     check_broadcast,
+    part_of,
     plain_number,
     rule,
     seed,
@@ -146,6 +148,17 @@ def linear_pushforward(site: Site, dots: Terms) -> Term:
     return total([x and x @ transposed(b), weight and a @ transposed(weight), *bias])
 
 
+def linear_shares(site: Site, slot: int) -> Iterator[Share]:
+    """Each sample of a batch is one use of the weight, and of the bias."""
+    x, weight, *bias = site.shapes
+    if slot == 0 or len(x) < 2 or len(weight) < 2 or bias not in ([], [weight[:1]]):
+        return
+    for sample in np.ndindex(*x[:-1]):
+        row = part_of(seed, sample)
+        reads = {at: () if at else sample for at in range(len(site.shapes))}
+        yield Share(sample, reads, (), row if slot == 2 else apply("outer", row, part_of(a, sample)))
+
+
 rule(
     "linear",
     linear,
@@ -153,6 +166,7 @@ rule(
     pullback=linear_pullback,
     pushforward=linear_pushforward,
     cost=dot_products,
+    shares=linear_shares,
     check=check_linear,
 )
 

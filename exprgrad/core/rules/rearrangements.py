@@ -3,14 +3,28 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 
-from exprgrad.core.rules.rule import Bound, Site
+from exprgrad.core.rules.rule import Bound, Share, Site
 from exprgrad.core.rules.scalar import free
-from exprgrad.core.rules.tensor import LINEAR, Terms, check_axes, rule, seed, unbroadcast, viewed, whole, wholes
+from exprgrad.core.rules.tensor import (
+    LINEAR,
+    Terms,
+    check_axes,
+    copies,
+    part_of,
+    rule,
+    seed,
+    unbroadcast,
+    viewed,
+    whole,
+    wholes,
+    within,
+)
 from exprgrad.core.terms import Form, Shape, Term, apply
 
 
@@ -84,11 +98,20 @@ rearrangement(
     check=check_reshape,
     python="np.reshape({0}, {shape})",
 )
+
+
+def broadcast_shares(site: Site, slot: int) -> Iterator[Share]:
+    for key in copies(site.shape, site.shapes[0]) if site.shape != site.shapes[0] else ():
+        source = within(site.shapes[0], site.shape, key)
+        yield Share(key, {0: source}, source, part_of(seed, key))
+
+
 rearrangement(
     "broadcast",
     lambda a, shape: np.broadcast_to(a, shape),
     signature=None,
     pullback=lambda site: (unbroadcast(seed, site.shape, site.shapes[0]),),
+    shares=broadcast_shares,
     in_torch=lambda torch, a, shape: a.expand(shape),
     python="np.broadcast_to({0}, {shape})",
     form=Form("call", hidden=("shape",)),

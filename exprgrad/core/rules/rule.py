@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import Any, NamedTuple
@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from exprgrad.core.terms import CALL, NO_SETTINGS, Form, Number, Settings, Shape, Term, Value
 
 Bound = tuple[Sequence[Any], Settings]  # a call's arguments, sorted into operands and settings
+Key = tuple[Any, ...]  # an index: whole numbers, slices, None, ... and arrays
 NO_GRADIENT = Number(0.0, exact=True)  # the partial of an operand that is only tested, and so has no use
 
 
@@ -39,6 +40,15 @@ class Case(NamedTuple):
         return self.when if isinstance(self.when, Term) else self.when(site)
 
 
+class Share(NamedTuple):
+    """One of the many uses that a tensor operation makes of an operand, as a convolution does of its kernel."""
+
+    result: Key  # the entries of the result that it makes
+    reads: Mapping[int, Key]  # by slot, the entries that it makes them from
+    target: Key  # the entries of the operand whose gradient it adds to
+    term: Term  # what it adds
+
+
 @dataclass(frozen=True, eq=False)
 class Rule:
     """One operation. Operands go by position, settings by keyword."""
@@ -61,6 +71,7 @@ class Rule:
     # A tensor operation states each operand's contribution, and its result's tangent.
     pullback: Callable[[Site], Sequence[Term | None]] | None = None
     pushforward: Callable[[Site, Sequence[Term | None]], Term | None] | None = None
+    shares: Callable[[Site, int], Iterable[Share]] | None = None  # one operand's contribution, window by window
     expansion: Callable[[Site], Term] | None = None  # a layer, as one term in simpler operations
 
     kinks: tuple[Case, ...] = ()

@@ -9,21 +9,22 @@ Their Jacobians are too large to write out, so an entry states two products inst
     pushforward   the result's tangent, given each operand's (None where it has none); or LINEAR, or BILINEAR
     cost          the operations on single numbers that its value takes
 
-`Rule` lists what else it may say.
+`Rule` lists what else it may say. An operation that can be stated in simpler ones needs less: see `layers.py`.
 """
 
 from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial, reduce
+from itertools import product
 from typing import Any
 
 import numpy as np
 
 from exprgrad.core.rules.evaluation import broadcast_fault, evaluate, is_gate
-from exprgrad.core.rules.rule import NO_GRADIENT, RULES, Bound, Rule, Site
+from exprgrad.core.rules.rule import NO_GRADIENT, RULES, Bound, Key, Rule, Site
 from exprgrad.core.terms import OUT, SEED, SILENT, Apply, Form, Number, Shape, Slot, Term, apply
 
 a, b, c, seed, out = Slot(0), Slot(1), Slot(2), SEED, OUT
@@ -132,6 +133,25 @@ def unbroadcast(term: Term, shape: Shape, operand_shape: Shape) -> Term:
 
 def total(terms: Terms) -> Term:
     return reduce(operator.add, (term for term in terms if term is not None))
+
+
+def part_of(term: Term, key: Key) -> Term:
+    """term[key], without the trailing : that nobody writes."""
+    while key and key[-1] == slice(None):
+        key = key[:-1]
+    return apply("index", term, key=key) if key else term
+
+
+def copies(shape: Shape, own: Shape) -> Iterator[Key]:
+    """Where each copy lies of an operand that is broadcast to `shape`."""
+    padded = (1,) * (len(shape) - len(own)) + own
+    return product(*(range(size) if size != mine else [slice(None)] for size, mine in zip(shape, padded, strict=True)))
+
+
+def within(own: Shape, shape: Shape, key: Key) -> Key:
+    """The entries of a broadcast operand that stand at `key`."""
+    aligned = zip(own, shape[len(shape) - len(own) :], key[len(key) - len(own) :], strict=True)
+    return tuple(part if mine == size or isinstance(part, slice) else 0 for mine, size, part in aligned)
 
 
 def is_never(test: Term, site: Site) -> bool:
