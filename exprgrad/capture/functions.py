@@ -19,7 +19,7 @@ from exprgrad.capture.observer import Observer
 from exprgrad.capture.private import require
 from exprgrad.capture.randomness import Draws
 from exprgrad.capture.recorder import Recorder
-from exprgrad.capture.tensors import as_tensor, widest_float
+from exprgrad.capture.tensors import as_tensor, as_tensors, widest_float
 from exprgrad.capture.variables import Variables
 from exprgrad.core.errors import ExprgradError, listed
 from exprgrad.core.names import canonical
@@ -39,11 +39,8 @@ class Runnable:
         self.passed_on = {name: value for name, value in given.items() if not _is_differentiable(value)}
         self._data = {name for name in given if canonical(name) in map(canonical, constants)}
         # Classes and masks that are named as constants are inputs, though the function gets them as they are.
-        self._inputs = {
-            name: as_tensor(value, name)
-            for name, value in given.items()
-            if name not in self.passed_on or (name in self._data and isinstance(value, Tensor | bool))
-        }
+        named = {name for name in self._data if isinstance(given[name], Tensor | bool)}
+        self._inputs = as_tensors({name: x for name, x in given.items() if name not in self.passed_on or name in named})
         self._python_numbers = [name for name in self._inputs if not isinstance(given[name], Tensor)]
         self._parameters = {name for name, value in given.items() if isinstance(value, nn.Parameter)}
         if not self._inputs:

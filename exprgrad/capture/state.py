@@ -91,7 +91,10 @@ class OutsideTensors:
 
 
 def _address(tensor: Tensor) -> int:
-    return tensor.untyped_storage().data_ptr() if tensor.layout == torch.strided else id(tensor)
+    try:
+        return tensor.untyped_storage().data_ptr()
+    except (RuntimeError, NotImplementedError):  # it is sparse, or a subclass that wraps another
+        return id(tensor)
 
 
 def _turned(tensor: Tensor, memory: Tensor) -> bool:

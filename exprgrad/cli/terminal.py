@@ -5,6 +5,8 @@ import shutil
 import sys
 from typing import TYPE_CHECKING, TextIO
 
+from exprgrad.views.stdout import can_write, writable
+
 if TYPE_CHECKING:
     from exprgrad.views.tables.table import Table
 
@@ -12,21 +14,8 @@ _STYLES = {"rule": "dim", "value": "bright_blue", "adjoint": "dark_orange3", "bo
 _SIGNS = "v̄₋₁ ẏ × − ∂ │ ↓"
 
 
-def _can_write(text: str, stream: TextIO) -> bool:
-    try:
-        text.encode(stream.encoding or "utf-8")
-    except UnicodeEncodeError:
-        return False
-    return True
-
-
 def say(text: str, stream: TextIO | None = None) -> None:
-    stream = stream or sys.stdout
-    if not _can_write(text, stream):
-        from exprgrad.notation.plain_speller import in_ascii
-
-        text = in_ascii(text)
-    print(text, file=stream)
+    print(writable(text, stream), file=stream or sys.stdout)
 
 
 def complain(text: str) -> None:
@@ -47,7 +36,7 @@ def show(table: "Table", format: str = "text", ascii_only: bool = False) -> None
     on_screen = sys.stdout.isatty()
     width = max(shutil.get_terminal_size().columns, 20) if on_screen or "COLUMNS" in os.environ else None
     grid = table._grid.elided(ROWS_ON_SCREEN) if on_screen else table._grid
-    lines = text.lines(grid, width, ascii_only or not _can_write(_SIGNS, sys.stdout))
+    lines = text.lines(grid, width, ascii_only or not can_write(_SIGNS))
     if not on_screen:
         say(text.joined(lines))
         return

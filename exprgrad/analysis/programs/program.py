@@ -17,6 +17,7 @@ from exprgrad.views import theme
 from exprgrad.views.figures.diagram import Card, Entry, Link
 from exprgrad.views.figures.graph import Graph
 from exprgrad.views.figures.trace_diagram import TraceDiagram
+from exprgrad.views.stdout import writable
 
 _BACKWARD_CARD = ("#FDF0E9", theme.ADJOINT)
 
@@ -68,7 +69,7 @@ class Program:
         return Graph(replace(forward, cards=cards, links=links, legend=legend, way_round=advice))
 
     def __str__(self) -> str:
-        return self.source
+        return writable(self.source)
 
     __repr__ = __str__
 

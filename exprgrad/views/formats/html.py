@@ -7,7 +7,10 @@ from importlib.resources import files
 from exprgrad.core.terms import Apply
 from exprgrad.notation.speller import Speller
 from exprgrad.views.formats.mathml import MathmlSpeller, text_of
+from exprgrad.views.formats.notebook import NotebookSpeller
 from exprgrad.views.tables.grid import Cell, Grid, Row
+
+_LEFT = ' style="text-align:left"'
 
 
 @cache
@@ -26,14 +29,24 @@ def document(body: str, title: Cell) -> str:
     )
 
 
-def cell_html(speller: MathmlSpeller, cell: Cell) -> str:
+def cell_html(speller: Speller, cell: Cell) -> str:
     if cell is None:
         return ""
-    return text_of(cell) if isinstance(cell, str) else f"<math>{speller(cell)}</math>"
+    if isinstance(cell, str):
+        return text_of(cell)
+    if isinstance(speller, MathmlSpeller):
+        return f"<math>{speller(cell)}</math>"
+    return f'<span class="eg-math">{speller(cell)}</span>'
 
 
-def write(grid: Grid) -> str:
-    speller = MathmlSpeller(grid.digits)
+def speller_for(for_notebook: bool, digits: int = 3) -> Speller:
+    return NotebookSpeller(digits) if for_notebook else MathmlSpeller(digits)
+
+
+def write(grid: Grid, for_notebook: bool = False) -> str:
+    speller = speller_for(for_notebook, grid.digits)
+    # A notebook aligns every cell to the right, and of our styles it may keep only those in an attribute.
+    styles = [f' style="text-align:{column.align};white-space:nowrap"' * for_notebook for column in grid.columns]
     classes = []
     for panel in grid.panels:
         for at, column in enumerate(panel.columns):
@@ -43,7 +56,8 @@ def write(grid: Grid) -> str:
 
     def line(row: Row, tag: str = "td") -> str:
         cells = [
-            f'<{tag} class="{classes[at]}{" eg-bold" if at in row.bold else ""}">{cell_html(speller, cell)}</{tag}>'
+            f'<{tag} class="{classes[at]}{" eg-bold" if at in row.bold else ""}"{styles[at]}>'
+            f"{cell_html(speller, cell)}</{tag}>"
             for at, cell in enumerate(row.cells)
         ]
         return f"<tr>{''.join(cells)}</tr>"
@@ -58,7 +72,8 @@ def write(grid: Grid) -> str:
     lines.append("<table><thead>")
     if any(panel.title for panel in grid.panels):
         titles = (
-            f'<th scope="colgroup" colspan="{len(panel.columns)}" class="eg-first{" eg-shaded" * panel.shaded}">'
+            f'<th scope="colgroup" colspan="{len(panel.columns)}" class="eg-first{" eg-shaded" * panel.shaded}"'
+            f"{_LEFT * for_notebook}>"
             f"{text_of(panel.title)} {panel.arrow}</th>"
             for panel in grid.panels
         )

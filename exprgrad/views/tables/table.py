@@ -7,6 +7,7 @@ from exprgrad.core.errors import check_choice
 from exprgrad.core.files import FilePath, format_of, write_file
 from exprgrad.core.memory import collector_paused
 from exprgrad.views.formats import ENDINGS, FORMATS, data, html, latex, markdown, pdf, text
+from exprgrad.views.stdout import can_write, writable
 from exprgrad.views.tables.grid import Grid, Record
 
 ROWS_ON_SCREEN = 200
@@ -46,13 +47,19 @@ class Table:
             return latex.document(self.to(format))
         if format == "html":
             return html.document(self.to(format), self._grid.title)
-        return self.to(format).rstrip("\n") + "\n"
+        content = self.to(format).rstrip("\n") + "\n"
+        return "\ufeff" * (format == "csv" and not content.isascii()) + content  # without it, Excel garbles θ
 
     def __str__(self) -> str:
-        return self.to("text")
+        return _for_stdout(self._grid, self.to("text"))
 
     def __repr__(self) -> str:
-        return text.write(self._grid.elided(ROWS_ON_SCREEN))
+        grid = self._grid.elided(ROWS_ON_SCREEN)
+        return _for_stdout(grid, text.write(grid))
 
     def _repr_html_(self) -> str:
-        return html.write(self._grid.elided(ROWS_ON_SCREEN))
+        return html.write(self._grid.elided(ROWS_ON_SCREEN), for_notebook=True)
+
+
+def _for_stdout(grid: Grid, written: str) -> str:
+    return written if can_write(written) else writable(text.joined(text.lines(grid, ascii_only=True)))
