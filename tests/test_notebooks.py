@@ -24,7 +24,17 @@ def stripped(markup):
 
 def test_a_square_a_root_and_a_matrix_survive():
     t = eg.trace("x^2 + sqrt(y) + 2^(x - y) + sum(W)", {"x": 3, "y": 9, "W": [[1, 2], [3, 4]]})
-    for shown in (t, t.table(), t.update(0.1), eg.hessian(t), t.check(), t.paths("x")):
+    for shown in (
+        t,
+        t.table(),
+        t.update(0.1),
+        eg.hessian(t),
+        t.check(),
+        t.paths("x"),
+        t.worksheet(),
+        t.worksheet().key(),
+        t.worksheet().mark({}),
+    ):
         assert "<math" not in shown._repr_html_()
     for part in ("3²", "√9", "2^(x − y)", "[[1, 2], [3, 4]]", "v̄₋₁", "∂v₁/∂v₋₂"):
         assert part in stripped(t._repr_html_())

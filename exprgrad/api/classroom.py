@@ -52,6 +52,7 @@ def assign(
     contributions: bool = False,
     hints: bool = False,
     given: Iterable[str] = (),
+    rate: float | None = None,
     encoding: str | None = None,
     progress: bool = True,
 ) -> Handout:
@@ -60,7 +61,7 @@ def assign(
     With a `seed` each student gets an `exercise` of their own. With a `trace` all get that one.
     `encoding` is the roster's, if that is not Unicode.
     """
-    wanted, options = recipe(size, inputs, operations), sheet_options(formulas, contributions, hints, given)
+    wanted, options = recipe(size, inputs, operations), sheet_options(formulas, contributions, hints, given, rate)
     if (seed is None) == (trace is None):
         raise ExprgradError("Give either a seed, for a different exercise for each student, or one trace for them all.")
     if trace is not None and not isinstance(trace, Trace):

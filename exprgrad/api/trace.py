@@ -221,6 +221,7 @@ class Trace:
         given: Iterable[str] = (),
         title: str | None = None,
         student: str = "",
+        rate: float | None = None,
     ) -> Worksheet:
         """A sheet with a box for each inner step's value and for every adjoint.
 
@@ -228,11 +229,12 @@ class Trace:
         contributions  ask for each use's contribution to a shared step too
         hints          add reminders of what is easily got wrong here
         given          the ids of cells to leave filled in
+        rate           end with each parameter's new value, after a gradient step at this rate
         """
         from exprgrad.classroom.sheets.cells import Questions
         from exprgrad.classroom.worksheet import TITLE, Worksheet, sheet_options
 
-        questions = Questions(self._data, sheet_options(formulas, contributions, hints, given))
+        questions = Questions(self._data, sheet_options(formulas, contributions, hints, given, rate))
         return Worksheet(questions, TITLE if title is None else title, student)
 
     # Analyses

@@ -11,26 +11,31 @@ from exprgrad.classroom.sheets import document
 from exprgrad.classroom.sheets.answer_table import answer_table
 from exprgrad.classroom.sheets.cells import Questions, SheetCell, SheetOptions
 from exprgrad.classroom.sheets.layout import SheetLayout
-from exprgrad.classroom.sheets.stamp import Stamp, code_of
+from exprgrad.classroom.sheets.stamp import Stamp
 from exprgrad.classroom.spreadsheets import TableFile, for_excel
+from exprgrad.core.descent import checked_rate
 from exprgrad.core.errors import ExprgradError, check_choice, check_count, check_flag
 from exprgrad.core.files import FilePath, format_of, write_file
 from exprgrad.core.terms import Symbol, substitute
 from exprgrad.notation.numbers import MOST_DIGITS
 from exprgrad.notation.plain_speller import PlainSpeller
 from exprgrad.views import SHEET_ENDINGS
+from exprgrad.views.stdout import writable
 
 TITLE = "Backpropagation by hand"
 _TEXT_FORMATS = ("text", "markdown", "latex", "html", "csv")
 
 
-def sheet_options(formulas: bool, contributions: bool, hints: bool, given: Iterable[str] = ()) -> SheetOptions:
+def sheet_options(
+    formulas: bool, contributions: bool, hints: bool, given: Iterable[str] = (), rate: float | None = None
+) -> SheetOptions:
     check_flag("formulas", formulas)
     check_flag("contributions", contributions)
     check_flag("hints", hints, ' To leave cells filled in, use given=["v1"].')
     if not isinstance(given, Iterable):
         raise ExprgradError(f'given must list cells, as in given=["v1", "v5_bar"], not {given!r}.')
-    return SheetOptions(formulas, contributions, hints, (given,) if isinstance(given, str) else tuple(given))
+    cells = (given,) if isinstance(given, str) else tuple(given)
+    return SheetOptions(formulas, contributions, hints, cells, rate=None if rate is None else checked_rate(rate))
 
 
 class _Sheet:
@@ -47,7 +52,7 @@ class _Sheet:
 
     @property
     def _stamp(self) -> Stamp:
-        return Stamp(code_of(self._questions.trace), self._student)
+        return Stamp(self._questions.code, self._student)
 
     def _filled_in(self) -> Mapping[str, Any]:
         return {}
@@ -69,10 +74,10 @@ class _Sheet:
         return for_excel(self.to(format)) if format == "csv" else self._document.file(format)
 
     def __repr__(self) -> str:
-        return self.to("text")
+        return writable(self.to("text"))
 
     def _repr_html_(self) -> str:
-        return self.to("html")
+        return self._document.for_notebook()
 
 
 class Key(_Sheet):

@@ -83,7 +83,7 @@ class TraceData:
         return tuple(step for step in self.inputs if not step.is_constant)
 
     @cached_property
-    def constants(self) -> tuple[Literal, ...]:
+    def literals(self) -> tuple[Literal, ...]:
         """The constant tensors that go by a name."""
         operands = (operand for step in self.steps for operand in step.operands)
         return tuple({x.name: x for x in operands if isinstance(x, Literal) and x.name}.values())

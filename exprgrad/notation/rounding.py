@@ -27,6 +27,15 @@ def as_shown(value: float, digits: int) -> float:
     return float(f"{'-' * (value < 0)}{mantissa}e{exponent or 0}")
 
 
+def with_digits(value: Value, digits: int) -> Term:
+    """A number that is shown with these digits, whatever its table has."""
+    if isinstance(value, float):
+        return Number(as_shown(value, digits), exact=True)
+    return (
+        Number(np.vectorize(as_shown, otypes=[float])(value, digits), exact=True) if value.size <= 64 else Number(value)
+    )
+
+
 def checkable(pattern: Term, numbers: Sequence[Term], result: Value, digits: int) -> Sequence[Term]:
     """The numbers for a pattern's slots, with more digits if the row needs them: 100 × 0.01234 = 1.234."""
     values = [x.value if isinstance(x, Number) and isinstance(x.value, float) else math.nan for x in numbers]

@@ -112,7 +112,7 @@ class Notation:
         trace = self.trace
         if not trace.lines:
             return [formulas_of(trace, step) for step in trace.steps]
-        letters = all(is_letter(x.base) for x in (*self.symbols, *(self.named(x.name) for x in trace.constants)))
+        letters = all(is_letter(x.base) for x in (*self.symbols, *(self.named(x.name) for x in trace.literals)))
         return [
             formulas_of(trace, step) if step.rule is INPUT else LineFormulas(trace, step, letters and self.has_bars)
             for step in trace.steps

@@ -11,7 +11,7 @@ from exprgrad.core.errors import listed
 from exprgrad.core.terms import Number, Term, Value, partial, phrase
 from exprgrad.core.trace import Step
 from exprgrad.core.values import is_finite
-from exprgrad.notation.rounding import as_shown
+from exprgrad.notation.rounding import with_digits
 from exprgrad.notation.symbols import Notation
 
 _MOST_DIGITS = 6
@@ -38,7 +38,7 @@ class UpdateNotation:
 
     def number(self, value: Value) -> Term:
         """With this update's digits, whatever those of the view are."""
-        return Number(as_shown(value, self.digits), exact=True) if isinstance(value, float) else Number(value)
+        return with_digits(value, self.digits)
 
     def rule(self, step: Step) -> Term:
         return phrase(self.name(step), " ← ", self.name(step) - self.rate * self.gradient(step))

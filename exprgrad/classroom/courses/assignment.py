@@ -42,7 +42,10 @@ class Assignment:
         students = (
             {
                 **{"id": student.id, "name": student.name, "file": student.stem},
-                **{"account": self.roster.accounts.get(student.id, {}), "formula": formula_text(trace)},
+                **{
+                    "account": self.roster.accounts.get(student.id, {}),
+                    "formula": formula_text(trace.by_operation or trace),
+                },
                 "trace": json.loads(trace_file.dumps(trace)),
             }
             for student in self.roster.students

@@ -36,7 +36,7 @@ def senders_in_export(uploads: Sequence[Upload]) -> dict[Upload, Sender]:
 
 
 def _read_index(index: Upload) -> dict[str, Any]:
-    import yaml  # type: ignore[import-untyped]
+    import yaml
 
     try:
         # This loader makes nothing but text, lists and dicts, so the id 007 stays as it is.

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from exprgrad.classroom.marking.typed_numbers import is_blank
 from exprgrad.classroom.sheets.cells import Questions
-from exprgrad.classroom.sheets.stamp import VERSION, Stamp, code_of, stamps_in
+from exprgrad.classroom.sheets.stamp import VERSION, Stamp, stamps_in
 from exprgrad.classroom.spreadsheets import Rows, TableFile, heading_of, open_table, readings, text_of
 from exprgrad.core.errors import ExprgradError, listed, suggestion
 from exprgrad.core.files import FilePath
@@ -48,7 +48,7 @@ def _is_stamp(entry: object) -> bool:
 def _from_file(file: TableFile, questions: Questions) -> Answers:
     tables, what = readings(file), f"'{file.name}'"
     if stamp := stamp_in(tables):
-        _check_stamp(stamp, code_of(questions.trace), what)
+        _check_stamp(stamp, questions.code, what)
     pairs = _best_pairs(tables, questions)
     if questions.options.formulas:
         # A spreadsheet works =2*v1 out from its own cell V1. A workbook still has what was typed.

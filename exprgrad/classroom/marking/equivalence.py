@@ -5,31 +5,33 @@ from typing import Any
 
 import numpy as np
 
+from exprgrad.classroom.sheets.cells import Questions
 from exprgrad.core.formulas import partials, site_of
 from exprgrad.core.rules import RULES, evaluate
-from exprgrad.core.terms import OUT, Apply, Number, Slot, Term
-from exprgrad.core.trace import Step, TraceData, Use
+from exprgrad.core.terms import OUT, Apply, Slot, Term
+from exprgrad.core.trace import Step, Use
 
 _STRETCHES = (0.07, -0.19)
 _BESIDE_A_KINK = (-1.7, -0.4, 0.6, 2.3)
 
 
-def is_same(trace: TraceData, use: Use, answer: Term, other: Term) -> bool:
+def is_same(questions: Questions, use: Use, answer: Term, other: Term) -> bool:
     """Whether they agree at the sheet's point and near it."""
-    step = trace.steps[use.consumer_position]
-    here, *near = _near(trace, step)
+    step = questions.trace.steps[use.consumer_position]
+    here, *near = _near(questions, step)
     return _agree(answer, other, here) and all(_agree(answer, other, x, where_defined=True) for x in near)
 
 
-def is_derivative(trace: TraceData, use: Use, answer: Term) -> bool:
+def is_derivative(questions: Questions, use: Use, answer: Term) -> bool:
     """Where a step has a kink, the answer is either the formula for all sides, or that for the point's own side."""
-    step = trace.steps[use.consumer_position]
-    site = site_of(trace, step)
-    at_the_point, everywhere = (partials(step.rule, x)[use.slot] for x in (site, site._replace(values=None)))
+    step, at_the_point = questions.trace.steps[use.consumer_position], questions.partial(use)
+    assert at_the_point is not None
+    site = site_of(questions.trace, step)._replace(values=None)
+    everywhere = partials(step.rule, site)[use.slot] if step.rule.partials else at_the_point
     switches = [part for part in _parts(everywhere) if _switches(part)]
     if not switches or step.op == "power":  # whose one kink, at 0, has no sides
-        return is_same(trace, use, answer, at_the_point)
-    here, *others = [*_near(trace, step), *_across_kinks(trace, step)]
+        return is_same(questions, use, answer, at_the_point)
+    here, *others = [*_near(questions, step), *_across_kinks(questions, step)]
     if not any(part is OUT or _switches(part) for part in _parts(answer)):
         others = [x for x in others if all(evaluate(part, x) == evaluate(part, here) for part in switches)]
         if not others and any(isinstance(part, Slot) for part in _parts(answer)):
@@ -57,27 +59,30 @@ def _switches(part: Term) -> bool:
     return bool(rule and (rule.form.kind == "comparison" or (rule.kinks and rule.name != "power")))
 
 
-def _slots(trace: TraceData, step: Step, moved: dict[int, float]) -> list[Any]:
+def _slots(questions: Questions, step: Step, moved: dict[int, float]) -> list[Any]:
+    trace = questions.trace
     operands = [moved.get(x, trace.steps[x].value) if isinstance(x, int) else x.value for x in step.operands]
-    return [*operands, None, evaluate(Apply(step.op, tuple(map(Number, operands)), step.settings))]
+    return [*operands, None, evaluate(questions.operation(step), operands)]
 
 
 def _is_condition(step: Step) -> bool:
     return step.rule.form.kind == "comparison"
 
 
-def _near(trace: TraceData, step: Step) -> Iterator[list[Any]]:
+def _near(questions: Questions, step: Step) -> Iterator[list[Any]]:
     """The step's slots at the sheet's point, and then with every operand moved a little."""
+    trace = questions.trace
     moving = [x for x in step.operands if isinstance(x, int) and not _is_condition(trace.steps[x])]
     for stretch in (0.0, *_STRETCHES):
         moved = {x: float(trace.steps[x].value) * (1 + stretch) + stretch / (2 + n) for n, x in enumerate(moving)}
-        yield _slots(trace, step, moved)
+        yield _slots(questions, step, moved)
 
 
-def _across_kinks(trace: TraceData, step: Step) -> Iterator[list[Any]]:
+def _across_kinks(questions: Questions, step: Step) -> Iterator[list[Any]]:
     """Kinks lie where an operand meets 0 or another operand, so each is tried on both sides of those."""
+    trace = questions.trace
     for position in {x for x in step.operands if isinstance(x, int)}:
         others = [float(trace.operand(x).value) for x in step.operands if x != position]
         values = [mark + way for mark in (0.0, *others) if np.isfinite(mark) for way in _BESIDE_A_KINK]
         for value in (0.0, 1.0) if _is_condition(trace.steps[position]) else values:
-            yield _slots(trace, step, {position: value})
+            yield _slots(questions, step, {position: value})

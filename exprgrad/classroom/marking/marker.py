@@ -158,7 +158,8 @@ class Marker:
                 self.undecided[cell.id] = near
                 break
         if is_too_rough(answer, followed):
-            keep = f"{precision.significant} significant digits" if precision.significant else "2 decimals"
+            by_decimals = cell.role == "update" or not precision.significant
+            keep = f"{precision.decimals} decimals" if by_decimals else f"{precision.significant} significant digits"
             return "too-rough", f"This is rounded too far. Keep {keep} or more."
         if not np.all(np.isfinite(followed.value)):
             return "unknown", "This step is not defined for your earlier numbers, so look at those first."
@@ -173,12 +174,12 @@ class Marker:
         if cell.id in self.faults:
             return *self.faults[cell.id], None
         assert cell.use
-        trace, use, answer = self.questions.trace, cell.use, self.read[cell.id]
-        if is_derivative(trace, use, answer):
+        questions, use, answer = self.questions, cell.use, self.read[cell.id]
+        if is_derivative(questions, use, answer):
             return "right", "", None
         if not isinstance(answer, Number) or np.isfinite(answer.value):
             self.written.formulas[cell.id] = answer
-        fitting = [x for x in mistakes.in_partials(self.questions, use) if is_same(trace, use, answer, x.term)]
+        fitting = [x for x in mistakes.in_partials(self.questions, use) if is_same(questions, use, answer, x.term)]
         if len({misrule.kind for misrule in fitting}) == 1:
             return fitting[0].kind, fitting[0].sentence, None
         return "unknown", f"This is not the derivative of {use.consumer} by {cell.step.name}, as a formula.", None
@@ -220,6 +221,7 @@ class Marker:
 
         if standing == "key" and not fits(answer, Rough(cell.truth), precision):
             is_blunt = accepts(0.0) and any(np.any(result.slack) for result in results)  # a blocked relu's 0 is exact
+            is_blunt = accepts(cell.step.value) if cell.role == "update" else is_blunt  # there, no work is no change
             return Judged(cell, "follows", answer.value, accepts, is_blunt)
         return Judged(cell, standing, answer.value, accepts)
 

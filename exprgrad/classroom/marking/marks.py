@@ -8,12 +8,13 @@ import numpy as np
 from exprgrad.classroom.marking.marker import CREDITED, Verdict
 from exprgrad.classroom.sheets.cells import Questions
 from exprgrad.classroom.sheets.document import Document
-from exprgrad.classroom.sheets.stamp import Stamp, code_of
+from exprgrad.classroom.sheets.stamp import Stamp
 from exprgrad.core.errors import check_choice, listed
 from exprgrad.core.files import FilePath, format_of, write_file
 from exprgrad.core.terms import Value
 from exprgrad.notation.statements import heading
 from exprgrad.views import DOCUMENT_ENDINGS
+from exprgrad.views.stdout import writable
 from exprgrad.views.tables.grid import Column, Grid, Panel, Row
 
 _WORDS = {"right": "right", "carried": "right, from your numbers", "unknown": "wrong"}
@@ -50,11 +51,11 @@ class Marks:
 
     @property
     def _code(self) -> str:
-        return code_of(self._questions.trace)
+        return self._questions.code
 
     @property
     def _has_tiny_keys(self) -> bool:
-        sizes = (np.abs(cell.truth) for cell in self._questions.asked if cell.role != "formula")
+        sizes = (np.abs(cell.truth) for cell in self._questions.asked if cell.role not in ("formula", "update"))
         return any(np.any((size > 0) & (size < 0.005)) for size in sizes)
 
     @property
@@ -99,7 +100,7 @@ class Marks:
         )
 
     def __repr__(self) -> str:
-        return self.to("text")
+        return writable(self.to("text"))
 
     def _repr_html_(self) -> str:
-        return self.to("html")
+        return self._document.for_notebook()

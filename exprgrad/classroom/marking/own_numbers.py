@@ -12,7 +12,7 @@ from exprgrad.classroom.marking import mistakes
 from exprgrad.classroom.sheets.cells import Questions, SheetCell
 from exprgrad.core.errors import listed
 from exprgrad.core.recording import Literal
-from exprgrad.core.terms import SEED, Apply, Slot, Term
+from exprgrad.core.terms import SEED, Slot, Term
 from exprgrad.core.trace import Step, Use
 from exprgrad.core.values import shaped
 from exprgrad.notation.rough_numbers import Precision, Rough, estimate, rounded, total
@@ -34,7 +34,9 @@ class OwnNumbers:
         self.questions, self.precision = questions, Precision(decimals, questions.options.significant)
         self._of_given = self.precision
         self.steps = questions.trace.steps
-        self.numbers = {step.name: self._given(step) for step in questions.trace.inputs}  # by cell id
+        self.numbers = {
+            step.name: self._given(step) for step in self.steps if not step.operands or step.is_constant
+        }  # by cell id
         self.formulas: dict[str, Term] = {}
         self.surplus: dict[int, Rough] = {}  # by step: what its adjoint got too much, by an early pass
 
@@ -69,19 +71,26 @@ class OwnNumbers:
         terms = [*seeds, *parts] or [Rough(np.zeros(cell.step.shape))]
         return terms[0] if len(terms) == 1 else total(rounded(term, self.precision) for term in terms)
 
+    def _updated(self, cell: SheetCell, term: Term) -> Rough:
+        """`term` is in the old value and the gradient."""
+        slots = [Rough(shaped(cell.step.value, cell.step.shape)), self.numbers[f"{cell.step.name}_bar"]]
+        return estimate(term, slots, self.questions.precision(cell))
+
     def results(self, cell: SheetCell) -> Iterator[Rough]:
         """What the cell should hold. The first is by the sheet's own formulas, and others by equivalent ones."""
         step = cell.step
         if cell.role == "value":
-            operation = Apply(step.op, tuple(map(Slot, range(len(step.operands)))), step.settings)
-            yield estimate(operation, self._operands(step), self.precision)
+            yield estimate(self.questions.operation(step), self._operands(step), self.precision)
+            return
+        if cell.role == "update":
+            yield self._updated(cell, Slot(0) - cell.rate * Slot(1))
             return
         uses = [cell.use] if cell.use else step.uses
         ways = [[part] for part in self._contributions(uses)]
         yield self._sum(cell, [way[0] for way in ways])
         for use, way in zip(uses, ways, strict=True):
             if self.questions.partial(use) is not None and not self._written(use):
-                others = mistakes.other_right_partials(self.steps[use.consumer_position], use)
+                others = mistakes.other_right_partials(self.questions, use)
                 way += [self._pulled_back(use, SEED * other) for other in others]
         for parts in islice(product(*ways), 1, _MOST_COMBINATIONS):
             yield self._sum(cell, parts)
@@ -89,7 +98,7 @@ class OwnNumbers:
     def explanations(self, cell: SheetCell) -> Iterator[Explanation]:
         step = cell.step
         if cell.role == "value":
-            for kind, term, sentence in mistakes.in_values(step):
+            for kind, term, sentence in mistakes.in_values(self.questions, step):
                 yield Explanation(
                     kind,
                     estimate(
@@ -97,6 +106,11 @@ class OwnNumbers:
                     ),
                     sentence,
                 )
+            return
+        if cell.role == "update":
+            yield from (
+                Explanation(kind, self._updated(cell, term), why) for kind, term, why in mistakes.in_updates(cell.rate)
+            )
             return
         uses = [cell.use] if cell.use else step.uses
         parts = self._contributions(uses)

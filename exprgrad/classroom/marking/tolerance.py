@@ -17,7 +17,7 @@ def equal(one: Any, other: Any) -> bool:
 def last_place(answer: Written, wanted: Any, precision: Precision) -> Any:
     """The last place that counts. Spreadsheets drop zeros, so 0.5 stands for 0.50."""
     written = 10.0 ** -np.asarray(answer.decimals)
-    return np.where(answer.is_long, written, np.minimum(written, precision.unit(wanted)))
+    return np.where(answer.is_long & (precision.decimals <= 2), written, np.minimum(written, precision.unit(wanted)))
 
 
 def room(answer: Written, result: Rough, precision: Precision) -> Any:
@@ -26,7 +26,7 @@ def room(answer: Written, result: Rough, precision: Precision) -> Any:
     unit = last_place(answer, wanted, precision)
     cut_short = (abs(value) < abs(wanted)) & (value * wanted > 0) & (unit < 0.1)
     # A few digits of e or π, or a trace in float32, may spoil the last places of a long answer.
-    noise = np.minimum(1e-3 * abs(wanted), 0.003) + 1e-6 * abs(wanted)
+    noise = np.minimum(1e-3 * abs(wanted), 0.003) * 10.0 ** (2 - precision.decimals) + 1e-6 * abs(wanted)
     return np.maximum(unit * np.where(cut_short, 0.999, 0.5), noise) + _MARGIN * slack
 
 

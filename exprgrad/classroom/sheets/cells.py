@@ -1,5 +1,6 @@
 """The cells that a worksheet asks for: their ids, their order, and the ways people spell them."""
 
+import math
 import re
 import unicodedata
 from collections import Counter
@@ -10,15 +11,19 @@ from typing import NamedTuple
 
 import numpy as np
 
+from exprgrad.classroom.sheets.stamp import code_of
 from exprgrad.core.errors import ExprgradError, listed, shape_text, suggestion
 from exprgrad.core.formulas import partials, site_of
+from exprgrad.core.lines.formulas import LineFormulas
 from exprgrad.core.names import canonical
 from exprgrad.core.recording import Literal
 from exprgrad.core.rules import INPUT
 from exprgrad.core.terms import SEED, Number, Term, Value, substitute
 from exprgrad.core.trace import Step, TraceData, Use
+from exprgrad.core.values import frozen
 from exprgrad.notation.numbers import written_out
 from exprgrad.notation.rough_numbers import Precision
+from exprgrad.notation.rounding import with_digits, without_round_off
 from exprgrad.notation.symbols import Notation
 
 MOST_STEPS = 100
@@ -31,19 +36,23 @@ class SheetOptions:
     hints: bool = False
     given: tuple[str, ...] = ()
     significant: int = 2  # the digits asked for in a small number. Sheets of assignment version 1 asked for none.
+    rate: float | None = None  # of the gradient step that the sheet ends with
 
 
 class SheetCell(NamedTuple):
     id: str
-    role: str  # "value", "formula", "contribution" or "adjoint"
+    role: str  # "value", "formula", "contribution", "adjoint" or "update"
     step: Step  # whose value or adjoint it is, or adds to
     use: Use | None = None
+    rate: float = 0.0
 
     @property
     def truth(self) -> Value:
         """The trace's number. A formula cell has none."""
         if self.use:
             return self.use.contribution
+        if self.role == "update":
+            return frozen(self.step.value - self.rate * self.step.adjoint)
         return self.step.value if self.role == "value" else self.step.adjoint
 
 
@@ -52,6 +61,7 @@ class Questions:
 
     def __init__(self, trace: TraceData, options: SheetOptions) -> None:
         _check_size(trace)
+        trace = without_round_off(trace)
         self.trace, self.options, self.notation = trace, options, Notation(trace)
         _check_rules(self.notation)
         if options.formulas and (use := next((use for use in trace.sweep if self.partial(use) is None), None)):
@@ -69,7 +79,9 @@ class Questions:
     def _in_working_order(self) -> Iterator[SheetCell]:
         """Values going forward, then adjoints in the order in which the sweep needs them."""
         steps = self.trace.steps
-        yield from (SheetCell(step.name, "value", step) for step in steps if step.rule is not INPUT)
+        yield from (
+            SheetCell(step.name, "value", step) for step in steps if step.rule is not INPUT and not step.is_constant
+        )
         if self.options.formulas:
             for uses in self.trace.uses_by:
                 yield from (SheetCell(self.formula_id(use), "formula", steps[use.position], use) for use in uses)
@@ -77,10 +89,16 @@ class Questions:
             if self.options.contributions and self.is_shared(step):
                 yield from (SheetCell(self.contribution_id(use), "contribution", step, use) for use in step.uses)
             yield SheetCell(f"{step.name}_bar", "adjoint", step)
+        if (rate := self.options.rate) is not None:
+            yield from (SheetCell(f"{step.name}_new", "update", step, rate=rate) for step in self.trace.parameters)
+
+    @property
+    def code(self) -> str:
+        return code_of(self.trace, self.options.rate)
 
     def backwards(self) -> list[Step]:
         inputs = self.trace.inputs
-        return [*reversed(self.trace.steps[len(inputs) :]), *inputs]
+        return [step for step in (*reversed(self.trace.steps[len(inputs) :]), *inputs) if not step.is_constant]
 
     def seeds(self, step: Step) -> list[Value]:
         return [output.seed for output in self.trace.outputs if output.position == step.position]
@@ -108,11 +126,17 @@ class Questions:
     @cached_property
     def _partials(self) -> list[list[Term | None]]:
         def of(step: Step) -> list[Term | None]:
+            if isinstance(formulas := self.notation.formulas[step.position], LineFormulas):
+                return list(formulas.partials or [None] * len(step.operands))
             if step.rule.partials is None or isinstance(step.value, np.ndarray):
                 return [None] * len(step.operands)
             return list(partials(step.rule, site_of(self.trace, step)))
 
         return list(map(of, self.trace.steps))
+
+    def operation(self, step: Step) -> Term:
+        """A step's value, over the slots of its operands."""
+        return self.notation.formulas[step.position].operation
 
     def pullback(self, use: Use) -> Term:
         """The contribution, worked as by hand: the local derivative first, then the product."""
@@ -123,6 +147,8 @@ class Questions:
 
     def solution(self, cell: SheetCell) -> Term:
         """What the key has in the cell."""
+        if cell.role == "update":
+            return with_digits(cell.truth, self.precision(cell).decimals + 1)
         if cell.role != "formula":
             return Number(cell.truth)
         assert cell.use
@@ -132,6 +158,10 @@ class Questions:
 
     def precision(self, cell: SheetCell) -> Precision:
         """How far a student may round in this cell. A contribution need be no finer than the sum that it joins."""
+        if cell.role == "update":  # so that the old value does not pass for the new one
+            changes = np.abs(np.ravel(cell.rate * cell.step.adjoint))
+            smallest = np.min(changes, where=changes > 1e-8, initial=1.0)
+            return Precision(max(2, math.ceil(math.log10(2 / smallest))))
         asked = Precision(significant=self.options.significant).for_result(cell.truth)
         return asked.for_result(cell.step.adjoint) if cell.role == "contribution" else asked
 
@@ -159,6 +189,8 @@ class Questions:
                 found[_plain(name)] = step.name
                 adjoints = (f"{name}_bar", f"bar_{name}", f"{name}.grad", *(f"d{y}/d{name}" for y in objectives))
                 found |= dict.fromkeys(map(_plain, adjoints), f"{step.name}_bar")
+                if self.options.rate is not None and step.rule is INPUT:
+                    found |= dict.fromkeys(map(_plain, (f"{name}_new", f"new_{name}", f"{name}+")), f"{step.name}_new")
         found |= {_plain(cell.id): cell.id for cell in self.cells}
         # Letter case is free, unless it is all that tells two names apart, as with W and w.
         meanings = Counter(lower for lower, _ in {(spelling.lower(), id) for spelling, id in found.items()})
@@ -188,7 +220,7 @@ def _check_size(trace: TraceData) -> None:
         raise ExprgradError(
             f"A worksheet has {MOST_STEPS} steps at most, and this trace has {len(trace.steps):,}. Trace a part of it."
         )
-    parts: list[Step | Literal] = [*trace.steps, *trace.constants]
+    parts: list[Step | Literal] = [*trace.steps, *trace.literals]
     for part in parts:
         if isinstance(part.value, np.ndarray) and written_out(part.value) is None:
             raise ExprgradError(
@@ -199,11 +231,21 @@ def _check_size(trace: TraceData) -> None:
 
 def _check_rules(notation: Notation) -> None:
     """Marking works each step again from the student's numbers, so each needs its rule."""
-    trace = notation.trace
-    for step in trace.steps[len(trace.inputs) :]:
-        pullbacks = notation.formulas[step.position].pullbacks
-        if step.rule.compute is None or any(pullbacks[use.slot] is None for use in trace.uses_by[step.position]):
+    trace, operations = notation.trace, notation.by_operation.trace
+    for step in operations.steps[len(trace.inputs) :]:
+        if not step.is_constant and (step.rule.compute is None or _lacks_a_formula(notation.by_operation, step)):
+            name = notation.by_operation.sentence([step.position]) if trace.lines else step.name
             raise ExprgradError(
-                f"{step.name} is made by {step.op}, which has no rule that a student could follow. "
+                f"{name} is made by {step.op}, which has no rule that a student could follow. "
                 "Write it with simpler operations, or give it a rule with exprgrad.define."
             )
+    if long := next((step for step in trace.steps if trace.lines and _lacks_a_formula(notation, step)), None):
+        raise ExprgradError(
+            f"The line for {long.name} has no derivative short enough to work by hand. Split it into several lines."
+        )
+
+
+def _lacks_a_formula(notation: Notation, step: Step) -> bool:
+    return any(
+        notation.formulas[step.position].pullbacks[use.slot] is None for use in notation.trace.uses_by[step.position]
+    )

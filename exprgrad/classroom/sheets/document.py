@@ -14,7 +14,7 @@ from exprgrad.views.figures import tikz
 from exprgrad.views.figures.diagram import Diagram
 from exprgrad.views.figures.graph import Graph
 from exprgrad.views.formats import html, latex, latex_math, markdown, pdf, text
-from exprgrad.views.formats.mathml import MathmlSpeller, text_of
+from exprgrad.views.formats.mathml import text_of
 from exprgrad.views.formats.typst_math import TypstSpeller
 from exprgrad.views.tables.grid import Grid
 
@@ -57,16 +57,16 @@ def _breakable(page: str) -> str:
     return re.sub(r"<math>(.*?)</math>", cut, page)
 
 
-def _html_title(formula: Term) -> str:
+def _html_title(formula: Term, for_notebook: bool) -> str:
     is_phrase = isinstance(formula, Apply) and formula.form and formula.form.kind == "phrase"
     parts = formula.args if isinstance(formula, Apply) and is_phrase else [formula]
-    return _breakable("<wbr>".join(html.cell_html(MathmlSpeller(), part) for part in parts))
+    return _breakable("<wbr>".join(html.cell_html(html.speller_for(for_notebook), part) for part in parts))
 
 
-def _html_table(grid: Grid) -> str:
+def _html_table(grid: Grid, for_notebook: bool) -> str:
     """On a phone, a row of working flows onto further lines, and a table with headings wraps within its columns."""
     kind = "eg-columns" if any(column.heading for column in grid.columns) else "eg-working"
-    table = html.write(grid).replace("<table>", f'<table class="{kind}">')
+    table = html.write(grid, for_notebook).replace("<table>", f'<table class="{kind}">')
     return re.sub(f"{BAR}+", lambda run: f'<span class="eg-bar" style="width: {len(run[0]) / 2}em"></span>', table)
 
 
@@ -100,6 +100,9 @@ class Document:
 
     def to(self, format: str) -> str:
         return str(getattr(self, f"_{format}")())
+
+    def for_notebook(self) -> str:
+        return self._html(for_notebook=True).replace(BLANK, _LINE)
 
     def file(self, format: str) -> str | bytes:
         if format == "pdf":
@@ -159,16 +162,16 @@ class Document:
         tables = map(markdown.write, self._with_lines())
         return "\n\n".join([f"# {plain(self.title)}", *map(plain, lines), *tables, *map(plain, self.remarks)])
 
-    def _html(self, as_form: bool = False) -> str:
+    def _html(self, as_form: bool = False, for_notebook: bool = False) -> str:
         form, style = self.form if as_form else None, asset("sheet.css")
         parts = [f'<div class="exprgrad exprgrad-sheet"><style>{style}</style>', f"<h2>{text_of(self.title)}</h2>"]
         parts += [form.top()] if form else [f"<p>{text_of(line)}</p>" for line in self._name(_LINE * 2)]
-        parts += [f'<p class="eg-title">{_html_title(self.formula)}</p>'] if self.formula else []
+        parts += [f'<p class="eg-title">{_html_title(self.formula, for_notebook)}</p>'] if self.formula else []
         parts += [f"<p>{text_of(paragraph)}</p>" for paragraph in self.paragraphs]
         parts += [form.advice()] if form else []
         if svg := self._svg():
             parts.append(f'<img alt="computational graph" src="data:image/svg+xml;base64,{b64encode(svg).decode()}">')
-        tables = (_breakable(_html_table(grid)) for grid in self.tables)
+        tables = (_breakable(_html_table(grid, for_notebook)) for grid in self.tables)
         parts += self._with_boxes(tables, f"<mtext>{BLANK}</mtext></math>", lambda box: "</math>" + box.html())
         parts += [f"<p>{text_of(remark)}</p>" for remark in self.remarks]
         parts += [form.bottom()] if form else []

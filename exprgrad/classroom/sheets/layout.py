@@ -15,6 +15,7 @@ from exprgrad.core.rules import INPUT
 from exprgrad.core.terms import Filled, Number, Term, apply, beside, equation, partial, phrase
 from exprgrad.core.trace import Step, Use
 from exprgrad.notation import notes
+from exprgrad.notation.rounding import checkable, with_digits
 from exprgrad.notation.statements import heading
 from exprgrad.views.figures.diagram import Diagram
 from exprgrad.views.figures.trace_diagram import TraceDiagram
@@ -41,6 +42,7 @@ class SheetLayout:
 
     def document(self, title: str, stamp: Stamp) -> Document:
         tables = [self._values(), *([self._formulas()] if self.options.formulas else []), self._adjoints()]
+        tables += [self._updates()] if self.options.rate is not None else []
         return Document(
             f"{title}: key" if self.is_key else title,
             stamp.student or (None if self.is_key else ""),
@@ -61,13 +63,21 @@ class SheetLayout:
         return replace(TraceDiagram(self.notation, "structure").build(self.digits, "right"), title=None, legend=())
 
     def _instructions(self) -> Iterator[str]:
-        notation, steps = self.notation, self.trace.steps
+        notation, operations = self.notation, self.notation.by_operation.trace
+        steps = [step for step in operations.steps if not step.is_constant]
         last = notation.symbols[-1]
         yield "Work out the values going forward, then the adjoints coming back."
-        if self.trace.adjoints == "bar" and len(last.base) == 1:
+        if notation.has_bars and len(last.base) == 1:
             yield notation.sentence([notation.adjoints[-1], " stands for ", partial(notation.objective, last), "."])
         small = ", and two significant digits in a number below 0.1" * bool(self.options.significant)
         yield f"Keep two decimals or more{small}."
+        if decimals := [
+            self.questions.precision(cell).decimals for cell in self.questions.asked if cell.role == "update"
+        ]:
+            rate = Number(self.options.rate or 0.0, exact=True)
+            yield notation.sentence(
+                ["Then take one gradient step at the rate ", rate, f", to {max(decimals)} decimals."]
+            )
         if self.options.formulas:
             yield "Write each local derivative in terms of that step's operands or its result."
             yield "In a spreadsheet, put no = before it, and put an apostrophe before a leading minus."
@@ -75,7 +85,7 @@ class SheetLayout:
             yield "Angles are in radians."
         if any(step.op in ("relu", "max", "min", "clamp", "where") for step in steps) and not self.options.formulas:
             yield "[a > b] is 1 if a > b, and 0 if not."
-        if any(holds(edge, site_of(self.trace, step)).any() for step in steps for edge in step.rule.kinks):
+        if any(holds(edge, site_of(operations, step)).any() for step in steps for edge in step.rule.kinks):
             yield "Where there is no derivative, take the slope of relu and abs as 0, and split a tie in halves."
         if any(isinstance(step.value, np.ndarray) for step in steps):
             yield "Write a vector as [1, 2], and a matrix by rows as [[1, 2], [3, 4]]."
@@ -89,7 +99,7 @@ class SheetLayout:
             if len(step.uses) > 1:
                 name, times = self.notation.symbols[step.position], "twice" if len(step.uses) == 2 else "several times"
                 yield self.notation.sentence([name, f" is used {times}: add all before you pass it on."])
-        for op in dict.fromkeys(step.op for step in self.trace.steps if step.op in _REMINDERS):
+        for op in dict.fromkeys(step.op for step in self.notation.by_operation.trace.steps if step.op in _REMINDERS):
             yield _REMINDERS[op].format(op)
 
     def _grid(self, title: str, columns: list[Column], sections: list[list[Row]]) -> Grid:
@@ -112,20 +122,28 @@ class SheetLayout:
         """v₃, after the user's own name for it."""
         notation = self.notation
         own = [notation.named(name) for name in self.questions.names_of(step)[1:2]]
-        symbols = [*own, notation.symbols[step.position]]
-        return equation(*(map(notation.adjoint, symbols) if adjoint else symbols))
+        symbols = {
+            notation.speller(x): x
+            for x in (*own * (self.trace.names != "own" or not step.label), notation.symbols[step.position])
+        }
+        return equation(*(filter(None, map(notation.own_adjoint, symbols.values())) if adjoint else symbols.values()))
 
     # The three tables
 
     def _values(self) -> Grid:
         notation, trace = self.notation, self.trace
         given = [Row([self._name(step), None, None, _is(Number(step.value, True)), None]) for step in trace.inputs]
-        given += [Row([notation.literal(x), None, None, _is(Number(x.value, True)), None]) for x in trace.constants]
+        given += [Row([notation.literal(x), None, None, _is(Number(x.value, True)), None]) for x in trace.literals]
         rows = []
         for step in trace.steps[len(trace.inputs) :]:
-            shows_working = self.is_key and not any(trace.operand(x).shape for x in step.operands)
-            working = _is(notation.operation(step, notation.operand_values(step))) if shows_working else None
-            rows.append(Row([self._name(step), _is(notation.operation(step)), working, *self._answer(step.name)]))
+            working = None
+            if self.is_key and not any(trace.operand(x).shape for x in step.operands):
+                numbers = checkable(
+                    self.questions.operation(step), notation.operand_values(step), step.value, self.digits
+                )
+                working = _is(notation.operation(step, numbers))
+            answer = (_is(Number(step.value)), None) if step.is_constant else self._answer(step.name)
+            rows.append(Row([self._name(step), _is(notation.operation(step)), working, *answer]))
         columns = [_NAME, _JOINED, Column(), Column(tone="value")]
         return self._grid("Forward pass: values", columns, [given, rows])
 
@@ -163,10 +181,11 @@ class SheetLayout:
             for seed in seeds
         ]
         for use in step.uses:
-            pullback = notation.formulas[use.consumer_position].pullbacks[use.slot]
+            pullback = notation.pullback(use)
             shown = pullback is not None and (self.is_key or not self.options.formulas)
             rule: Term | None = Filled(pullback, self._slots(use)) if pullback and shown else None
-            terms.append((beside(notation.adjoints[use.consumer_position], self._partial(use)), rule, use))
+            above = [notation.adjoints[use.consumer_position]] * (not notation.is_objective(use.consumer_position))
+            terms.append((beside(*above, self._partial(use)), rule, use))
 
         if self.options.contributions and questions.is_shared(step):
             for chain, rule, part in terms:
@@ -175,12 +194,26 @@ class SheetLayout:
                 yield Row([source, phrase(":  ", chain), rule and _is(rule), None, *box])
             yield Row([name, _is(phrase("their sum")), self._addition(step), None, *answer])
             return
-        if not terms:
+        if not terms or (notation.is_objective(step.position) and not step.uses):
             yield Row([name, None, None, None, *answer])
         for at, (chain, rule, _) in enumerate(terms):
             lead = _is if at == 0 else lambda term: phrase(" + ", term)
             end = (self._addition(step), *answer) if at == len(terms) - 1 else (None, None, None)
             yield Row([None if at else name, lead(chain), rule and lead(rule), *end])
+
+    def _updates(self) -> Grid:
+        notation, rows = self.notation, []
+        for cell in (cell for cell in self.questions.cells if cell.role == "update"):
+            step, rate = cell.step, Number(cell.rate, exact=True)
+            name = notation.named(step.label or "")
+            gradient = notation.own_adjoint(name) or notation.adjoints[step.position]
+            shows_working = self.is_key and isinstance(step.value, float)
+            digits = max(self.digits, self.questions.precision(cell).decimals + 1)
+            working = (
+                _is(Number(step.value, True) - rate * with_digits(step.adjoint, digits)) if shows_working else None
+            )
+            rows.append(Row([phrase("new ", name), _is(name - rate * gradient), working, *self._answer(cell.id)]))
+        return self._grid("Update: one gradient step", [_NAME, _JOINED, Column(), Column(tone="value")], [rows])
 
     def _addition(self, step: Step) -> Term | None:
         parts = [*self.questions.seeds(step), *(use.contribution for use in step.uses)]

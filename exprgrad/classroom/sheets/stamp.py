@@ -33,17 +33,19 @@ class Stamp(NamedTuple):
         return int(self.sheet.partition("-")[0])
 
 
-def code_of(trace: TraceData) -> str:
+def code_of(trace: TraceData, rate: float | None = None) -> str:
     """A short name for the problem, made only of what a sheet shows. Files in students' hands depend on it."""
 
     def given(value: object) -> str:
         return ",".join(f"{entry + 0.0:.6g}" for entry in np.ravel(np.asarray(value, float)))
 
-    lines = [f"{step.name}={given(step.value)}" for step in trace.inputs]
+    ends, trace = [line[-1] for line in trace.lines], trace.by_operation or trace
+    lines = [f"{step.name}={given(step.value)}{' constant' * step.is_constant}" for step in trace.inputs]
     for step in trace.steps[len(trace.inputs) :]:
         operands = (f"#{x}" if isinstance(x, int) else given(x.value) for x in step.operands)
         lines.append(f"{step.name}={step.op}({';'.join(operands)}){sorted(step.settings.items()) or ''}")
     lines += [f"#{output.position}:{given(output.seed)}" for output in trace.outputs]
+    lines += [f"lines {ends}"] * bool(ends) + [f"rate {rate}"] * (rate is not None)
     digest = hashlib.sha256("\n".join(lines).encode("utf-8", "replace")).hexdigest()
     return f"{VERSION}-{digest[:4]}-{digest[4:8]}"
 

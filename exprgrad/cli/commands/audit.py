@@ -96,7 +96,7 @@ def _show(report: "AuditReport", ascii_only: bool) -> None:
 
     on_screen = sys.stdout.isatty()
     width = max(shutil.get_terminal_size().columns, 40) if on_screen or "COLUMNS" in os.environ else WIDTH
-    lines = report._lines(report._blocks(), width, ascii_only or not terminal._can_write(terminal._SIGNS, sys.stdout))
+    lines = report._lines(report._blocks(), width, ascii_only or not terminal.can_write(terminal._SIGNS, sys.stdout))
     if not on_screen:
         return terminal.say(text.joined(lines))
 

@@ -26,13 +26,18 @@ def _add_sheet(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--contributions", action="store_true", help="ask for each use of a shared step too")
     group.add_argument("--hints", action="store_true", help="add reminders of what is easily got wrong")
     group.add_argument("--given", action="append", default=[], metavar="CELLS", help="leave these filled in: v1,v5_bar")
+    inputs.add_rate(group)
     group.add_argument("--title", help="default: Backpropagation by hand")
 
 
 def _sheet(arguments: argparse.Namespace) -> dict[str, Any]:
     options = {name: getattr(arguments, name) for name in ("formulas", "contributions", "hints")}
     given = inputs.read_names(arguments.given)
-    return options | {"given": given} | ({"title": arguments.title.strip()} if arguments.title else {})
+    return (
+        options
+        | {"given": given, "rate": inputs.read_rate(arguments)}
+        | ({"title": arguments.title.strip()} if arguments.title else {})
+    )
 
 
 def _add_exercise(parser: argparse.ArgumentParser) -> None:

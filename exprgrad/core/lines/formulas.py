@@ -81,10 +81,10 @@ class LineFormulas:
 
     @cached_property
     def pushforward(self) -> Term | None:
-        if self._derived is None or None in [self.pullbacks[use.slot] for use in self._uses]:
+        if self.differentiated is None or None in [self.pullbacks[use.slot] for use in self._uses]:
             return None
         try:
-            tangent = self._tangent(self._derived, is_last=True)
+            tangent = self._tangent(self.differentiated, is_last=True)
             if tangent is None:
                 return as_term(0)
             if self.partials:  # one term for each operand, as the paper has it
@@ -141,12 +141,12 @@ class LineFormulas:
     def _algebra(self) -> Algebra:
         fixed = [slot for slot, moves in enumerate(self._moving) if not moves]
         algebra = Algebra(self._value, [SEED.index, *range(self._count, 2 * self._count)], fixed)
-        if self._derived is not None:
-            algebra.abbreviate(self._derived, OUT)
+        if self.differentiated is not None:
+            algebra.abbreviate(self.differentiated, OUT)
         return algebra
 
     @cached_property
-    def _derived(self) -> Term | None:
+    def differentiated(self) -> Term | None:
         """The line as it is differentiated, or None if one of its operations has no rule."""
         if self._body is None or not all(step.rule.compute for step in self._inside):
             return None
@@ -156,13 +156,13 @@ class LineFormulas:
     def _paths(self) -> dict[int, list[Term | None]]:
         """For each operand, one term for each place where the line reads it."""
         found: dict[int, list[Term | None]] = defaultdict(list)
-        stack: list[tuple[Term, Term | None]] = [(self._derived, SEED)] if self._derived else []
+        stack: list[tuple[Term, Term | None]] = [(self.differentiated, SEED)] if self.differentiated else []
         while stack:
             term, adjoint = stack.pop()
             if isinstance(term, Slot):
                 found[term.index].append(adjoint)
             elif isinstance(term, Apply) and self._moves(term):
-                stack += reversed(list(self._sent_back(term, adjoint, OUT if term is self._derived else term)))
+                stack += reversed(list(self._sent_back(term, adjoint, OUT if term is self.differentiated else term)))
         return found
 
     def _sent_back(self, term: Apply, adjoint: Term | None, result: Term) -> Iterator[tuple[Term, Term | None]]:

@@ -136,7 +136,7 @@ class TraceTables:
         return name, Filled(pattern, notation.operand_symbols(step)), *self._working(working, notation.values[at])
 
     def _constants(self) -> Iterator[Cells]:
-        for constant in self.trace.constants:
+        for constant in self.trace.literals:
             yield self.notation.literal(constant), phrase(" constant"), *self._working(None, Number(constant.value))
 
     def _outputs(self) -> Iterator[Cells]:
