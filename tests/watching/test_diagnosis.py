@@ -106,6 +106,21 @@ def test_growth_along_a_residual_trunk_is_seen_even_if_only_the_branches_are_wat
     assert re.match(r"Exploding gradient: from blocks\.5(\.fc)? back to blocks\.0(\.fc)? .* of 1\.0e\+05", finding)
 
 
+def test_an_encoder_is_not_compared_with_one_faint_branch_of_those_that_read_it():
+    def forward(m, x):
+        memory, h = m.encoder(x), m.start(x)
+        for weight, reader in zip((1, 1, 1e-8), m.readers, strict=True):
+            h = h + weight * reader(h, memory)
+        return m.end(1e-4 * h)
+
+    def reader():
+        return Net(lambda m, h, memory: m.out(m.value(memory) + 0 * h), value=scaling(1), out=scaling(1))
+
+    layers = {"encoder": nn.Sequential(*map(scaling, [1] * 6)), "readers": nn.ModuleList(reader() for _ in range(3))}
+    model = Net(forward, start=scaling(1), end=nn.Identity(), **layers)
+    assert diagnosed(model, torch.ones(4)).findings == ()
+
+
 def test_a_frozen_backbone_is_not_judged_unless_something_before_it_trains():
     model = nn.Sequential(mlp(8, activation=nn.Sigmoid).requires_grad_(False), nn.Linear(4, 4))
     assert diagnosed(model, torch.randn(32, 4)).ok

@@ -45,6 +45,16 @@ def two_steps(model, x):
     return [p.grad.to_local() if hasattr(p.grad, "to_local") else p.grad for p in model.parameters()]
 
 
+def clipped_step(kind, x):
+    model = wrapped(kind)
+    optimizer = torch.optim.SGD(model.parameters(), 0.5)
+    with eg.watch(model, keep="stats", optimizer=optimizer) as w:
+        model(x).square().sum().backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 0.1)
+        optimizer.step()
+    return w.merged().metrics()
+
+
 def work(rank, folder):
     store = (folder / "store").as_uri()
     dist.init_process_group("gloo", init_method=store, rank=rank, world_size=2, timeout=timedelta(seconds=90))
@@ -63,6 +73,7 @@ def work(rank, folder):
                 "history": list(merged.history),
                 "table": str(merged.table()),
                 "notes": merged.notes,
+                "step": clipped_step(kind, x) if keep == "stats" else None,
                 "own": w["2"][0].input_grad if keep == "tensors" else None,
             }
     torch.save(results, folder / f"{rank}.pt")
@@ -111,6 +122,16 @@ def test_merged_statistics_are_those_of_the_whole_batch(ranks, kind, keep):
             assert rows[key][column] == pytest.approx(float(value), rel=1e-4, abs=1e-7), (key, column)
     if keep == "tensors":
         close(torch.cat([first["own"], second["own"]]), gradients["2", 0, 0])
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_optimizers_step_is_that_of_the_averaged_gradient(ranks, kind):
+    model, x = model_and_batch()
+    (model(x).square().sum() / 2).backward()
+    norm = torch.nn.utils.clip_grad_norm_(model.parameters(), 0.1).item()
+    weights = torch.nn.utils.parameters_to_vector(model.parameters()).norm().item()
+    expected = {"grad_norm": norm, "param_grad_norm": norm, "clipped_grad_norm": 0.1, "update_ratio": 0.05 / weights}
+    assert {name: ranks[1][kind, "stats"]["step"][name] for name in expected} == pytest.approx(expected, rel=1e-4)
 
 
 def test_sharded_and_replicated_training_is_unchanged(ranks):

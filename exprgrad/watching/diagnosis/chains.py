@@ -7,6 +7,7 @@ branches that part and meet again, such as attention's queries, keys and values.
 import math
 import re
 from collections import defaultdict
+from collections.abc import Container
 from graphlib import TopologicalSorter
 from itertools import pairwise
 from typing import NamedTuple
@@ -83,18 +84,38 @@ class Topology:
             one = self.before[one]  # type: ignore[assignment]  # they share their first vertex
         return one
 
-    def runs(self, ends: list[Vertex]) -> list[list[Vertex]]:
+    def runs(self, ends: list[Vertex], used: Container[Vertex]) -> list[list[Vertex]]:
         """Every vertex in one run, from the input's end. The runs that stop at `ends` choose first."""
-        runs, taken = [], set()
+        runs, taken, ways = [], set(), self._only_ways(used)
         for end in [*ends, *reversed(self.order)]:
             run: list[Vertex] = []
             vertex: Vertex | None = end
             while vertex is not None and vertex not in taken:
+                # A branch stops short of what also gets gradient from elsewhere, as an encoder does from each block.
+                if run and end not in ends and not self._passes(vertex, run[-1], ways):
+                    break
                 taken.add(vertex)
                 run.append(vertex)
                 vertex = self.before[vertex]
             runs += [run[::-1]] * bool(run)
         return runs
+
+    def _only_ways(self, used: Container[Vertex]) -> dict[Vertex, Vertex | None]:
+        """For each vertex, the nearest later one that all its gradient comes through."""
+        ways: dict[Vertex, Vertex | None] = {}
+        for vertex in reversed(self.order):
+            meeting: set[Vertex | None] = {user for user in self.users[vertex] if user in used}
+            while len(meeting) > 1 and None not in meeting:
+                earliest = min(meeting, key=self._rank.__getitem__)  # type: ignore[arg-type]
+                meeting.remove(earliest)
+                meeting.add(ways[earliest])  # type: ignore[index]
+            ways[vertex] = meeting.pop() if len(meeting) == 1 else None
+        return ways
+
+    def _passes(self, vertex: Vertex | None, through: Vertex, ways: dict[Vertex, Vertex | None]) -> bool:
+        while vertex is not None and self._rank[vertex] < self._rank[through]:
+            vertex = ways[vertex]
+        return vertex == through
 
 
 def topology_of(log: Log) -> Topology:
@@ -117,7 +138,7 @@ def chains(log: Log, by_call: ByCall, quantity: str) -> list[Chain]:
     ends.sort(key=topology.depth.__getitem__, reverse=True)
 
     found = []
-    for run in topology.runs(ends):
+    for run in topology.runs(ends, {vertex for vertex, flag in is_used.items() if flag}):
         measured = [points[vertex] for vertex in run if vertex in points]
         joins = next((topology.flow.junctions[u] for u in topology.users[run[-1]] if isinstance(u, int)), "")
         if measured:

@@ -70,7 +70,7 @@ def _along_the_flow(log: Log, latest: ByCall, chains: list[Chain], quantity: str
 
 
 def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('ch') else 's'}"
+    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith(('ch', 's')) else 's'}"
 
 
 def _scope(log: Log, latest: ByCall, chains: list[Chain]) -> str:
@@ -93,6 +93,8 @@ def _scope(log: Log, latest: ByCall, chains: list[Chain]) -> str:
         unseen.append(f"spikes and divergence, which need {trends.LEAST_STEPS + 1} recorded steps")
     if any(summary.change is not None for summary in log.summaries):
         seen.append("the optimizer's updates")
-    elif not log.settings.has_optimizer:
+    elif log.settings.has_optimizer:
+        unseen.append(f"the updates, since the optimizer has not stepped in {_counted(latest.summary.passes, 'pass')}")
+    else:
         unseen.append("the updates, which need optimizer=")
     return f"Looked at: {'; '.join(seen)}." + f" Not looked at: {'; '.join(unseen)}." * bool(unseen)

@@ -91,6 +91,8 @@ def _between_gates(log: Log, chain: Chain) -> list[Points]:
     if chain.role == "branch" and links:  # there a small start is usual, and the trunk is not held up by it
         steepest = max(range(len(links)), key=lambda at: links[at][1])
         cuts |= {steepest} if links[steepest][1] > 10 and not log.frozen.issuperset(links[steepest][0]) else set()
+    if chain.role == "blocks" and len(points) > 2:  # the first or last branch may have a weight of its own
+        cuts |= {at for at in (0, len(points) - 2) if abs(math.log10(points[at + 1][1] / points[at][1])) > 2}
     edges = [0, *sorted(at + 1 for at in cuts), len(points)]
     return [points[start:end] for start, end in pairwise(edges)]
 

@@ -81,7 +81,7 @@ class Ledger:
             self._skipped_since = True
             return
         parameters = recorder.parameters.current()
-        trained = self.steps.named(self.steps.optimizers) if self.steps.optimizers else parameters
+        trained = self.steps.trained(parameters) if self.steps.optimizers else parameters
         grads = {name: local(grad) for name, p in trained.items() if (grad := p.grad) is not None and not grad.is_meta}
         slots = recorder.parameters.chosen if "param_grad" in settings.quantities else []
         before = self.latest.summary if self.latest is not None else None

@@ -22,6 +22,18 @@ from exprgrad.watching.tensors.measures import Meter, fetch, local
 _NO_ROOM = "The updates were not measured, for want of memory to copy the weights. Choose fewer with layers=."
 
 
+class _StepNumbers:
+    """By parameter. Each optimizer of a step adds its own."""
+
+    def __init__(self) -> None:
+        self.unclipped: dict[str, float] = {}
+        self.clipped: dict[str, Any] = {}
+        self.grad_sizes: dict[str, int] = {}
+        self.sizes: dict[str, int] = {}  # these three only of the weights that were copied
+        self.weights: dict[str, Any] = {}
+        self.changes: dict[str, Any] = {}
+
+
 class OptimizerSteps:
     """A step is all the backward passes since the last one, and every optimizer that steps before the next pass."""
 
@@ -33,10 +45,11 @@ class OptimizerSteps:
         self._fault: Summary | None = None  # the first of those passes with a NaN
         self._is_due = False
         self._has_passes = False
+        self._trained: dict[str, Tensor] = {}
         self._grad_norms: dict[str, float] = {}
         self._stepped: list[Optimizer] = []
         self._stepping: Optimizer | None = None
-        self._measured: dict[str, dict[str, Any]] = {}  # "clipped", "weights" and "changes", by parameter
+        self._measured = _StepNumbers()
         self._moving: dict[str, tuple[Tensor, Tensor]] | None = None  # weights, and their copies, during a step
         self._leftovers: dict[Optimizer, Leftover] = {}
         self.starved: set[int] = set()  # the parameters that had no gradient when their optimizer last stepped
@@ -55,11 +68,11 @@ class OptimizerSteps:
         self.hooks.detach()
         self._leftovers, self._moving = {}, None
 
-    def named(self, optimizers: list[Optimizer]) -> dict[str, Tensor]:
-        """What these optimizers hold, which may be more than the model's."""
-        names = {id(p): name for name, p in self._recorder.parameters.current().items()}
-        held = parameters_of(optimizers).items()
-        return {names.get(key) or f"parameter {at} of the optimizer": p for at, (key, p) in enumerate(held)}
+    def trained(self, parameters: dict[str, Tensor]) -> dict[str, Tensor]:
+        """What the optimizers hold, which may be more than these of the model."""
+        names, held = {id(p): name for name, p in parameters.items()}, parameters_of(self.optimizers).items()
+        self._trained = {names.get(key) or f"parameter {at} of the optimizer": p for at, (key, p) in enumerate(held)}
+        return self._trained
 
     def pass_began(self) -> None:
         for leftover in self._leftovers.values():
@@ -68,8 +81,9 @@ class OptimizerSteps:
     def pass_ended(self) -> None:
         for leftover in self._leftovers.values():
             leftover.remember()
-        if self._stepped:
-            self._stepped, self._summary, self._fault, self._measured = [], None, None, {}
+        # A trainer moves on to the next step even if a GradScaler skipped this one.
+        if self._stepped or (self._summary and self._summary.step != self._recorder.collector.schedule.step):
+            self._stepped, self._summary, self._fault, self._measured = [], None, None, _StepNumbers()
         self._stepping = self._moving = None  # if a step raised
         self._has_passes = True
 
@@ -78,7 +92,7 @@ class OptimizerSteps:
         so_far, self._grad_norms, self._is_due = self._summary, grad_norms, is_due
         is_spoilt = self._fault is not None and not math.isfinite(summary.grad_norm or 0)
         self._fault = self._fault if is_spoilt else summary if summary.is_faulty else None
-        if so_far is not None and so_far.step == summary.step and not so_far.builds_graph:
+        if so_far is not None and not so_far.builds_graph:
             # Gradients that are finite again have been cleared: a GradScaler skipped that attempt, or the loop did.
             is_retry = not math.isfinite(so_far.grad_norm or 0) and math.isfinite(summary.grad_norm or 0)
             if summary.builds_graph and summary.grad_norm == so_far.grad_norm:
@@ -109,18 +123,18 @@ class OptimizerSteps:
     def _measure_before(self, optimizer: Optimizer, summary: Summary) -> None:
         held = parameters_of([optimizer])
         self.starved = (self.starved - held.keys()) | {key for key, p in held.items() if p.grad is None}
-        named = {name: p for name, p in self.named(self.optimizers).items() if id(p) in held}
+        named = {name: p for name, p in self._trained.items() if id(p) in held}
         moved = {name: p for name, p in named.items() if p.grad is not None}
-        self._measured.setdefault("before clipping", {}).update((n, self._grad_norms.get(n, 0.0)) for n in named)
+        self._measured.unclipped.update((n, self._grad_norms.get(n, 0.0)) for n in named)
         clipped = Meter().norms({name: local(p.grad) for name, p in moved.items()})  # type: ignore[arg-type]
         if (scale := getattr(optimizer, "grad_scale", None)) is not None:  # and the unscaling too
             fetch([clipped])
             factor = float(scale)
             clipped = {name: norm / factor for name, norm in clipped.items()}
-        self._measured.setdefault("clipped", {}).update(clipped)
-        self._measured.setdefault("grad_sizes", {}).update((name, p.numel()) for name, p in moved.items())
+        self._measured.clipped.update(clipped)
+        self._measured.grad_sizes.update((name, p.numel()) for name, p in moved.items())
         if self._settings.stop_on_nan:
-            fetch([self._measured["clipped"]])
+            fetch([self._measured.clipped])
             if (faulty := self._with_fault(summary)) is not summary:
                 self._log.add(faulty)
                 raise stop_for(faulty, self._log)
@@ -152,18 +166,18 @@ class OptimizerSteps:
         meter, measured = Meter(), self._measured
         now = {name: local(p.detach()) for name, (p, _) in moving.items()}
         old = {name: copy for name, (_, copy) in moving.items()}
-        measured.setdefault("sizes", {}).update((name, float(copy.numel())) for name, copy in old.items())
-        measured.setdefault("weights", {}).update(meter.norms(old))
+        measured.sizes.update((name, copy.numel()) for name, copy in old.items())
+        measured.weights.update(meter.norms(old))
         after = meter.norms(now) if self._settings.stop_on_nan else {}
-        fetch([after, measured["weights"]] if after else [])
-        is_undone = any(math.isfinite(measured["weights"][name]) and not math.isfinite(after[name]) for name in after)
+        fetch([after, measured.weights] if after else [])
+        is_undone = any(math.isfinite(measured.weights[name]) and not math.isfinite(after[name]) for name in after)
         if is_undone:
             for name, weight in now.items():
                 weight.copy_(old[name])
         else:
             internals.subtract_from(list(old.values()), list(now.values()))
-        measured.setdefault("changes", {}).update(after if is_undone else meter.norms(old))
-        fetch(measured.values())
+        measured.changes.update(after if is_undone else meter.norms(old))
+        fetch([measured.clipped, measured.weights, measured.changes])
         summary = self._with_fault(
             self._with_change(summary), float16=any(w.dtype is torch.float16 for w in now.values())
         )
@@ -173,19 +187,21 @@ class OptimizerSteps:
             raise stop_for(summary, self._log)
 
     def _with_change(self, summary: Summary) -> Summary:
-        measured, positions = self._measured, {name: at for at, name in enumerate(self._measured["changes"])}
+        measured, positions = self._measured, {name: at for at, name in enumerate(self._measured.changes)}
         before = next((s.change for s in reversed(self._log.summaries) if s.change is not None), None)
-        sizes, weights, changes = (np.array(list(measured[key].values())) for key in ("sizes", "weights", "changes"))
+        sizes, weights, changes = (
+            np.array([*t.values()]) for t in (measured.sizes, measured.weights, measured.changes)
+        )
         positions = before.positions if before is not None and before.positions == positions else positions  # type: ignore[assignment]
         change = WeightChange(
             positions,
             sizes.astype(np.int64),
             weights,
             changes,
-            pooled_norm(measured["clipped"].values()),
-            int(sum(measured["grad_sizes"].values())),
+            pooled_norm(measured.clipped.values()),
+            sum(measured.grad_sizes.values()),
         )
-        stepped = measured["before clipping"]
+        stepped = measured.unclipped
         summary = replace(summary, change=change, grad_norm=pooled_norm(stepped.values()))
         if len(self.optimizers) == 1:
             return summary
@@ -198,10 +214,10 @@ class OptimizerSteps:
         if summary.is_faulty:
             return summary
         measured = self._measured
-        if bad := [name for name, norm in measured["clipped"].items() if not math.isfinite(norm)]:
+        if bad := [name for name, norm in measured.clipped.items() if not math.isfinite(norm)]:
             return replace(summary, evidence=NanEvidence({}, {}, gradients=bad, stage="clipping"))
-        changes = measured.get("changes", {}).items()
-        if bad := [n for n, norm in changes if not math.isfinite(norm) and math.isfinite(measured["weights"][n])]:
+        changes = measured.changes.items()
+        if bad := [n for n, norm in changes if not math.isfinite(norm) and math.isfinite(measured.weights[n])]:
             return replace(summary, evidence=NanEvidence({}, {}, weights=bad, stage="step", float16=float16))
         return summary
 

@@ -121,11 +121,11 @@ class ForwardRecorder:
             output = run(args[0])
         finally:
             wiring.caller = caller
-        node = internals.node_of_plain_result(output, first_node)
-        if node is None or (edge := (node, output.output_nr)) in wiring.probes:
+        hooked = internals.plain_result(output, first_node)
+        if hooked is None or (edge := (hooked.grad_fn, hooked.output_nr)) in wiring.probes:
             return self.outputs.probe(ReturnedCall(record, wiring, first_node, list(args), []), output)
         probe = wiring.probes[edge] = GradientProbe(output.shape, 1, layer.unit_dim)
-        internals.on_gradient(output, partial(wiring.receive, forward, probe))
+        internals.on_gradient(hooked, partial(wiring.receive, forward, probe))
         record.outputs = (("", probe),)
         wiring.measured.add(probe)
         if self.outputs.wants_values or not layer.is_harmless:

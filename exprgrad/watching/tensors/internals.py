@@ -124,12 +124,18 @@ def version_of(tensor: Tensor) -> int:
     return tensor._version
 
 
-def node_of_plain_result(value: object, first_node: int) -> AutogradNode | None:
-    """The node of an ordinary tensor that is no view and was made since `first_node`; else None."""
-    if type(value) is not Tensor or value._base is not None or value.is_nested or value.is_meta:
+def plain_result(value: object, first_node: int) -> Tensor | None:
+    """An ordinary tensor made since `first_node`; or its base, if it is only a reshaped view of one. Else None."""
+    if type(value) is not Tensor or value.is_nested or value.is_meta:
         return None
+    if (base := value._base) is not None:
+        if not (base.numel() == value.numel() and base.is_contiguous() and value.is_contiguous()):
+            return None
+        if base.dtype is not value.dtype or not value.requires_grad:
+            return None
+        value = base
     node = value.grad_fn
-    return node if node is not None and node._sequence_nr() >= first_node else None
+    return value if node is not None and node._sequence_nr() >= first_node else None
 
 
 def on_gradient(tensor: Tensor, hook: Callable[[Tensor], None]) -> None:
