@@ -12,6 +12,7 @@ import pytest
 import exprgrad as eg
 from exprgrad.notation.speller import Speller
 from exprgrad.views.formats.notebook import NotebookSpeller
+from tests.networks import examples
 from tests.support import baydin, random_lines
 
 TUTORIALS = sorted((Path(__file__).parent.parent / "tutorials").glob("*.ipynb"))
@@ -87,3 +88,12 @@ def test_a_csv_file_that_excel_would_garble_has_a_byte_order_mark(tmp_path):
     baydin().table().save(tmp_path / "plain.csv")
     assert (tmp_path / "greek.csv").read_bytes().startswith(b"\xef\xbb\xbfkind,")
     assert (tmp_path / "plain.csv").read_bytes().startswith(b"kind,")
+
+
+def test_a_table_too_wide_for_a_notebook_puts_the_reverse_trace_below():
+    narrow = eg.trace("ln(x1) + x1*x2 - sin(x2)", {"x1": 2, "x2": 5})._repr_html_()
+    wide = eg.trace(examples.MAZUR, examples.MAZUR_AT, grain="line")._repr_html_()
+    assert (narrow.count("<table>"), wide.count("<table>")) == (1, 2)
+    assert wide.count('class="eg-title"') == 1 and wide.index("Forward") < wide.index("</table>") < wide.index(
+        "Reverse"
+    )

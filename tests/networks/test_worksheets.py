@@ -1,6 +1,7 @@
 """Worksheets by line, with constants, and ending with the update. The students here share no code with the marker."""
 
 import math
+import re
 
 import numpy as np
 import pytest
@@ -116,3 +117,14 @@ def test_a_class_and_another_rate(tmp_path):
     assert (marks.points, marks.total) == (10, 10)
     with pytest.raises(eg.ExprgradError, match="another sheet"):
         sheet_for(rate=0.1).mark(tmp_path / "in" / key.name)
+
+
+@pytest.mark.parametrize("grain", ["line", "operation"])
+@pytest.mark.parametrize("notation", [{}, {"adjoints": "partial"}, {"adjoints": "partial", "names": "own"}])
+@pytest.mark.parametrize("options", [{}, {"contributions": True, "rate": 0.5}, {"formulas": True}])
+def test_each_box_on_screen_stands_beside_its_own_id(grain, notation, options):
+    t = eg.trace(examples.RECURRENT, examples.RECURRENT_AT, grain=grain, constants="x1 y", **notation)
+    sheet = t.worksheet(**options)
+    page = sheet._document.file("html")
+    beside = re.findall(r'<input name="([^"]+)"[^>]*></td><td[^>]*>(?:<[^>]+>)*([^<]+)', page)
+    assert beside == [(id, id) for id in sheet.cells] and "▭" not in page

@@ -196,6 +196,9 @@ class SheetLayout:
             return
         if not terms or (notation.is_objective(step.position) and not step.uses):
             yield Row([name, None, None, None, *answer])
+            return
+        if len(terms) == 1 and notation.speller(terms[0][0]) == notation.speller(name) and terms[0][1]:
+            terms = [(terms[0][1], None, None)]  # not ∂E/∂a = ∂E/∂a
         for at, (chain, rule, _) in enumerate(terms):
             lead = _is if at == 0 else lambda term: phrase(" + ", term)
             end = (self._addition(step), *answer) if at == len(terms) - 1 else (None, None, None)

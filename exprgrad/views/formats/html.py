@@ -4,7 +4,7 @@ from functools import cache
 from html import escape
 from importlib.resources import files
 
-from exprgrad.core.terms import Apply
+from exprgrad.core.terms import Apply, Words
 from exprgrad.notation.speller import Speller
 from exprgrad.views.formats.mathml import MathmlSpeller, text_of
 from exprgrad.views.formats.notebook import NotebookSpeller
@@ -39,6 +39,10 @@ def cell_html(speller: Speller, cell: Cell) -> str:
     return f'<span class="eg-math">{speller(cell)}</span>'
 
 
+def _is_punctuation(part: Cell) -> bool:
+    return isinstance(part, Words) and part.text.startswith((";", ",", ":", "."))
+
+
 def speller_for(for_notebook: bool, digits: int = 3) -> Speller:
     return NotebookSpeller(digits) if for_notebook else MathmlSpeller(digits)
 
@@ -68,7 +72,8 @@ def write(grid: Grid, for_notebook: bool = False) -> str:
         # A browser cannot break a line inside one <math>, so each part of a title gets its own.
         is_phrase = isinstance(grid.title, Apply) and grid.title.form and grid.title.form.kind == "phrase"
         parts = grid.title.args if isinstance(grid.title, Apply) and is_phrase else [grid.title]
-        lines.append(f'<p class="eg-title">{"<wbr>".join(cell_html(speller, part) for part in parts)}</p>')
+        pieces = ("<wbr>" * (not _is_punctuation(part)) + cell_html(speller, part) for part in parts)
+        lines.append(f'<p class="eg-title">{"".join(pieces).removeprefix("<wbr>")}</p>')
     lines.append("<table><thead>")
     if any(panel.title for panel in grid.panels):
         titles = (

@@ -56,6 +56,12 @@ def joined(styled: Sequence[StyledLine]) -> str:
     return "\n".join(["".join([text for text, _ in line]).rstrip() for line in styled])
 
 
+def width(grid: Grid) -> int:
+    """How many characters the table takes with its panels side by side."""
+    page = _Page(grid.digits, ascii_only=False)
+    return page.width(page.aligned(grid))
+
+
 def lines(grid: Grid, width: int | None = None, ascii_only: bool = False) -> list[StyledLine]:
     """The table's lines. Where `width` is too small for all panels, they go one below another."""
     page = _Page(grid.digits, ascii_only)

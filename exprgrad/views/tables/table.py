@@ -1,6 +1,7 @@
 """The table that users hold: one grid, in any format."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import cached_property
 
 from exprgrad.core.errors import check_choice
@@ -11,6 +12,7 @@ from exprgrad.views.stdout import can_write, writable
 from exprgrad.views.tables.grid import Grid, Record
 
 ROWS_ON_SCREEN = 200
+_NOTEBOOK_WIDTH = 145  # in characters
 
 
 class Table:
@@ -58,7 +60,12 @@ class Table:
         return _for_stdout(grid, text.write(grid))
 
     def _repr_html_(self) -> str:
-        return html.write(self._grid.elided(ROWS_ON_SCREEN), for_notebook=True)
+        grid = self._grid.elided(ROWS_ON_SCREEN)
+        parts = [grid]
+        if len(grid.panels) > 1 and text.width(grid) > _NOTEBOOK_WIDTH:  # or the adjoints would be scrolled away
+            first, *others, last = grid.stacked()
+            parts = [replace(first, title=grid.title), *others, replace(last, notes=grid.notes)]
+        return "\n<br>\n".join(html.write(part, for_notebook=True) for part in parts)
 
 
 def _for_stdout(grid: Grid, written: str) -> str:
