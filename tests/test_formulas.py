@@ -27,6 +27,7 @@ READ = {
     "2e^x": 2 * exp(x), "x/2*y": x / 2 * y,
     "sin x": sin(x), "ln 2": log(2), "sin^2 x": sin(x) ** 2, "sin^2(x)": sin(x) ** 2, "sin²x + cos²x": 1,
     "sin(x)^2": sin(x) ** 2, "sin x + y": sin(x) + y, "sin x * cos x": sin(x) * cos(x), "ln |b|": log(2),
+    "cos x sin y": cos(x) * sin(y),
     "|b|": 2, "|b||b|": 4, "2|b|": 4, "||b| - |a||": 1, "|x - |b||": 1.3, "|b|x": 2 * x, "ln sin x": log(sin(x)),
     "f(x, y) = xy": x * y, "z = f(x1, x2) = x1 + x2": 7, "q = x + y; f = q*a": (x + y) * a, "q := x, f = q*q.": x * x,
     "q = x\n# a comment\nq += y  # another\nq *= 2\n\nq = q^2\n": (2 * (x + y)) ** 2,
@@ -57,7 +58,7 @@ AMBIGUOUS = {
     "1/2x": [x / 2, 1 / (2 * x)], "6/2(1+2)": [9, 1], "1/xy": [y / x, 1 / (x * y)], "e^2x": [e**2 * x, exp(2 * x)],
     "e^xy": [exp(x) * y, exp(x * y)], "sin 2x": [sin(2) * x, sin(2 * x)], "sin x/2": [sin(x) / 2, sin(x / 2)],
     "sin x^2": [sin(x) ** 2, sin(x * x)], "sin x²": [sin(x) ** 2, sin(x * x)], "√2x": [sqrt(2) * x, sqrt(2 * x)],
-    "cos x sin y": [cos(x) * sin(y), cos(x * sin(y))], "sin^-1 x": [asin(x), 1 / sin(x)],
+    "sin^-1 x": [asin(x), 1 / sin(x)],
     "sin⁻¹(x)": [asin(x), 1 / sin(x)], r"\sin^{-1} x": [asin(x), 1 / sin(x)], r"\sin{x}^2": [sin(x) ** 2, sin(x * x)],
     "x^2   (3)": [x**2, 3 * x**2], r"x \qquad (3.1)": [x, 3.1 * x],
     "(1−2x)2": [(1 - 2 * x) ** 2, (1 - 2 * x) * 2], r"2\frac{1}{2}": [2.5, 1], "1/2 sin(x)": [sin(x) / 2, 0.5 / sin(x)],
@@ -94,8 +95,8 @@ def test_an_ambiguous_form_is_refused_with_a_spelling_for_each_reading(text):
         ("norm(x, p=0.5)", "norm(x, p=0.5)", "from 1 to inf"),
         ("sin(30°)", "°", "radians"),
         ("e⁻ˣ²", "⁻ˣ²", "brackets"),
-        ("x¹/²", "¹", "brackets"),
-        ("‖x‖₁", "₁", "Euclidean"),
+        ("x¹/²", "¹/²", "brackets"),
+        ("‖x‖_q", "‖x‖_q", "subscript"),
         ("In(x)", "In", "small L"),
         ("log3(x)", "log3", r"ln\(x\)/ln\(b\)"),
         ("x + * y", "*", "should come here"),
@@ -168,9 +169,9 @@ def test_tensors(text):
     close(eg.trace(t.formula, at, seed=1).value, TENSORS[text])
 
 
-@pytest.mark.parametrize("text", ["u v", "u·v", "W × W", "W^-1", "u[k]", "W + [1, 2, 3]", "u[5]", "[[1, 2], [3]]"])
+@pytest.mark.parametrize("text", ["u v", "u·v", "W × W", "W^-1", "u[k/2]", "W + [1, 2, 3]", "u[5]", "[[1, 2], [3]]"])
 def test_tensor_forms_that_are_refused(text):
-    with pytest.raises(ExprgradError, match=r"ambiguous|cannot take"):
+    with pytest.raises(ExprgradError, match=r"ambiguous|cannot take|whole numbers"):
         eg.trace(text, {"W": W, "u": u, "v": v, "k": 1}, seed=1)
 
 

@@ -14,8 +14,9 @@ from exprgrad.core.errors import ExprgradError, check_choice, shape_text
 from exprgrad.core.lines.contraction import by_line
 from exprgrad.core.memory import collector_paused
 from exprgrad.core.trace import TraceData
-from exprgrad.formula.meaning import given_values, run_formula
+from exprgrad.formula.meaning import run_formula
 from exprgrad.formula.parser import parse
+from exprgrad.formula.values import given_values
 from exprgrad.notation.symbols import Notation
 
 

@@ -31,8 +31,10 @@ STYLES = "operatorname|mathrm|mathit|mathbf|mathsf|mathtt|mathcal|mathscr|boldsy
 
 _LOWERED = re.compile(f"[{''.join(SUBSCRIPTS.values())}]+")
 _RAISED = re.compile(f"[{''.join(SUPERSCRIPTS.values())}]+")
-_STYLED = re.compile(rf"\\(?:{STYLES})(?![A-Za-z])\s*(?:\{{([^{{}}]*)\}})?")
-_MARKED = re.compile(r"\\(?:wide)?(hat|tilde|bar|dot)(?:\s*\{\s*([^\W\d_])([^{}]*)\}|\s+([^\W\d_]))")
+_STYLED = re.compile(rf"\\(?:{STYLES}|rm|bf|it|cal)(?![A-Za-z])\*?\s*(?:\{{([^{{}}]*)\}})?")
+_MARKED = re.compile(
+    r"\\(?:wide)?(hat|tilde|bar|dot)(?![a-z])\s*(?:\{\s*([^\W\d_])((?:[^{}]|\{[^{}]*\})*)\}|([^\W\d_]))"
+)
 _SCRIPT = r"\{(?:[^{}]|\{[^{}]*\})+\}|\([^()]+\)|\[[^][]+\]|[^\W_]+"
 _PARTS = re.compile(
     rf"(?P<base>[^\W\d_]+[\u0300-\u036f]*)(?:_(?P<mark>hat|tilde)(?![^\W\d_]))?"
@@ -45,7 +47,7 @@ _INDEX = re.compile(r"\d+|[^\W\d_]\d+|[h-ot]|.*[-+,].*")  # what makes net_h1 a 
 @lru_cache(maxsize=4096)
 def symbol_of(name: str) -> Symbol:
     """x1 and x_1 are x₁, beta is β, and W^{(1)}_{12} has two scripts. Any other text stays as it is."""
-    parts = _parts(name)
+    parts = name_parts(name, marks=True)
     if parts is None:
         return Symbol(name)
     base, subscript, superscript = parts
@@ -59,7 +61,7 @@ def canonical(name: str) -> str:
     """One spelling for all that mean the same name: x₁, x_1, x_{1}, 𝑥1 and x1 give x1; W⁽¹⁾ gives W^(1)."""
     if name.isascii() and (len(name) == 1 or name[1:].isdigit()) and name[0].isalpha():
         return name
-    parts = _parts(name, marks=False)
+    parts = name_parts(name)
     if parts is None:
         return re.sub(r"[\\{}$]", "", unicodedata.normalize("NFKC", _visible(name))).replace("−", "-")
     base, subscript, superscript = parts
@@ -71,9 +73,9 @@ def canonical(name: str) -> str:
 def bare(name: str) -> str:
     """A name without its notation, as one might type it in a hurry: W1 for W^{(1)}, and xhat for x̂."""
     text = unicodedata.normalize("NFD", canonical(name))
-    for word, mark in MARKS.items():
-        text = text.replace(mark, word)
-    return re.sub(r"[_^,(){}\[\]]", "", text)
+    marks = "".join(word for word, mark in MARKS.items() if mark in text)
+    text = re.sub(r"(?<=.)_?(hat|tilde|bar)(?![a-z])(.*)", r"\2\1", text) if not marks else text
+    return re.sub(r"[_^,(){}\[\]\u0300-\u036f]", "", re.sub("^ell", "l", text)) + marks
 
 
 def bracketed(script: str) -> str:
@@ -100,18 +102,26 @@ def script_pieces(script: str) -> list[str]:
     return re.findall(r"\d+|[^\W\d]{3,}|in|.", script)
 
 
+def without_latex(name: str) -> str:
+    """A name with its Greek letters and accents as characters, and without its fonts."""
+    if "\\" not in name:
+        return name
+    text = re.sub(r"\\(?:var)?([A-Za-z]+)", lambda match: GREEK.get(match[1], match[0]), name)
+    text = _STYLED.sub(r"\1", _STYLED.sub(r"\1", text)).replace("\\overline", "\\bar")
+    text = re.sub(r"\{\s*\{([^{}]*)\}\s*\}", r"{\1}", text)
+    text = _MARKED.sub(lambda match: (match[2] or match[4]) + MARKS[match[1]] + (match[3] or ""), text)
+    return re.sub(r"^\{+([^{}]*)\}+", r"\1", text)
+
+
 def _visible(name: str) -> str:
     return re.sub("[\u200b-\u200d\ufeff]", "", name.strip())
 
 
-def _parts(name: str, marks: bool = True) -> tuple[str, str, str] | None:
-    """The base, the subscript and the superscript, from plain text, Unicode or LaTeX."""
+def name_parts(name: str, marks: bool = False) -> tuple[str, str, str] | None:
+    """The base, the subscript and the superscript, from plain text, Unicode or LaTeX. With `marks`, y_hat is ŷ."""
     text = _RAISED.sub(r"^{\g<0>}", _LOWERED.sub(r"_{\g<0>}", _visible(name)))
     text = unicodedata.normalize("NFKC", text).replace("−", "-").strip("$")
-    if "\\" in text:
-        text = re.sub(r"\\(?:var)?([A-Za-z]+)", lambda match: {**GREEK, "ell": "l"}.get(match[1], match[0]), text)
-        text = _STYLED.sub(r"\1", _STYLED.sub(r"\1", text))
-        text = _MARKED.sub(lambda match: (match[2] or match[4]) + MARKS[match[1]] + (match[3] or ""), text)
+    text = without_latex(text)
     match = _PARTS.fullmatch(re.sub(r"\s+(?=[-+,_^{})\]])|(?<=[-+,_^{(\[])\s+", "", text))
     if match is None:
         return None

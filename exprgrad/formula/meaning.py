@@ -1,90 +1,68 @@
-"""Running a parsed formula. Between tensors, what a sign means is known only now, from their shapes."""
+"""Running a parsed formula."""
 
-import math
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from exprgrad.core.errors import ExprgradError
-from exprgrad.core.recording import Literal, Operand, Operation
-from exprgrad.core.rules import INPUT, RULES, Rule
+from exprgrad.core.recording import Literal, Operand
+from exprgrad.core.rules import INPUT
 from exprgrad.core.runner import Runner
-from exprgrad.core.terms import Shape
-from exprgrad.core.values import shaped
 from exprgrad.formula.parsed import ParsedFormula
-from exprgrad.formula.values import read_value
+from exprgrad.formula.tensor_signs import TensorSigns
 
 R = TypeVar("R", bound=Runner)
-_POWER, _TRANSPOSE = RULES["power"], RULES["transpose"]
-
-
-def given_values(formula: ParsedFormula, at: Mapping[str, Any]) -> dict[str, Any]:
-    """Each input's value: from the formula's own text, or from `at`, where it may be text too."""
-    values = {name: shaped(literal.value, literal.shape) for name, literal in formula.defaults.items()}
-    return values | {name: read_value(x, f"The value of {name}") if isinstance(x, str) else x for name, x in at.items()}
 
 
 def run_formula(formula: ParsedFormula, values: Mapping[str, Any], runner: R) -> R:
     """The forward pass."""
-    made: dict[int, Operand] = {at: runner.input(name, values[name]) for name, at in formula.inputs.items()}
-    ran = runner.operations
-    has_tensors = any(operation.shape for operation in ran)
-    rows: set[int] = set()  # operations that transpose a vector, which an array cannot tell from a column
-    for position, written in enumerate(formula.operations):
-        rule = written.rule
-        if rule is INPUT:
-            continue
-        operands = [made[x] if isinstance(x, int) else x for x in written.operands]
-        if has_tensors or not rule.elementwise or Literal in map(type, operands):
-            shapes = [x.shape if isinstance(x, Literal) else ran[x].shape for x in operands]
-            has_tensors = has_tensors or any(shapes) or not rule.elementwise
-            if rule is _TRANSPOSE and len(shapes[0]) == 1 and not written.label:
-                made[position] = operands[0]
-                rows.update([position] * (written.operands[0] not in rows))
-                continue
-            rule = _meaning_for_tensors(formula, position, operands, shapes, rows) if any(shapes) else rule
-        try:
-            made[position] = step = runner.apply(rule, operands, written.settings)
-        except ExprgradError as error:
-            raise formula.source.error(str(error), *formula.places[position][:2]) from None
-        ran[step].label = written.label
-        if has_tensors and len(ran[step].shape) == 1 and _is_row(written, rule, rows):
-            rows.add(position)
-    runner.recording.aliases = {name: x for name, at in formula.aliases.items() if isinstance(x := made[at], int)}
+    run = Run(formula, runner)
+    for name, at in formula.inputs.items():
+        run.input(at, name, values[name])
+    run.advance(0, len(formula.operations))
+    made, recording = run.made, runner.recording
+    recording.aliases = {name: x for name, at in formula.aliases.items() if isinstance(x := made[at], int)}
+    recording.remarks += [(note,) for note in (*formula.notes.values(), *run.signs.notes.values())]
     runner.output(formula.output_name, made[formula.output] if isinstance(formula.output, int) else formula.output)
     return runner
 
 
-def _is_row(written: Operation, rule: Rule, rows: set[int]) -> bool:
-    """xᵀ is a row, and so are 2xᵀ and xᵀA."""
-    if rule is _TRANSPOSE:
-        return written.operands[0] not in rows
-    return any(x in rows for x in (written.operands if rule.elementwise else written.operands[:1]))
+class Run:
+    """Gives a runner the instructions of a formula, each with the rule that its operands call for."""
 
+    def __init__(self, formula: ParsedFormula, runner: Runner) -> None:
+        self.formula, self.runner = formula, runner
+        self.made: dict[int, Operand] = {}  # for each instruction, its position in the recording
+        self.signs = TensorSigns(formula)
+        self.has_tensors = False
 
-def _meaning_for_tensors(
-    formula: ParsedFormula, position: int, operands: list[Operand], shapes: list[Shape], rows: set[int]
-) -> Rule:
-    """Mathematics and PyTorch read some signs differently between tensors. Follow where they agree."""
-    written, (start, end, sign) = formula.operations[position], formula.places[position]
-    rule = written.rule
+    def input(self, at: int, name: str, value: Any) -> None:
+        self.made[at] = position = self.runner.input(name, value)
+        self.has_tensors |= bool(self.runner.operations[position].shape)
 
-    def ambiguous(why: str, *readings: str) -> ExprgradError:
-        return formula.source.ambiguous(why, start, end, readings)
-
-    is_square = len(shapes[0]) == 2 and shapes[0][0] == shapes[0][1] > 1
-    exponent = operands[1] if rule is _POWER and sign == "^" else None
-    if is_square and isinstance(exponent, Literal) and not exponent.shape and exponent.value == -1:
-        raise ambiguous("it may be the inverse matrix, which only a function can trace", "1/A for each entry's")
-    if sign == "[" and shapes[0] and not shapes[1]:
-        raise ambiguous("it may be an index or a product", "a whole number as the index", "* for a product")
-    if sign not in (" ", "[", "·", "×", "@") or not all(shapes):
-        return rule
-    left_is_row, right_is_row = (operand in rows for operand in written.operands)
-    both_vectors = len(shapes[0]) == len(shapes[1]) == 1
-    if both_vectors and right_is_row and not left_is_row:
-        return RULES["outer"]
-    if sign == "@" or (sign in " [" and (left_is_row or not both_vectors)):
-        return RULES["matmul"]
-    if 1 in map(math.prod, shapes):
-        return rule
-    raise ambiguous("tensors have several products", "a @ b for the matrix or dot product", "a * b for entry by entry")
+    def advance(self, start: int, stop: int) -> None:
+        made, apply, ran = self.made, self.runner.apply, self.runner.operations
+        for at, written in enumerate(self.formula.operations[start:stop], start):
+            rule, settings = written.rule, written.settings
+            if rule is INPUT:
+                continue
+            operands = []
+            for x in written.operands:
+                if type(x) is int:
+                    operands.append(made[x])
+                else:
+                    operands.append(x)
+                    self.has_tensors |= bool(x.shape)  # type: ignore[union-attr]
+            if self.has_tensors or not rule.arity:
+                self.has_tensors = True
+                shapes = [x.shape if isinstance(x, Literal) else ran[x].shape for x in operands]
+                if (meaning := self.signs.meaning(at, shapes)) is None:
+                    made[at] = operands[0]
+                    continue
+                rule, settings, count = meaning
+                del operands[count:]
+            try:
+                made[at] = step = apply(rule, operands, settings)
+            except ExprgradError as error:
+                advice = self.signs.advice(written)
+                raise self.formula.source.error(f"{error}{advice}", written.start, written.end) from None
+            ran[step].label = written.label

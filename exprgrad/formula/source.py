@@ -1,20 +1,46 @@
-"""A formula's text, and errors that point into it."""
+"""A formula's text and its tokens, and errors that point into it. A place is a token's position."""
 
+import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from exprgrad.core.errors import ExprgradError
 from exprgrad.core.names import printable
+from exprgrad.formula.tokens import normalised, tokenize
 
+MOST_CHARACTERS = 1_000_000
+_POINTED = (".*", "./", ".^")
 _CONTEXT = 36  # characters shown on each side of the place
+_ONLY_LAYOUT = re.compile(r"^(?: *%.*\n)+|(?m:^ *(`+)([^`\n]+)\1 *$)")  # a comment at the top; Markdown's `code`
 
 
 class Source:
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, given: Collection[str] = ()) -> None:
+        if len(text) > MOST_CHARACTERS:
+            raise ExprgradError(
+                f"The formula has {len(text):,} characters, and the limit is {MOST_CHARACTERS:,}. "
+                "Build an expression of this size from nodes, or trace a Python function."
+            )
         self.text = text
+        plain, self._places = normalised(text)
+        if "`" in plain or "%" in plain:
+            plain = _ONLY_LAYOUT.sub(lambda x: x[0] if x[2] in given else (x[2] or "").center(len(x[0])), plain)
+        self.tokens, self.different_tokens = tokenize(plain)
+        self.kinds = {token.kind for token in self.different_tokens}
+
+        # Whose notation it is, as far as it shows. That decides some readings.
+        self.is_latex = "\\" in plain.replace("\\\n", "") or "$" in plain or "<math" in plain
+        self.is_spreadsheet = plain.lstrip().startswith("=")
+        self.is_matlab = "'" in self.kinds and "*" in self.kinds and not self.is_latex
+        self.may_be_matlab = any(token.text in _POINTED for token in self.different_tokens)
+        if self.may_be_matlab:
+            pairs = zip(self.tokens, self.tokens[1:], strict=False)  # in Python, 2.*x is 2. times x
+            pointed = [(before, sign) for before, sign in pairs if sign.text in _POINTED]
+            self.is_matlab |= any(before.kind != "number" or x.spaced or x.text == ".^" for before, x in pointed)
 
     def error(self, message: str, start: int, end: int) -> ExprgradError:
-        """The message, then the line, with carets under the place."""
+        """The message, then the line, with carets under the tokens from `start` up to `end`."""
+        start, end = self._span(start, end)
         line_start = self.text.rfind("\n", 0, start) + 1
         line_end = self.text.find("\n", start) % (len(self.text) + 1)
         end = max(min(end, line_end, start + 2 * _CONTEXT), start)
@@ -31,8 +57,15 @@ class Source:
         return self.error(f"{self.between(start, end)} is ambiguous: {why}. Write {' or '.join(readings)}.", start, end)
 
     def between(self, start: int, end: int) -> str:
-        text = " ".join(self.text[start:end].split())
+        text = " ".join(self.text[slice(*self._span(start, end))].split())
         return printable(text if len(text) <= 80 else f"{text[:38]} … {text[-38:]}")
+
+    def _span(self, start: int, end: int) -> tuple[int, int]:
+        """In characters."""
+        start = min(start, len(self.tokens) - 1)
+        first, last = (sum(token.advance for token in self.tokens[:stop]) for stop in (start + 1, end))
+        first -= self.tokens[start].size
+        return self._places[first], self._places[last - 1] + 1 if last > first else self._places[first]
 
 
 def _shown(text: str) -> str:

@@ -1,99 +1,133 @@
-"""Cutting a formula into tokens. Unicode and LaTeX end here: the parser sees only their plain forms."""
+"""Cutting a formula into tokens. Unicode and LaTeX end here: the parser sees only their plain forms.
 
+Every character belongs to one piece, which is a token with the gap before it. A long formula has few different
+pieces, so each is read once, and a token does not know its place. `Source` works that out for an error.
+"""
+
+import math
 import re
 import unicodedata
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from itertools import chain
 
-from exprgrad.core.errors import ExprgradError
-from exprgrad.core.names import GREEK, SUPERSCRIPTS, canonical, symbol_of
-from exprgrad.formula.source import Source
-
-MOST_CHARACTERS = 1_000_000
-DEEPEST_NESTING = 1_000
+from exprgrad.core.names import GREEK, STYLES, SUBSCRIPTS, SUPERSCRIPTS, canonical, without_latex
+from exprgrad.core.recording import Literal
 
 
-class Token(NamedTuple):
-    kind: str  # "number", "name", "string", "newline", "end", or the sign itself
+@dataclass(slots=True, eq=False)
+class Token:
+    kind: str  # "number", "name", "string", "newline", "end", "bad", or the sign itself
     text: str
-    start: int
-    end: int
-    spaced: bool = False  # whether something parts it from the token before
-    library: bool = False  # a name after np., torch. and the like
+    key: str = ""  # a name's canonical spelling
+    gap: str = ""  # what stands before it and only lays out: spaces, \, and \left
+    spaced: bool = False  # whether a reader sees it parted from the token before
+    size: int = 0  # its characters in the text
+    advance: int = 0  # the characters from the end of the token before to its own end
+    library: str = ""  # the np of np.exp
+    is_command: bool = False  # written with a backslash
+    literal: Literal | None = None  # of a number that needs no second look
 
 
-CLOSERS = {"(": ")", "[": "]", "{": "}", "⟨|": "|⟩", "⟨‖": "‖⟩"}
-_CLOSING = set(CLOSERS.values())
 _LOOK_ALIKES = str.maketrans(
     {
         **dict.fromkeys("−–—‐‑‒﹣", "-"),
-        **dict.fromkeys("∗⁎⋆", "*"),
+        **dict.fromkeys("⁎⋆", "∗"),
         **dict.fromkeys("⋅∙•", "·"),
         **dict.fromkeys("÷∕⁄", "/"),
         **dict.fromkeys("\u2061\u2062", " "),  # MathML's invisible "apply" and "times"
         **dict.fromkeys("\r\u2028\u2029\x85", "\n"),
-        **{"✕": "×", "⨯": "×", "∣": "|", "∥": "‖", "ˆ": "^", "∑": "Σ", "ℯ": "e", "ⅇ": "e", "⊤": "T"},
+        **dict.fromkeys("′’", "'"),
+        **{"✕": "×", "⨯": "×", "∣": "|", "∥": "‖", "ˆ": "^", "ℯ": "e", "ⅇ": "e", "⊤": "ᵀ", "∘": "⊙", "⊺": "ᵀ"},
     }
 )
-_RAISED = {small: char for char, small in SUPERSCRIPTS.items()}
-_FRACTIONS = "½⅓⅔¼¾⅕⅛"
-_LETTER = rf"[^\W{''.join(_RAISED)}{_FRACTIONS}]"
-_SUBSCRIPT = r"_\{\s*(?:\\(?:mathrm|text)\{\w+\}|[\w\\]+(?:\s*[-+,]\s*\w+)*)\s*\}"
-_TAIL = rf"(?:{_SUBSCRIPT}|{_LETTER}|[\u0300-\u036f])*"
-_LIBRARIES = (
-    "torch.nn.functional|torch.special|torch.linalg|np.linalg|torch|numpy|np|jnp|math|Math|F|sympy|sp|exprgrad|eg"
-)
-_TOKEN = re.compile(
-    "|".join(
-        [
-            r"(?P<space>[^\S\n]+|\#[^\n]*|[$&~`]|\\[,;:! ()\[\]]|\\\n|\\(?:q?quad|displaystyle|nonumber)\b"
-            r"|\\(?:begin|end)\{(?:equation|align|aligned|gather|split)\*?\}|\\(?:label|tag\*?)\{[^{}]*\})",
-            r"(?P<newline>\n|\\\\)",
-            r"(?P<number>(?:[0-9]+(?:_[0-9]{3})*(?:\.[0-9]+|\.(?!\.|[A-Za-z_]+\(|T\b))?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)",
-            rf"(?P<raised>[{''.join(_RAISED)}]+)",
-            rf"(?P<fraction>[{_FRACTIONS}])",
-            rf"(?P<library>(?:{_LIBRARIES.replace('.', '[.]')})[.](?!T\b))?(?P<name>(?!\d){_LETTER}{_TAIL})",
-            r"(?P<bar>\\(?P<side>left|right|[bB]igg?[lr])\s*(?P<fence>\||\\\||\\[lr]?[vV]ert\b))",
-            r"(?P<size>\\(?:left|right|[bB]igg?[lr]?)(?![A-Za-z]))",
-            r"\\(?P<style>operatorname|mathrm|mathit|mathbf|mathsf|mathcal|boldsymbol|bm|text|vec|hat|tilde|bar)"
-            rf"(?:\s*\{{\s*(?P<styled>\\?[^\W\d]\w*)\s*\}}|\s+(?P<single>[A-Za-z]))(?P<lowered>{_SUBSCRIPT}|_\w)?",
-            rf"\\(?P<command>[A-Za-z]+|[{{}}|])(?P<subscript>{_SUBSCRIPT}|_[0-9]+|_[A-Za-z])?",
-            r"""(?P<string>"\w*"|'\w*')""",
-            r"(?P<sign>\*\*|\.\.\.|:=|[-+*/]=|[<>=!]=|[-+*/^@·×⊙()\[\]{}|‖,;:=<>≤≥≠√∞.])",
-        ]
-    )
-)
-_PLAIN = re.compile(r"( *)([A-Za-z][A-Za-z0-9]*(?=[ -\-/:-@^\n]|$)|[();,]|[-+/=](?!=)|\*(?![*=]))")
-_SCRIPTS = re.compile(
-    r"(?:\^\s*(?:\{(?:[^{}]|\{[^{}]*\})+\}|\([^()]+\)|\[[^][]+\]|[0-9]+|[A-Za-z])|["
-    + "".join(SUPERSCRIPTS.values())
-    + "]+)"
-    rf"(?:{_SUBSCRIPT}|_[^\W_]+|[₀-₉]+)?(?P<assigned>(?=[ &]*:?=(?!=)))?"
-)
-_new = tuple.__new__  # Token(...) in half the time
-_SIGNS = {"**": "^", ":=": "=", "≤": "<=", "≥": ">=", "≠": "!="}
+_SIGNS = {
+    **{"**": "^", "∗∗": "^", "∗": "*", ".^": "^", "./": "/", "≤": "<=", "≥": ">=", "≠": "!=", "∑": "Σ", "∏": "Π"},
+    **dict.fromkeys((":=", "≔", "←", "≡", "≜"), "="),
+}
 _COMMANDS = {
-    **{"cdot": "·", "times": "×", "ast": "*", "div": "/", "odot": "⊙", "{": "(", "}": ")", "|": "‖", "infty": "∞"},
-    **{"lvert": "⟨|", "rvert": "|⟩", "vert": "|", "lVert": "⟨‖", "rVert": "‖⟩", "Vert": "‖", "coloneqq": "="},
+    **{"cdot": "·", "times": "×", "ast": "*", "div": "/", "odot": "⊙", "circ": "⊙", "infty": "∞", "sqrt": "sqrt"},
+    **{"lvert": "⟨|", "rvert": "|⟩", "vert": "|", "lVert": "⟨‖", "rVert": "‖⟩", "Vert": "‖", "|": "‖"},
+    **{"{": "(", "}": ")", "lbrace": "(", "rbrace": ")", "lbrack": "[", "rbrack": "]", "langle": "⟨", "rangle": "⟩"},
     **{"le": "<=", "leq": "<=", "ge": ">=", "geq": ">=", "ne": "!=", "neq": "!=", "lt": "<", "gt": ">"},
-    **dict.fromkeys(("frac", "dfrac", "tfrac"), "frac"),
-    "sqrt": "sqrt",
+    **{"leqslant": "<=", "geqslant": ">=", "sum": "Σ", "prod": "Π", "over": "over", "mid": "|"},
+    **dict.fromkeys(("coloneqq", "leftarrow", "gets", "equiv", "triangleq"), "="),
+    **dict.fromkeys(("frac", "dfrac", "tfrac", "cfrac"), "frac"),
+    **dict.fromkeys(("displaystyle", "textstyle"), "style"),
 }
-_ACCENTS = {"hat": "\u0302", "tilde": "\u0303", "bar": "\u0304"}
 _HINTS = {
-    "%": " There is no remainder operation; a percentage is written as 5/100.",
-    "!": " There is no factorial.",
-    "°": " Angles are in radians: write 30*pi/180 for 30°.",
-    "∛": " Write x^(1/3).",
-    "∜": " Write x^(1/4).",
-    "±": " Trace each sign by itself.",
-    "'": " Write the function itself, not its derivative, and x^T for a transpose.",
+    "%": "There is no remainder operation. A percentage is written as 5/100, and a comment starts with #.",
+    "!": "There is no factorial.",
+    "°": "Angles are in radians: write 30*pi/180 for 30°.",
+    "∛": "Write x^(1/3).",
+    "∜": "Write x^(1/4).",
+    "±": "Trace each sign by itself.",
+    "…": "Write the terms out, or as a sum: \\sum_{i=1}^3 x_i.",
+    **dict.fromkeys("∂∇", "Write the function itself, not its derivative."),
 }
+_RAISED = {small: char for char, small in SUPERSCRIPTS.items()}
+_LOWERED = "".join(SUBSCRIPTS.values())
+_FRACTIONS = "½⅓⅔¼¾⅕⅛"
+_LIBRARY = (
+    r"(?:torch(?:\.nn\.functional|\.special|\.linalg)?|(?:np|numpy|jnp)(?:\.linalg)?|nn\.functional"
+    r"|math|Math|F|sympy|sp|exprgrad|eg)\.(?!m?T\b)"
+)
+
+# Names, plain and in LaTeX: net_{h1}, \theta_0, \hat{\mathbf{y}}, and Wikipedia's {\hat {y}}_{i}
+_LETTER = rf"[^\W{''.join(_RAISED)}{_FRACTIONS}]"
+_SIZE = r"\\(?:left|right|[bB]igg?[lr]?)(?![A-Za-z])"
+_BRACED = r"\{(?:[^{}=]|\{(?:[^{}=]|\{[^{}=]*\})*\})*\}"
+_SUBSCRIPT = rf" ?_ ?(?:{_BRACED}|\\(?:{STYLES}) ?{_BRACED}|\\[A-Za-z]+)"
+_SHORT_SUBSCRIPT = rf"(?:{_SUBSCRIPT}|_[0-9]+|_[^\W_]|[{_LOWERED}]+)"
+_WORD = rf"(?!\d){_LETTER}(?:(?!{_SUBSCRIPT}){_LETTER}|[\u0300-\u036f₊₋₌])*(?:{_SUBSCRIPT})?"
+_DRESS = rf"\\(?:{STYLES}|(?:wide)?(?:hat|tilde)|bar|overline|dot)(?![A-Za-z])\*? *"
+_INSIDE = rf" *(?:\\[A-Za-z]+{_SHORT_SUBSCRIPT}?|{_WORD}) *"
+_DRESSED_ONCE = rf"{_DRESS}(?:\{{{_INSIDE}\}}|(?!{_DRESS})\\[A-Za-z]+|[^\W\d_])"
+_DRESSED = (
+    rf"(?:{_DRESSED_ONCE}|{_DRESS}\{{ *(?:{_DRESSED_ONCE}|\{{{_DRESSED_ONCE}\}}){_SHORT_SUBSCRIPT}? *\}}"
+    rf"|\{{\\(?:rm|bf|it|cal)\b{_INSIDE}\}})"
+)
+_LATEX_NAME = (
+    rf"{_DRESSED}{_SHORT_SUBSCRIPT}?|\\[A-Za-z]+{_SHORT_SUBSCRIPT}?"
+    rf"|(?<!\^)\{{(?:(?:{_DRESSED}|{_INSIDE})\}}{_SHORT_SUBSCRIPT}|{_DRESSED}\}}(?= *(?:[\^=(]|{_SIZE}|\Z)))"
+)
+
+_FENCE = r" *(?:\||\\\||\\[lr]?[vV]ert\b)"
+_GAP = (
+    rf"(?:[^\S\n]|\#[^\n]*|\\[,;:! \n]|(?!\\(?:left|right|[bB]igg?[lr]){_FENCE}){_SIZE}"
+    r"|\\(?:q?quad|nonumber|notag|(?:no)?limits)(?![A-Za-z])|\\(?:label|tag\*?)\{[^{}]*\})*"
+)
+_DISPLAY = r"\{(?:equation|align|aligned|eqnarray|gather|gathered|split|multline|displaymath|math)\*?\}"
+_KINDS = {
+    "number": r"(?:[0-9]+(?:_[0-9]{3})*(?:\.[0-9]+|\.(?![.^/]|\*(?!\*)|[A-Za-z_]+\(|T\b))?|\.[0-9]+)"
+    r"(?:[eE][-+]?[0-9]+)?",
+    "newline": r"(?:\n|\\\\(?:\[[0-9.]+(?:pt|ex|em|mm)\])?)(?: *%[^\n]*)?",
+    "semicolon": r";(?: *%[^\n]*)?",
+    "edge": rf"\$\$?|\\[][()]|\\(?:begin|end){_DISPLAY}|:*<math\b[^<>]*>|</math>|```(?:[a-z]+(?=\n|\Z))?",
+    "environment": r"\\(?:begin|end)\{(?:[pb]matrix|d?cases)\}",
+    "condition": r"\{\\text *\{ *(?:if|for|when|otherwise|else)[ .,]*\}\}"
+    r"|\\(?:text|mbox|textrm) *\{ *(?:if|for|when|otherwise|else)[ .,]*\}",
+    "raised": rf"[{''.join(_RAISED)}]+(?:/[{''.join(_RAISED)}]+)?",
+    "fraction": f"[{_FRACTIONS}]",
+    "bar": rf"\\(?:left|right|[bB]igg?[lr]){_FENCE}",
+    "command": rf"\\(?:[{{}}|]|(?:{'|'.join(filter(str.isalpha, _COMMANDS))})(?![A-Za-z]))",
+    "script": r"_ ?\{(?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*\}|_\\[A-Za-z]+(?:\{\w+\})?|_∞",
+    "word": rf"(?:{_LIBRARY})?{_WORD}",
+    "latex": _LATEX_NAME,
+    "quoted": r"`(?:[^`]|``)+`",
+    "string": r""""[^"\n]*"|(?<![\w)\]'])'[\w ,.>-]*'(?![\w(])""",
+    "sign": r"\*\*|∗∗|\.\.\.|\.[*/^]|:=|[-+*/]=|[<>=!]=|[-+*∗/^@·×⊙()\[\]{}|‖,:=<>≤≥≠√∞.'&~∑∏⟨⟩≔←≡≜]",
+    "end": r"\Z",
+    "bad": r"[\s\S]",
+}
+_COMMON = r" *(?:[(),]|[-+/=](?!=)|\*(?![*=])|[A-Za-z][A-Za-z0-9]*(?=[!-\-/:-@^]| [^_])|;(?! *%))"  # only a short cut
+_PIECE = re.compile(rf"{_COMMON}|{_GAP}(?:{'|'.join(_KINDS.values())})")
+_PARTS = re.compile(rf"(?P<gap>{_GAP})(?:{'|'.join(f'(?P<{kind}>{pattern})' for kind, pattern in _KINDS.items())})\Z")
+END = Token("end", "")
 
 
-def _normalised(text: str) -> tuple[str, list[int] | range]:
+def normalised(text: str) -> tuple[str, list[int] | range]:
     """The text with look-alikes replaced and invisible characters dropped, and where each character was."""
-    text = text.translate(_LOOK_ALIKES)
+    text = text if text.isascii() and "\r" not in text else text.translate(_LOOK_ALIKES)
     if text.isascii():
         return text, range(len(text) + 1)
     chars, places = [], []
@@ -106,130 +140,92 @@ def _normalised(text: str) -> tuple[str, list[int] | range]:
     return "".join(chars), [*places, len(text)]
 
 
-def _greek(command: str) -> str:
-    return GREEK.get(command.removeprefix("var"), command)
+def tokenize(text: str) -> tuple[list[Token], list[Token]]:
+    """All the tokens of a normalised text, and each different one once."""
+    pieces = _PIECE.findall(text)
+    read = {piece: _tokens_of(piece) for piece in set(pieces)}
+    return list(chain.from_iterable(map(read.__getitem__, pieces))), list(chain.from_iterable(read.values()))
 
 
-def _subscript(text: str | None) -> str:
-    """_{1} as _1."""
-    if text and re.search("[-+,]", text):
-        return text
-    return re.sub(r"\\(?:mathrm|text)|[{}\s]|\\([A-Za-z]+)", lambda match: _greek(match[1] or ""), text or "")
+def name_token(text: str, like: Token) -> Token:
+    return replace(like, kind="name", text=text, key=canonical(text), literal=None)
 
 
-def _read(match: re.Match[str]) -> Iterator[tuple[str, str]]:
-    """The kind and the text of each token in one match."""
-    text = match[0]
-    if match["name"]:
-        yield "name", unicodedata.normalize("NFC", _subscript(match["name"]) if "{" in text else match["name"])
-    elif match["sign"]:
-        yield _SIGNS.get(text, text), text
-    elif match["raised"]:
-        inner = re.findall(r"[0-9]+|.", "".join(map(_RAISED.__getitem__, text)))
-        kinds = ("number" if part.isdigit() else "name" if part.isalpha() else part for part in inner)
-        yield from [("^", "^"), ("{", "{"), *zip(kinds, inner, strict=True), ("}", "}")]
-    elif match["fraction"]:
-        top, bottom = unicodedata.normalize("NFKC", text).split("⁄")
-        yield from [("frac", text), ("number", top), ("number", bottom)]
-    elif match["bar"]:
-        bar = "‖" if match["fence"] == "\\|" or "V" in match["fence"] else "|"
-        yield f"⟨{bar}" if match["side"][-1] == "l" or match["side"] == "left" else f"{bar}⟩", text
-    elif match["style"]:
-        name = _subscript(match["styled"] or match["single"]) + _ACCENTS.get(match["style"], "")
-        yield "name", unicodedata.normalize("NFC", name) + _subscript(match["lowered"])
-    elif match["command"] in _COMMANDS and not match["subscript"]:
-        yield _COMMANDS[match["command"]], text
-    elif match["command"]:
-        name = "T" if match["command"] in ("top", "intercal") else _greek(match["command"])
-        yield "name", name + _subscript(match["subscript"])
-    elif match["number"] or match["string"] or match["newline"]:
-        yield "number" if match["number"] else "string" if match["string"] else "newline", text.strip("\"'")
-
-
-def tokenize(source: Source, is_given: Callable[[str], bool]) -> list[Token]:
-    """Brackets are checked here, so that a missing one is reported as that and not as its consequences."""
-    if len(source.text) > MOST_CHARACTERS:
-        raise ExprgradError(
-            f"The formula has {len(source.text):,} characters, and the limit is {MOST_CHARACTERS:,}. "
-            "Build an expression of this size from nodes, or trace a Python function."
-        )
-    text, places = _normalised(source.text)
-    tokens: list[Token] = []
-    opened: list[Token] = []
-    at, spaced = 0, False
-    assigned: set[str] = set()
-    while at < len(text):
-        if tokens and tokens[-1].kind == "name" and not spaced and (scripts := _SCRIPTS.match(text, at)):
-            name = canonical(tokens[-1].text + scripts[0])
-            is_target = scripts["assigned"] is not None and not opened
-            if symbol_of(name).superscript and (is_target or name in assigned or is_given(name)):
-                assigned.add(name)
-                at = scripts.end()
-                tokens[-1] = tokens[-1]._replace(text=name, end=places[at - 1] + 1)
-                spaced = True
-                continue
-        if plain := _PLAIN.match(text, at):  # most tokens need none of the care below
-            begun, at = plain.span(2)
-            word = plain[2]
-            kind = "name" if word[0] > "@" else word
-            token = _new(Token, (kind, word, places[begun], places[at - 1] + 1, spaced or bool(plain[1]), False))
-            if kind in "()":
-                _match_bracket(source, token, opened)
-            tokens.append(token)
-            spaced = False
-            continue
-        match = _TOKEN.match(text, at)
-        if match is None:
-            hint = _HINTS.get(text[at], " Write what it stands for with + - * / ^ and functions.")
-            message = f"The character {text[at]!r} has no meaning in a formula.{hint}"
-            raise source.error(message, places[at], places[at] + 1)
-        begun, at, group = at, match.end(), match.lastgroup
-        if group == "space":
-            spaced = True
-            continue
-        start, end = places[begun], places[at - 1] + 1
-        if group == "raised" and not _is_plain_exponent(match[0], text[at : at + 2]):
-            raise source.error(
-                "This superscript is unclear. Write it with ^ and brackets, as in e^(-x^2) or x^(2/3).", start, end
-            )
-        spaced = spaced or text[begun] == "\\"
-        for kind, content in _read(match):
-            token = Token(kind, content, start, end, spaced, bool(match["library"]))
-            if kind in CLOSERS or kind in _CLOSING:
-                _match_bracket(source, token, opened)
-            if kind != "newline" or not opened:
-                tokens.append(token)
-            spaced = kind == "newline"
-    if opened:
-        raise source.error(
-            f"This bracket is never closed. Add its {CLOSERS[opened[-1].kind].rstrip('⟩')}", *opened[-1][2:4]
-        )
-    return [*tokens, Token("end", "", len(source.text), len(source.text))]
-
-
-def _is_plain_exponent(raised: str, after: str) -> bool:
-    """Superscripts have no second level, as in ⁻ˣ², and no slash, as in ¹/²."""
-    plain = "".join(map(_RAISED.__getitem__, raised))
-    goes_on = len(after) == 2 and after[0] == "/" and after[1] in _RAISED
-    return not goes_on and not re.search(r"[A-Za-z)][0-9]|[-+]$", plain)
-
-
-def _match_bracket(source: Source, token: Token, opened: list[Token]) -> None:
-    if token.kind in CLOSERS:
-        opened.append(token)
-        if len(opened) > DEEPEST_NESTING:
-            raise too_deep(source, token)
+def _tokens_of(piece: str) -> list[Token]:
+    match = _PARTS.match(piece)
+    assert match and match.lastgroup
+    kind, gap = match.lastgroup, match["gap"]
+    text = piece[len(gap) :]
+    is_command = "\\" in text
+    spaced = is_command or bool(gap and (gap.isspace() or re.sub(rf"{_SIZE} *", "", gap)))
+    token = Token(kind, text, "", gap, spaced, len(text), len(piece), "", is_command)
+    if kind in ("raised", "fraction"):
+        first, *rest = _spelled_out(token)
+        return [first, *(replace(part, gap="", spaced=False, advance=0) for part in rest)]
+    if kind in ("word", "latex", "script"):
+        _read_name(token)
+    elif kind == "number":
+        value = float(text)
+        is_plain = "e" not in text.lower() and math.isfinite(value) and len(text) < 300
+        token.literal = Literal(value) if is_plain else None
+    elif kind == "quoted":
+        token.kind, token.text = "name", text[1:-1].replace("``", "`")
+        token.key = "`" + token.text
+    elif kind == "string":
+        token.text = text[1:-1]
+    elif kind == "bad":
+        hint = _HINTS.get(text, "Write what it stands for with + - * / ^ and functions.")
+        token.text = f"The character {text!r} has no meaning in a formula. {hint}"
     else:
-        if not opened:
-            raise source.error(
-                "This bracket closes nothing. Remove it, or add the one that opens.", token.start, token.end
-            )
-        if (wanted := CLOSERS[opened.pop().kind]) != token.kind:
-            raise source.error(f"The open bracket needs {wanted.rstrip('⟩')} here.", token.start, token.end)
+        token.kind = _sign(kind, text)
+    return [token]
 
 
-def too_deep(source: Source, token: Token) -> ExprgradError:
-    message = (
-        f"The formula is nested too deeply: the limit is {DEEPEST_NESTING:,}. Name its parts, as in q = ...; y = q*q."
-    )
-    return source.error(message, token.start, token.end)
+def _sign(kind: str, text: str) -> str:
+    if kind == "sign":
+        return _SIGNS.get(text, text)
+    if kind == "command":
+        return _COMMANDS[text[1:]]
+    if kind == "bar":
+        bar = "‖" if text.endswith(("\\|", "Vert")) else "|"
+        return f"⟨{bar}" if re.match(r"\\left|\\[bB]igg?l", text) else f"{bar}⟩"
+    if kind == "environment":
+        pair = ("cases", "end cases") if "cases" in text else "[]"
+        return pair[text.startswith("\\end")]
+    if kind == "condition":
+        return "otherwise" if "otherwise" in text or "else" in text else "if"
+    return ";" if kind == "semicolon" else kind
+
+
+def _read_name(token: Token) -> None:
+    """A subscript by itself, such as the _2 of a norm, is a name too."""
+    text = token.text
+    if token.kind == "word" and "." in text and (library := re.match(_LIBRARY, text)):
+        token.library, text = library[0][:-1], text[library.end() :]
+    if "\\" in text or "{" in text:
+        text = "T" if text in ("\\top", "\\intercal") else without_latex(text)
+        text = re.sub(r"_\{([^\W_]+(?:_\w+)?)\}", r"_\1", re.sub(r"^\{([^{}]*)\}", r"\1", re.sub(r"\s", "", text)))
+        text = GREEK.get(text[1:], text[1:]) if text[0] == "\\" else text
+    token.kind, token.text = "name", unicodedata.normalize("NFC", text)
+    token.key = canonical(token.text) if not token.library else f"{token.library}.{token.text}"
+
+
+def _spelled_out(token: Token) -> list[Token]:
+    """² as ^{2}, and ½ as \\frac12."""
+    if token.kind == "fraction":
+        parts = ["frac", *unicodedata.normalize("NFKC", token.text).split("⁄")]
+    else:
+        plain = "".join(_RAISED.get(char, char) for char in token.text)
+        if re.search(r"[A-Za-z)][0-9]|[-+]$|/", plain):  # there is no second level, as in ⁻ˣ², and no slash
+            text = "This superscript is unclear. Write it with ^ and brackets, as in e^(-x^2) or x^(2/3)."
+            return [replace(token, kind="bad", text=text)]
+        parts = ["^", "{", *re.findall(r"[0-9]+|.", plain), "}"]
+    tokens = []
+    for part in parts:
+        if part.isdigit():
+            tokens.append(replace(token, kind="number", text=part))
+        elif len(part) == 1 and part.isalpha():
+            tokens.append(replace(name_token(part, token), is_command=part == "T"))  # ᵀ is never a variable
+        else:
+            tokens.append(replace(token, kind=part, text=part))
+    return tokens

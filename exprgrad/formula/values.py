@@ -1,13 +1,23 @@
 """Values typed as text: 2, −3, 0,5, pi/2 or [1, 2, 3]."""
 
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from exprgrad.core.backprop import Tape
 from exprgrad.core.errors import ExprgradError
+from exprgrad.core.values import shaped
+from exprgrad.formula.meaning import run_formula
+from exprgrad.formula.parsed import ParsedFormula
 from exprgrad.formula.parser import parse
 
 _DECIMAL_COMMA = re.compile(r"([-+−–]?)\s*([0-9]*),([0-9]+)([eE][-+−]?[0-9]+)?")
+
+
+def given_values(formula: ParsedFormula, at: Mapping[str, Any]) -> dict[str, Any]:
+    """Each input's value: from the formula's own text, or from `at`, where it may be text too."""
+    values = {name: shaped(literal.value, literal.shape) for name, literal in formula.defaults.items()}
+    return values | {name: read_value(x, f"The value of {name}") if isinstance(x, str) else x for name, x in at.items()}
 
 
 def read_value(text: str, what: str) -> Any:
@@ -26,11 +36,8 @@ def read_value(text: str, what: str) -> Any:
         program = parse(text)
         if program.inputs or program.output_name:
             raise ExprgradError("It must be a number, not an assignment.")
-        tape = Tape()
-        with tape.conditions():
-            for operation in program.operations:
-                tape.apply(operation.rule, list(operation.operands), operation.settings)
-            tape.output("", program.output)
+        with Tape.conditions():
+            tape = run_formula(program, {}, Tape())
         return tape.values[tape.results[0][1]]
     except ExprgradError as error:
         reason = re.sub(r" has no value\. Give it one, as in .*?\}\)\.", " is not a number.", str(error), count=1)

@@ -1,28 +1,30 @@
 """What a word in a formula means: a variable, a function, a constant, or several variables run together."""
 
+import keyword
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from exprgrad.core.errors import ExprgradError, listed, suggestion
-from exprgrad.core.names import canonical
+from exprgrad.core.names import bare, canonical
 from exprgrad.core.recording import Literal, Operand
 from exprgrad.core.rules import INPUT, RULES, Rule
 from exprgrad.core.terms import PI, Symbol
 from exprgrad.formula.parsed import ParsedFormula
-from exprgrad.formula.tokens import Token
+from exprgrad.formula.tokens import Token, normalised
 
 E = Literal(math.e, written=Symbol("e"))
 _CONSTANTS = {"e": E, "π": Literal(math.pi, written=PI), "inf": Literal(math.inf), "nan": Literal(math.nan)}
 _CONSTANTS |= {"PI": _CONSTANTS["π"], "NaN": _CONSTANTS["nan"], "Inf": _CONSTANTS["inf"]}
 _LONGEST_SPLIT = 60
 _ADVICE = {
-    r"_[^_]*|\d+": "A subscript goes right after a variable, as in x_1^2. The only norm is the Euclidean ||x||.",
-    r"sum_.*|Σ_.*|prod.*": "Write the terms out, or use sum(x) of a vector.",
+    r"_[^_]*|\d+": "A subscript goes right after a variable, as in x_1^2, or after a norm, as in ||x||_1.",
+    r"(max|min)_.*": "Write max(x) for the largest entry of a vector.",
     r"log_?(\d+|_\w+)": "For another base b, write ln(x)/ln(b).",
     "In": "Did you mean ln, with a small L?",
-    "over": "Write \\frac{a}{b}.",
     "pm|mp": "Trace each sign by itself.",
+    "[lc]?dots": "Write the terms out, or as a sum: \\sum_{i=1}^3 x_i.",
+    "partial|nabla.*|prime": "Write the function itself, not its derivative.",
     "begin": "Write cases as where(x > 0, a, b), and a matrix as [[1, 2], [3, 4]].",
 }
 
@@ -31,121 +33,125 @@ def functions() -> dict[str, Rule]:
     """Every name by which a formula may call an operation."""
     typed = [rule for rule in RULES.values() if rule.typed]
     others = {name: rule for rule in typed for name in (rule.torch, *rule.aliases) if name}
-    return others | {rule.name: rule for rule in typed}
+    return {"log_e": RULES["ln"]} | others | {rule.name: rule for rule in typed}
 
 
 class Vocabulary:
-    """The names that a formula may use, as its statements go by."""
+    """The names that a formula may use, as its statements go by. A key is a name's canonical spelling."""
 
     def __init__(self, program: ParsedFormula, given: Iterable[str]) -> None:
         self.program, self.source = program, program.source
-        self.spellings: dict[str, str] = {}  # of each variable, by its canonical name
-        self.values: dict[str, Operand] = {}
-        self.defined_as_functions: set[str] = set()
-        self.reads = 0  # of names that statements have assigned
+        self.spellings: dict[str, str] = {}  # of each variable, by key
+        self.values: dict[str, Operand] = {}  # of those that have appeared
+        self.assigned: set[str] = set()
         self._functions = {canonical(name): rule for name, rule in functions().items()}
+        self._written = {token.key for token in self.source.different_tokens}
+        self._respelled: set[str] = set()
         for name in given:
             if not isinstance(name, str) or not name.strip():
                 raise ExprgradError(f"The names in at must be text, such as 'x', not {name!r}.")
-            if (other := self.spellings.setdefault(canonical(name), name)) != name:
+            key = quoted if (quoted := "`" + normalised(name)[0]) in self._written else canonical(name)
+            if (other := self.spellings.setdefault(key, name)) != name:
                 raise ExprgradError(f"{other} and {name} are one variable. Give it one value.")
         self.given = list(self.spellings.values())
+        self.has_superscripts = any("^" in key or "'" in key for key in self.spellings)
 
-    def is_variable(self, word: str) -> bool:
-        return canonical(word) in self.spellings
+    def is_variable(self, key: str) -> bool:
+        return key in self.spellings or key in self.values
 
     def knows(self, token: Token) -> bool:
-        key = canonical(token.text)
-        return (key in self.spellings and not token.library) or key in _CONSTANTS or bool(self.function(token))
+        return self.is_variable(token.key) or self.constant(token) is not None or self.function(token) is not None
+
+    def constant(self, token: Token) -> Literal | None:
+        return _CONSTANTS.get(canonical(token.text) if token.library else token.key)
 
     def function(self, token: Token) -> Rule | None:
-        key = canonical(token.text)
+        key = canonical(token.text) if token.library else token.key
         return self._functions.get(key) or (self._functions.get(key.lower()) if len(key) > 1 else None)
 
     def input(self, name: str) -> int:
         """An input joins the program where it first appears."""
         if name not in self.program.inputs:
-            self.program.inputs[name] = self.program.emit(INPUT, (), 0, 0)  # type: ignore[assignment]
+            self.program.inputs[name] = len(self.program.operations)
+            self.program.emit(INPUT, (), 0, 0)
+            self.program.operations[-1].label = name
         return self.program.inputs[name]
 
-    def value(self, token: Token) -> Operand | None:
-        key = canonical(token.text)
-        if key in self.spellings and not token.library:
-            self.reads += key in self.values
-            return self.values[key] if key in self.values else self.input(self.spellings[key])
-        return _CONSTANTS.get(key)
+    def value(self, key: str) -> Operand:
+        if key not in self.values:
+            self.values[key] = self.input(self.spellings[key])
+        return self.values[key]
 
-    def assign(self, word: str, value: Operand, is_new: bool, is_last: bool) -> str:
+    def assign(self, key: str, word: str, value: Operand, is_new: bool, may_be_input: bool) -> str:
         """Bind a name. It labels the step if its statement made that, and is else a further name for it."""
-        key = canonical(word)
-        is_first = key not in self.spellings
-        name = self.spellings.setdefault(key, word)
-        self.program.aliases.pop(name, None)
-        if isinstance(value, Literal) and is_first and not self.given and not is_last:
+        if is_first := key not in self.spellings:
+            self.spellings[key] = word
+            self.has_superscripts |= "^" in key or "'" in key
+        name, aliases = self.spellings[key], self.program.aliases
+        if aliases:
+            aliases.pop(name, None)
+        if isinstance(value, int):
+            if is_new and not (made := self.program.operations[value]).label:
+                made.label = name
+            else:
+                aliases[name] = value
+        elif is_first and may_be_input and not self.given:
             self.program.defaults[name] = value  # x = 2 in the text, where no values came with it
             value = self.input(name)
-        elif isinstance(value, int) and is_new and not self.program.operations[value].label:
-            self.program.operations[value].label = name
-        elif isinstance(value, int):
-            self.program.aliases[name] = value
         self.values[key] = value
+        self.assigned.add(key)
         return name
 
-    def split(self, token: Token, after: Token, in_exponent: bool) -> list[Token]:
-        """xy as x and y, if that is the only way to make it of known names."""
+    def respell(self, key: str) -> bool:
+        """Let W^{(1)} or x̂ stand for the one variable that was given without the notation, as W1 or xhat."""
+        found = [other for other, name in self.spellings.items() if name in self.given and bare(other) == bare(key)]
+        if len(found) != 1 or found[0] in self._written or found[0] in self._respelled:
+            return False
+        self._respelled.update((key, found[0]))
+        self.spellings[key] = self.spellings[found[0]]
+        self.has_superscripts |= "^" in key
+        return True
+
+    def splits(self, token: Token, is_factor: Callable[[str, int], bool]) -> list[list[str]]:
+        """Up to two ways to make a word of factors, which is enough to know of an ambiguity."""
         word = token.text
-
-        def is_factor(start: int, stop: int) -> bool:
-            piece = word[start:stop]
-            is_exponential = piece == "e" and stop == len(word) and after.kind == "^"
-            return (
-                self.is_variable(piece)
-                or piece == "π"
-                or is_exponential
-                or (in_exponent and (start, piece) == (0, "T"))
-            )
-
-        # ways[i] holds up to two ways to make word[:i], which is enough to know of an ambiguity.
-        ways: list[list[list[str]]] = [[[]]]
-        for stop in range(1, len(word) + 1 if len(word) <= _LONGEST_SPLIT else 0):
-            starts = (start for start in range(stop) if ways[start] and is_factor(start, stop))
+        is_one_word = token.library or token.key[0] == "`" or keyword.iskeyword(word) or len(word) > _LONGEST_SPLIT
+        if is_one_word or (token.is_command and token.size == len(word) + 1):  # \pm is no p times m
+            return []
+        ways: list[list[list[str]]] = [[[]]]  # ways[i] make word[:i]
+        for stop in range(1, len(word) + 1):
+            starts = (start for start in range(stop) if ways[start] and is_factor(word[start:stop], start))
             ways.append([[*way, word[start:stop]] for start in starts for way in ways[start]][:2])
-        found = ways[-1] if len(ways) > 1 and not token.library else []
-        if not found or after.kind == "(":
-            raise self.unknown(token, after, found)
-        if len(found) > 1:
-            readings = ["*".join(way) for way in found]
-            raise self.source.ambiguous("it splits into names in more than one way", token.start, token.end, readings)
-        tokens: list[Token] = []
-        start = token.start
-        verbatim = self.source.text[token.start : token.end] == word
-        for piece in found[0]:
-            place = (start, start + len(piece)) if verbatim else (token.start, token.end)
-            tokens.append(Token("name", piece, *place, token.spaced and not tokens))
-            start += len(piece)
-        return tokens
+        return [way for way in ways[-1] if len(way) > 1]
 
-    def unknown(self, token: Token, after: Token, splits: list[list[str]]) -> ExprgradError:
-        word, typed = token.text, self.source.between(token.start, token.end)
-        is_command = typed.startswith("\\") or after.kind == "(" or not word.isalpha()
-        advice = next((advice for pattern, advice in _ADVICE.items() if re.fullmatch(pattern, canonical(word))), None)
-        if advice and is_command:
-            return self.source.error(f"{typed} cannot be read here. {advice}", token.start, token.end)
+    def unknown(self, at: int, end: int = 0, splits: Iterable[list[str]] = ()) -> ExprgradError:
+        """The error for the name at this place, with the likeliest way out."""
+        token, end = self.source.tokens[at], end or at + 1
+        typed, is_called = self.source.between(at, end), self.source.tokens[end].kind == "("
+        word = token.text if end == at + 1 else canonical(typed)
+        advice = next((advice for pattern, advice in _ADVICE.items() if re.fullmatch(pattern, token.key)), None)
+        if advice and (token.is_command or is_called or not word.isalpha()):
+            return self.source.error(f"{typed} cannot be read here. {advice}", at, end)
+        if word in ("if", "else", "and", "or", "not"):
+            return self.source.error(f"{word} cannot be read here. Write where(x > 0, a, b).", at, end)
         # A short word with no bracket after it is more likely a variable than a misspelt function.
-        could_be_called = after.kind == "(" or len(word) > 3 or typed.startswith("\\")
+        is_command = token.is_command and token.size == len(word) + 1 and word.isascii()
+        could_be_called = is_called or len(word) > 3 or is_command
         guess = suggestion(word, [*self.spellings.values(), *(self._functions if could_be_called else ())])
         for name in sorted(self._functions, key=len):
-            if word.endswith(name) and self.is_variable(word[: -len(name)]):
+            if word.endswith(name) and canonical(word[: -len(name)]) in self.spellings:
                 guess = f" Did you mean {word[: -len(name)]}*{name}?"
-            if word.startswith(name) and self.is_variable(word[len(name) :]):
+            if word.startswith(name) and canonical(word[len(name) :]) in self.spellings:
                 guess = f" Did you mean {name}({word[len(name) :]})?"
-        if splits:
-            guess = f" For a product, write {'*'.join(splits[0])}*(...)."
-        if (power := re.fullmatch(r"(.+?)([0-9]+)", word)) and self.is_variable(power[1]):
-            guess = f" For a power, write {power[1]}^{power[2]}."
-        if after.kind == "(" or token.library or (typed.startswith("\\") and word.isascii() and len(word) > 1):
-            guess = guess or f" The functions are {listed(sorted(r.name for r in RULES.values() if r.typed), most=80)}."
-            message = f"{typed} is not a known function.{guess}"
-        else:
-            message = f"{typed} has no value. Give it one, as in {word}=2 (in Python, at={{{word!r}: 2}}).{guess}"
-        return self.source.error(message, token.start, token.end)
+        for way in splits:
+            guess = f" For a product, write {'*'.join(way)}*(...)."
+        if (scripted := re.fullmatch(r"(.+?)(?:([0-9]+)|_(\w))", token.key)) and scripted[1] in self.spellings:
+            base, number, letter = scripted.groups()
+            guess = f" For a power, write {base}^{number}." if number and "_" not in word else ""
+            guess += f" An entry of {base} is written {base}[{letter or 0}], counted from 0."
+            guess += " A sum ends at the next + or -, unless that is in brackets." * ("Σ" in self.source.kinds)
+        if is_called or token.library or is_command:
+            guess = guess or f" The functions are {listed(sorted({r.name for r in self._functions.values()}), 200)}."
+            return self.source.error(f"{typed} is not a known function.{guess}", at, end)
+        message = f"{typed} has no value. Give it one, as in {word}=2 (in Python, at={{{word!r}: 2}}).{guess}"
+        return self.source.error(message, at, end)

@@ -1,0 +1,159 @@
+"""Where a name begins and ends among the tokens: W^{(1)} is several tokens, and xy may be two names."""
+
+import re
+import unicodedata
+from dataclasses import replace
+from typing import NamedTuple
+
+from exprgrad.core.names import SUBSCRIPTS, canonical, symbol_of
+from exprgrad.core.recording import Operand
+from exprgrad.formula.cursor import Cursor
+from exprgrad.formula.layout import CLOSERS
+from exprgrad.formula.tokens import Token, name_token
+
+_SUBSCRIPT_STARTS = ("_", *SUBSCRIPTS.values())
+_LONGEST_SUPERSCRIPT = 8  # tokens
+_NUMBERING = re.compile(r"\((?:\d+|[^\W\d_])\)|\[(?:\d+|[^\W\d_])\]")  # (2) or [l], as a layer or a sample has
+
+
+class Name(NamedTuple):
+    key: str
+    text: str
+    end: int
+    is_transposed: bool = False  # W^{(1)T}
+
+
+class Variables(Cursor):
+    def is_subscript(self, at: int) -> bool:
+        """Whether the token is a subscript that stands by itself, as after a norm or a superscript."""
+        token = self.tokens[at]
+        return token.kind == "name" and token.text.startswith(_SUBSCRIPT_STARTS) and not self.words.knows(token)
+
+    def scripted(self, at: int) -> Name | None:
+        """The name that a word would make with the superscript or the prime after it. It may be a power instead."""
+        word, sign, first = self.tokens[at : at + 3]
+        if word.library or word.key[0] == "`":
+            return None
+        if sign.kind == "'" and not sign.spaced:
+            return Name(word.key + "'", word.text + "'", at + 2)
+        if sign.kind != "^" or sign.text != "^" or first.kind not in ("number", "name", "(", "[", "{"):
+            return None
+        end = self.closing(at + 2) + 1 if first.kind in CLOSERS else at + 3
+        if end - at > _LONGEST_SUPERSCRIPT + 2:
+            return None
+        above = "".join(token.text for token in self.tokens[at + 2 : end])
+        is_transposed = above.endswith((")T}", "]T}"))
+        below = self.tokens[end].text if self.is_subscript(end) else ""
+        key = canonical(f"{word.text}^{above[:-2] + '}' if is_transposed else above}{below}")
+        return Name(key, key, end + bool(below), is_transposed) if "^" in key and symbol_of(key).superscript else None
+
+    def name_at(self, at: int) -> Name:
+        """The longest name that can stand here, known or not."""
+        token = self.tokens[at]
+        return self.scripted(at) or Name(token.key, token.text, at + 1)
+
+    def scripted_variable(self) -> Operand | None:
+        """Take a name such as W^{(1)} or σ², if it is one. What looks like a layer's number is never a power."""
+        start, word, words = self.at, self.next, self.words
+        is_bracketed = self.peek(2).kind in CLOSERS and "[(".find(self.peek(2 + (self.peek(2).kind == "{")).kind) >= 0
+        name = self.scripted(start) if words.has_superscripts or is_bracketed or not words.knows(word) else None
+        if name is None and word.key == "σ":
+            name = self.scripted(start)
+        if name is None or "'" in name.key:
+            if name and words.is_variable(name.key):
+                self.at = name.end
+                return words.value(name.key)
+            return None
+        above, is_variable = symbol_of(name.key).superscript, words.is_variable(word.key)
+        is_numbered = bool(_NUMBERING.fullmatch(above)) and word.key != "e"
+        is_written_so = is_numbered and self.peek(2).kind != "("  # x^(2) is how many write a power
+        may_be_respelled = is_written_so or (not is_variable and (is_bracketed or not word.key.isascii()))
+        if words.is_variable(name.key) or (may_be_respelled and words.respell(name.key)) or self._is_twin(name, word):
+            self.at = name.end
+            if is_variable and not is_written_so:
+                self.note(start, "the variable of that name. For the power, write ** in place of ^")
+            value = words.value(name.key)
+            return self.emit("transpose", [value], start, "^T") if name.is_transposed else value
+        has_siblings = any(re.match(rf"{re.escape(word.key)}\^[(\[]", key) for key in words.spellings)
+        if is_variable and (is_written_so or (is_numbered and has_siblings)):
+            self.at = name.end
+            readings = [f"{word.text}^{above[1:-1]} for the power", f"{name.key}=... among the values"]
+            raise self.ambiguous("it looks like a name, but has no value", start, readings)
+        if not is_variable and not words.knows(word) and (is_numbered or has_siblings):
+            raise words.unknown(start, name.end)
+        if is_variable and is_bracketed and self.peek(2).kind == "{" and word.key != "e":
+            self.at = name.end
+            self.note(start, "a power. It would be a name if it had a value")
+            self.at = start
+        return None
+
+    def _is_twin(self, name: Name, word: Token) -> bool:
+        """W^1 is the variable W^{(1)} or W^{[1]}, where there is no W to take a power of."""
+        if self.words.knows(word):
+            return False
+        twins = [key for key in self.words.spellings if re.sub(r"[][()]", "", key) == re.sub(r"[][()]", "", name.key)]
+        if len(twins) == 1:
+            self.words.values[name.key] = self.words.value(twins[0])
+        return len(twins) == 1
+
+    def move_subscript(self, at: int) -> None:
+        """x^2_1 is x_1^2."""
+        if (below := self.subscript_after_power(at + 1)) is not None:
+            self.tokens[at] = name_token(self.tokens[at].text + self.tokens[below].text, self.tokens[at])
+            self.remove(below)
+
+    def subscript_after_power(self, caret: int) -> int | None:
+        kind = self.tokens[caret + 1].kind
+        if self.tokens[caret].kind != "^" or kind not in ("number", "{"):
+            return None
+        end = (self.closing(caret + 1) if kind == "{" else caret + 1) + 1
+        return end if self.is_subscript(end) else None
+
+    def subscript_text(self, at: int) -> str:
+        return unicodedata.normalize("NFKC", self.tokens[at].text).replace("\\", "").strip("_{}")
+
+    def is_factor(self, piece: str) -> bool:
+        """Whether a part of a word can stand by itself."""
+        return self.words.is_variable(key := canonical(piece)) or key == "π"
+
+    def resolve(self, at: int, after_caret: bool = False, must: bool = True) -> None:
+        """Split a word that is no name into names, if there is exactly one way, or else refuse it."""
+        token, after = self.tokens[at], self.tokens[at + 1]
+        word = token.text
+        if (token.is_command or "{" in word or not word.isascii()) and self.words.respell(token.key):
+            return
+        if re.fullmatch(r"Σ.+|(?:sum|prod|Π)_.+", word):  # Σxy, Σᵢ and sum_i
+            sign = re.split("(?<=[ΣΠ])|(?=_)", word)[0]
+            below = re.match(rf"_\{{.*\}}|_[^\W_]|[{''.join(SUBSCRIPTS.values())}₌]*", word[len(sign) :])
+            assert below
+            self.split(at, [piece for piece in (sign, below[0], word[len(sign) + below.end() :]) if piece])
+            self.tokens[at] = replace(self.tokens[at], kind="Σ" if sign in ("Σ", "sum") else "Π")
+            return
+
+        def is_factor(piece: str, start: int) -> bool:
+            has_power = start + len(piece) == len(word) and after.kind == "^" and start > 0
+            is_base = has_power and any(key.startswith(canonical(piece) + "^") for key in self.words.spellings)
+            is_transpose = after_caret and (start, piece) == (0, "T")
+            return self.is_factor(piece) or (has_power and piece == "e") or is_base or is_transpose
+
+        found = self.words.splits(token, is_factor)
+        if len(found) == 1 and (after.kind != "(" or after.spaced):
+            self.split(at, found[0])
+        elif must and len(found) > 1:
+            readings = ["*".join(way) for way in found]
+            raise self.source.ambiguous("it splits into names in more than one way", at, at + 1, readings)
+        elif must:
+            raise self.words.unknown(at, splits=found)
+
+    def split(self, at: int, pieces: list[str]) -> None:
+        word = self.tokens[at]
+        is_verbatim = word.size == len(word.text)
+        tokens: list[Token] = []
+        for piece in pieces:
+            token = name_token(piece, word)
+            if is_verbatim:
+                token.size, token.advance = len(piece), len(piece) + (0 if tokens else word.advance - word.size)
+            if tokens:
+                token.gap, token.spaced, token.advance = "", False, token.advance * is_verbatim
+            tokens.append(token)
+        self.tokens[at : at + 1] = tokens
