@@ -247,6 +247,6 @@ PRETRAINED: dict[str, Callable[[], Run]] = {
     "DistilBERT": lambda: fine_tuned_on_text("distilbert/distilbert-base-uncased", "SequenceClassification", 5e-5),
     "DistilGPT-2 with LoRA": lambda: fine_tuned_on_text("distilbert/distilgpt2", "CausalLM", 2e-3, ["c_attn"]),
     "T5-small": lambda: fine_tuned_on_text("google-t5/t5-small", "Seq2SeqLM", 3e-4),
-    "ResNet-50": lambda: fine_tuned_on_images("microsoft/resnet-50", 3e-4, side=64),
+    "ResNet-50": lambda: fine_tuned_on_images("microsoft/resnet-50", 2e-3, side=64),
     "DINOv2-small": lambda: fine_tuned_on_images("facebook/dinov2-small", 1e-5, side=56),
 }

@@ -135,7 +135,8 @@ def test_growth_through_time_is_the_power_of_the_recurrent_weight(layout, keep):
         rnn.weight_ih_l0.copy_(torch.eye(2)), rnn.weight_hh_l0.copy_(1.3 * torch.eye(2))
     x = torch.ones(3, 60, 2)
     x = {"batch first": x, "sequence first": x.transpose(0, 1), "unbatched": x[0], "packed": pack_sequence(list(x))}
-    (finding,) = diagnosed(rnn, x[layout], lambda out: out[1].sum(), keep=keep).findings
+    model = Net(lambda m, x: m.rnn(input=x) if layout == "unbatched" else m.rnn(x), rnn=rnn)
+    (finding,) = diagnosed(model, x[layout], lambda out: out[1].sum(), keep=keep).findings
     assert f"from time step 59 to time step 0 of 60 it grows by a factor of {1.3**59:.1e}" in finding
 
 
@@ -280,6 +281,24 @@ def test_a_nan_is_placed_if_the_loop_stops_before_backward(closed):
         if closed:
             w.close()
         assert w.diagnose().findings == ("At step 0, layer 1 (Net) made the first NaN, in the forward pass.",)
+
+
+def test_a_nan_that_an_earlier_run_left_in_grad_is_not_this_runs():
+    model = mlp()
+    assert not diagnosed(model, torch.full((32, 4), math.nan)).ok
+    assert diagnosed(model, torch.randn(32, 4), keep="stats").ok and model[0].bias.grad.isnan().all()
+
+
+def test_a_long_unrolled_cell_whose_early_steps_underflow_gets_only_a_note():
+    def forward(m, x):
+        for _ in range(40):
+            x = m.cell(x)
+        return x
+
+    model = Net(forward, cell=nn.Linear(1, 1))
+    nn.init.constant_(model.cell.weight, 0.01)
+    diagnosis = diagnosed(model, torch.ones(1))
+    assert diagnosis.ok and diagnosis.notes[0].startswith("Vanishing gradient through time")
 
 
 def test_masks_with_infinities_are_no_fault():

@@ -32,7 +32,8 @@ def sentences(log: Log) -> Iterator[Sentence]:
             yield _diverging(*rise), True
             # A spike may have set it off, if it came out of a calm.
             before = {id(later): earlier.norm for earlier, later in pairwise(samples)}
-            bursts = [(usual, steps[:1]) for usual, steps in bursts if before[id(steps[0])] < 3 * usual.norm]
+            earlier = (burst for burst in bursts if burst[1][0].summary.step < rise[1].summary.step)
+            bursts = [(usual, steps[:1]) for usual, steps in earlier if before[id(steps[0])] < 3 * usual.norm]
         if bursts:
             yield _spikes(bursts), True
         elif not rise and (jumps := _bursts(samples, lambda norm, usual, highest: norm >= 1000 * usual)):
@@ -111,6 +112,8 @@ def _divergence(samples: list[Sample], bursts: list[Burst]) -> tuple[Sample, Sam
     if not (has_risen and is_lasting):
         return None
     start = max(at for at in range(top) if samples[at].norm <= usual)
+    while start and samples[start - 1].norm < samples[start].norm:
+        start -= 1
     return samples[start], samples[top]
 
 

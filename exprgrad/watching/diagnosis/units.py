@@ -27,11 +27,12 @@ def _opening_if_fitted(log: Log, chains: list[Chain], quantity: str) -> ByCall |
 
 def zeros(log: Log, by_call: ByCall, chains: list[Chain], quantity: str) -> Iterator[Sentence]:
     earlier = None
+    fed = {call.layer for chain in chains for call, norm in chain.points if norm}  # a cell's early steps may underflow
     vanished = []
     for chain in chains:
         # Attention to a single key has nothing to choose, so its queries and keys get zero.
         if chain.is_unbroken and (chain.joins not in ("attention", "@") or any(norm for _, norm in chain.points)):
-            for call in (call for call, norm in chain.points if norm == 0):
+            for call in (call for call, norm in chain.points if norm == 0 and call.layer not in fed):
                 earlier = earlier or [ByCall(summary) for summary in _recent(log, _STEPS_OF_ZERO)[1:]]
                 if chain.role == "trunk" or not any(past.norm(call, quantity) for past in earlier):
                     vanished.append(call)

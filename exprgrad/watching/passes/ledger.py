@@ -40,6 +40,9 @@ class Ledger:
         self._skipped_since = False  # the latest pass that was measured
         self._last_measured: int | None = None
         self._warned_of_compiler = False
+        # An earlier run may have left a NaN in `.grad`, which matters only to an optimizer.
+        left = {name: p.grad for name, p in self.recorder.parameters.current().items() if p.grad is not None}
+        self._stale = [] if settings.has_optimizer else [n for n, x in _norms(left).items() if not math.isfinite(x)]
 
     def close(self, *, quietly: bool) -> None:
         self.steps.close()
@@ -104,10 +107,11 @@ class Ledger:
     def _gather_evidence(self, latest: Latest, parameters: dict[str, Tensor], stage: str = "pass") -> None:
         """Now, before the optimizer spreads a NaN to the weights."""
         summary = latest.summary
+        self._stale = [name for name in self._stale if not math.isfinite(latest.grad_norms.get(name, 0))]
         evidence = checked_in(latest.forwards, latest.keys)
         if not evidence.outputs and math.isfinite(summary.norms.max(initial=0) + (summary.grad_norm or 0)):
             return
-        gradients = [name for name, norm in latest.grad_norms.items() if not math.isfinite(norm)]
+        gradients = [n for n, norm in latest.grad_norms.items() if not math.isfinite(norm) and n not in self._stale]
         summary.evidence = evidence._replace(gradients=gradients, stage=stage)
         if not summary.is_faulty:
             summary.evidence = None

@@ -149,8 +149,11 @@ class ForwardRecorder:
         elif any(can_lift(tensor) for _, tensor in given):
             args, kwargs = self._lift(layer, wiring.forward, [tensor for _, tensor in given], args, kwargs)
             named = _tensor_arguments(args, kwargs)
-        if record is not None and layer.is_recurrent and args:
-            args = (self._follow_time(record, args[0]), *args[1:])
+        if record is not None and layer.is_recurrent:
+            if args:
+                args = (self._follow_time(record, args[0]), *args[1:])
+            elif "input" in kwargs:
+                kwargs = {**kwargs, "input": self._follow_time(record, kwargs["input"])}
             named = _tensor_arguments(args, kwargs)
         inputs = [tensor for _, tensor in named]
         arguments = probe_inputs(record, named) if record and self._wants_inputs and not layer.is_tap else []

@@ -93,11 +93,16 @@ def _draw_chains(axes: Any, log: Log, by_call: ByCall, calls: list[CallInfo], qu
     has_branches = any(chain.role == "branch" for chain in drawn)
     labelled = set()
     for chain in (chain for chain in drawn if len(chain.points) > 1):
-        norms = [norm if 0 < norm < math.inf else math.nan for _, norm in chain.points]
+        line: list[tuple[float, float]] = []
+        for call, norm in chain.points:
+            # A branch that parts again is not drawn across the rows between.
+            if line and chain.role == "branch" and places[call.key] - line[-1][1] > 1.5:
+                line.append((math.nan, math.nan))
+            line.append((norm if 0 < norm < math.inf else math.nan, places[call.key]))
         style = {"linewidth": 1.2 + 0.6 * has_branches} if chain.role == "trunk" else {"linewidth": 0.9, "alpha": 0.4}
         label = f"along {'the trunk' if chain.role == 'trunk' else 'a branch'}"
         label = label if has_branches and chain.role not in labelled else ""
-        axes.plot(norms, [places[call.key] for call, _ in chain.points], color=_colour(quantity), label=label, **style)
+        axes.plot(*zip(*line, strict=True), color=_colour(quantity), label=label, **style)
         labelled.add(chain.role)
 
 
@@ -187,7 +192,7 @@ def heatmap(log: Log, quantity: str) -> Plot:
         keys = []
         for label, colour, cells in (
             ("exactly 0", "black", norms == 0),
-            ("no gradient", theme.HAIRLINE, norms == -1),
+            ("no step, or zero weights" if quantity == "update_ratio" else "no gradient", theme.HAIRLINE, norms == -1),
             ("NaN or infinite", theme.ALARM, ~np.isfinite(norms)),
         ):
             if cells.any():
