@@ -196,7 +196,7 @@ def test_limits():
 PIECES = [
     *"xyWu012 ()[]{}|‖+-*/^@,;:=.<²ᵀ√π\n_·eT", "sin", "sum", "max", "where", "cat", "dim=", "reshape", "cross_entropy",
     r"\frac", r"\sqrt", r"\left|", r"\right|", "+=", "1e9", "...", "softmax", "clamp", "norm",
-    "stack", "permute", "'a'",
+    "stack", "permute", "'a'", r"\sum_i", "u_i", "W_{ij}", "Σ", "^{(1)}", "_1", "$", "&", "`", "'", ".*", "\\",
 ]  # fmt: skip
 WELL_FORMED = st.recursive(
     st.sampled_from(["x", "y", "W", "u", "0", "2", "-1", "pi", "[1, 2]", "[x, y]", "1e300", "inf"]),

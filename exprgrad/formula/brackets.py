@@ -61,6 +61,7 @@ class Brackets(Doubts):
         self.open_bars = outer_bars
         rows = [row for row in rows if row] or [[]]
         if len(rows) == 1 and not (self.last.is_command and len(rows[0]) > 1):
+            self.squares[opening] = rows[0]
             return rows[0]
         return self._matrix(rows, opening)
 
@@ -173,13 +174,15 @@ class Brackets(Doubts):
 
     def at_index(self, value: Parsed) -> bool:
         """u[0] and u[y] are indices, as in Python. After a number, x[y + 1] is a product."""
-        if self.next.gap or self.next.is_command or self.last.kind in ("number", "}"):
+        if self.next.gap or self.next.is_command or self.last.kind == "number":
             return False
         ahead = 1
         while self.peek(ahead).kind in _ONLY_NUMBERS or self.peek(ahead).text in WORDS:
             ahead += 1
         is_plain = self.peek(ahead).kind == "]" and not self.is_entrywise
-        return is_plain or (len(value) > 1 if isinstance(value, list) else bool(self.shape(value)))
+        if is_plain or self.last.kind == "}":
+            return is_plain
+        return len(value) > 1 if isinstance(value, list) else bool(self.shape(value))
 
     def key(self, operands: list[Operand]) -> Reading:
         """[0, 1:, y]. A part that is computed joins the `operands`, and a slot stands for it."""

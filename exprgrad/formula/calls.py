@@ -15,7 +15,7 @@ from exprgrad.formula.libraries import METHODS, as_in_library
 _MAKERS = ("tensor", "array", "arange", "range", "len")
 _LONGEST_RANGE = 1_000_000
 _WITH_AXES = ("torch", "method", "np", "numpy", "jnp")  # where max(x, 0) names an axis
-_ONE_ARGUMENT = frozenset(")")
+_AFTER_AN_ARGUMENT = frozenset(",)")
 
 
 class _Number(float):
@@ -36,12 +36,12 @@ class Calls(Brackets):
         """The name comes next."""
         name, tokens = self.at, self.tokens
         self.at += 1
-        if tokens[self.at].kind == "(" and rule.arity == 1 and not self.source.is_spreadsheet:
-            self.at += 1
-            if (lone := self.lone(_ONE_ARGUMENT)) is not None and not tokens[name].library and not rule.signature:
-                self.at += 1
-                return self.emit(rule.key, (lone,), name)
-            self.at = name + 1
+        is_plain = rule.arity == 1 and not (rule.signature or tokens[name].library or self.source.is_spreadsheet)
+        if is_plain and tokens[self.at].kind == "(" and not tokens[self.at].gap and tokens[name].text != "LOG":
+            args, keywords = yield from self._arguments()
+            if len(args) == 1 and type(args[0]) is int and not keywords:  # the usual call needs no signature
+                return self.emit(rule.key, args, name)
+            return self.apply(rule, name, name, args, keywords)
         exponent = (yield from self._exponent(rule, name)) if self.next.kind == "^" else None
         opening = self.at
         if self.next.kind in ("(", "{") or (self.next.kind == "[" and rule.elementwise and not self.next.is_command):
@@ -142,8 +142,9 @@ class Calls(Brackets):
         outer, self.open_bars, self.is_summand = (self.open_bars, self.is_summand), [], False
         args: list[Any] = []
         keywords: dict[str, Any] = {}
-        while self.next.kind != closing:
-            if self.next.kind == "name" and self.peek(1).kind == "=":
+        tokens = self.tokens
+        while tokens[self.at].kind != closing:
+            if tokens[self.at + 1].kind == "=" and self.next.kind == "name":
                 keyword, self.at = self.next.text, self.at + 2
                 if keyword in keywords:
                     raise self.error(f"{keyword} is given twice.", self.at - 2)
@@ -151,6 +152,8 @@ class Calls(Brackets):
                     keywords[keyword] = yield from self.key(args)
                 else:
                     keywords[keyword] = _passed((yield from self._argument(is_setting=True)))
+            elif (lone := self.lone(_AFTER_AN_ARGUMENT)) is not None:
+                args.append(lone)
             else:
                 args.append((yield from self._argument(is_setting=False)))
             if not self.accept(","):
@@ -176,8 +179,7 @@ class Calls(Brackets):
         return (yield from self.item())
 
     def _is_tuple(self) -> bool:
-        kinds = (self.tokens[at].kind for at in self.outermost(self.at + 1))
-        return self.peek(1).kind == ")" or (self.peek(1).kind != "(" and "," in kinds) or self.peek(3).kind == ","
+        return self.peek(1).kind == ")" or any(self.tokens[at].kind == "," for at in self.outermost(self.at + 1))
 
     def apply(self, rule: Rule, start: int, name: int, args: list[Any], keywords: dict[str, Any]) -> Operand:
         """The call as PyTorch would take it, or the library that it names."""

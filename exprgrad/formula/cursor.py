@@ -35,6 +35,7 @@ class Cursor(ABC):
         self.tokens = self.source.tokens
         self.at = 0
         self.open_bars: list[str] = []
+        self.squares: dict[int, list[Any]] = {}  # the items in each pair of square brackets, by its place
         self.bar_before_operand: int | None = None
         self.is_entrywise = False  # in a sum such as Σᵢ xᵢ yᵢ, where whole vectors stand in for their entries
         self.is_summand = False  # in Σ x y

@@ -5,11 +5,12 @@ Those that depend on the shapes of tensors are in `tensor_signs.py`.
 """
 
 import re
+from typing import Any
 
 import numpy as np
 
 from exprgrad.core.recording import Literal, Operand
-from exprgrad.formula.cursor import SEPARATORS, Parsed, Reading
+from exprgrad.formula.cursor import COMPARISONS, SEPARATORS, Parsed, Reading
 from exprgrad.formula.variables import Variables
 from exprgrad.formula.words import E
 
@@ -17,6 +18,11 @@ _EQUATION_NUMBER = re.compile(r"\d+(?:[.-]\d+)*|(?P<lettered>\d+(?:\.\d+)*[a-z]|
 _FUNCTION_LETTERS = frozenset("fgFGφψ")
 _LONGEST_LABEL = 5  # tokens
 _SIGNS_OF_PRODUCTS = ("*", "·", "×", "⊙", ".*", "@", "/")
+
+
+def _is_flat(item: Parsed) -> bool:
+    """A number, or a list of plain numbers."""
+    return not isinstance(item, list) or all(isinstance(x, Literal) for x in item)
 
 
 class Doubts(Variables):
@@ -79,7 +85,7 @@ class Doubts(Variables):
         return self.tokens[max(self.outermost(at)) + 1].kind == "end"
 
     def after_juxtaposition(self, left: Parsed, right: Parsed, previous: int, first: int) -> None:
-        """`previous` and `first` are where the two factors start."""
+        """Of two factors side by side, which start at `previous` and at `first`."""
         token, before = self.tokens[first], self.tokens[first - 1]
         if token.kind == "frac" and before.kind == "number" and isinstance(right, Literal) and previous == first - 1:
             whole, part = before.text, self.text(first)
@@ -91,10 +97,11 @@ class Doubts(Variables):
         if token.kind == "(" and is_after_name:
             self._call_or_product(previous, first)
         elif token.kind == "[" and token.gap.isspace() and not isinstance(left, list):
-            self._spaced_index(left, right, previous, first)
-        elif token.kind == "|" and isinstance(right, int):
-            inside = self.program.operations[right].operands
-            if self.program.operations[right].rule.name == "abs" and self.is_mask(inside[0]):
+            self._spaced_index(left, self.squares.get(first, []), previous, first)
+        elif token.kind == "|":
+            made = self.program.operations[right] if isinstance(right, int) else None
+            has_comparison = any(x.kind in COMPARISONS for x in self.tokens[first : self.at])
+            if has_comparison or (made and made.rule.name == "abs" and self.is_mask(made.operands[0])):
                 raise self.error("| is no logical or here. Write max(a > 0, b > 0).", first)
 
     def _backslash(self, left: Parsed, right: Parsed, previous: int, first: int) -> None:
@@ -114,7 +121,7 @@ class Doubts(Variables):
         word, argument = self.text(name, opening), self.text(opening, closing + 1) if is_lone else "(...)"
         value = self.words.value(key)
         is_computed = key in self.words.assigned and isinstance(value, int)
-        is_computed = is_computed and self.program.operations[value].rule.name != "input"  # type: ignore[index]
+        is_computed = is_computed and self.words.spellings[key] not in self.program.defaults
         is_touching = not self.tokens[opening].spaced
         has_only_numbers = all(x.kind != "name" or self._is_number(x.key) for x in inside)
         if is_touching and has_only_numbers and self.shape(value):
@@ -131,14 +138,13 @@ class Doubts(Variables):
     def _is_number(self, key: str) -> bool:
         return self.words.is_variable(key) and not self.shape(self.words.value(key))
 
-    def _spaced_index(self, left: Operand, right: Parsed, previous: int, first: int) -> None:
+    def _spaced_index(self, left: Operand, items: list[Any], previous: int, first: int) -> None:
         """Python reads u [0] as u[0]."""
-        if not isinstance(right, list) or self.source.is_latex or not (shape := self.shape(left)):
-            return
-        if len(right) <= len(shape) and not any(isinstance(item, list) for item in right):
-            indices = [np.asarray(self.numbers(item)) for item in right]
-            if all(np.all((x % 1 == 0) & (-size <= x) & (x < size)) for x, size in zip(indices, shape, strict=False)):
-                base, key = self.text(previous, first), self.text(first)
+        if items and not self.source.is_latex and len(items) <= len(shape := self.shape(left)):
+            indices = [np.asarray(self.numbers(self.operand(item))) for item in items if _is_flat(item)]
+            fits = [np.all((x % 1 == 0) & (-size <= x) & (x < size)) for x, size in zip(indices, shape, strict=False)]
+            if len(fits) == len(items) and all(fits):
+                base, key = self.text(previous, first), self.text(first, self.closing(first) + 1)
                 readings = [f"{base}{key} for the index", f"{base} @ {key}", f"{base}*{key}"]
                 raise self.ambiguous("it may be an index or a product", previous, readings)
 

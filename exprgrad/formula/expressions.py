@@ -57,8 +57,11 @@ class Expressions(Sums):
         if left is None:
             start = self.at
             left = yield from self.factor()
-        previous, slash = start, None  # where the latest factor starts, and the / before it if it divides
+        latest, previous, slash = left, start, None  # the latest factor, its start, and the / before it if it divides
+        open_sum = None  # where a call Σ(...) among the factors starts
         while (kind := tokens[self.at].kind) not in AFTER_A_TERM:
+            if tokens[previous].kind == "Σ" or (tokens[previous].kind == "-" and tokens[previous + 1].kind == "Σ"):
+                open_sum = previous + (tokens[previous].kind == "-")
             if kind in _PRODUCTS:
                 sign = tokens[self.at]
                 slash = self.at if kind == "/" else None
@@ -67,8 +70,10 @@ class Expressions(Sums):
                 right = self.lone(_AFTER_A_FACTOR)
                 if right is None:
                     right = yield from self.factor()
-                if tokens[previous].key == "Σ" or tokens[previous].kind == "Σ" or list in (type(left), type(right)):
-                    self._check_signed_product(left, right, start, previous, first)
+                if type(left) is list or type(right) is list:
+                    self._note_python_list(left, right, start, first)
+                if open_sum is not None:
+                    self._check_factor_after_sum(right, open_sum)
                 left = self.emit(_PRODUCTS[kind], (left, right), start, sign.text if kind in "*/" else kind)
             elif self.starts_factor() and not ("quad" in tokens[self.at].gap and self.starts_statement()):
                 first = self.at
@@ -76,26 +81,32 @@ class Expressions(Sums):
                 right = yield from self.factor()
                 if slash is not None:
                     self.after_divisor(start, slash, first)
-                self.after_juxtaposition(left, right, previous, first)
+                if open_sum is not None:
+                    self._check_factor_after_sum(right, open_sum)
+                self.after_juxtaposition(latest, right, previous, first)
                 left, slash = self.emit("multiply", (left, right), start, "Σ" if self.is_summand else " "), None
             else:
                 break
-            previous = first
+            latest, previous = right, first
         return left
 
     @abstractmethod
     def starts_statement(self) -> bool: ...
 
-    def _check_signed_product(self, left: Parsed, right: Parsed, start: int, previous: int, first: int) -> None:
+    def _note_python_list(self, left: Parsed, right: Parsed, start: int, first: int) -> None:
         for items, number in ((left, right), (right, left)):
             is_whole = isinstance(number, Literal) and not number.shape and number.value % 1 == 0
             if isinstance(items, list) and len(items) > 1 and is_whole and self.tokens[first - 1].text == "*":
                 self.note(start, _PYTHON_LISTS)
-        is_sum = self.tokens[previous].kind == "Σ" or self.tokens[previous].key == "Σ"
-        if is_sum and not self.words.is_variable("Σ") and self.shape(self.operand(right)):
-            total, rest = self.text(previous + 1, first - 1), self.text(first - 1)
-            readings = [f"sum{total}{rest}", f"sum({total}{rest})"]
-            raise self.ambiguous("it is not clear where the sum ends", previous, readings)
+
+    def _check_factor_after_sum(self, factor: Parsed, sign: int) -> None:
+        """Σ(u)*2 is the same wherever the sum ends, and Σ(u)*v is not."""
+        if self.shape(self.operand(factor)):
+            end = self.closing(sign + 1) + 1
+            total, rest = self.text(sign + 1, end), " " * self.tokens[end].spaced + self.text(end)
+            raise self.ambiguous(
+                "it is not clear where the sum ends", sign, [f"sum{total}{rest}", f"sum({total}{rest})"]
+            )
 
     def factor(self) -> Reading:
         tokens, first = self.tokens, self.at

@@ -80,8 +80,8 @@ class _Statements(Expressions):
 
     def _skip_separators(self) -> bool:
         tokens = self.tokens
-        while (kind := tokens[self.at].kind) in (";", "newline") or (kind in ",." and self.last.kind == "newline"):
-            if kind in ",." and self.last.text == "\n":
+        while (kind := tokens[self.at].kind) in (";", "newline", ",", "."):
+            if kind in (",", ".") and (self.last.kind != "newline" or self.last.text == "\n"):
                 break  # only after $...$ is it the sentence's
             self.at += 1
         return kind != "end"

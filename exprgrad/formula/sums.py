@@ -52,6 +52,7 @@ class Sums(Indices):
         sizes = np.shape(self.numbers(next(iter(tensors.values())))) if tensors else ()
         is_whole = sizes == tuple(map(len, ranges)) and all(numbers[0] in (0, 1) for numbers in ranges)
         after = len(self.tokens) - end  # a word may yet be split, which moves the end
+        is_whole = is_whole and not any((tensor, 0) in (self.used or {}) for tensor in tensors.values())
         if is_whole and name in RULES and self.is_about_numbers(self.at, end, tensors, letters):
             with self.bound(tensors, is_entrywise=True):
                 body = yield self.product()
@@ -109,7 +110,11 @@ class Sums(Indices):
         if self.peek(1).kind != "(":
             return False
         at, self.at = self.at, self.closing(self.at + 1) + 1
-        goes_on = self.next.kind == "^" or self.starts_factor()
+        is_lone = self.at == at + 4 and self.words.is_variable(self.tokens[at + 2].key)  # its brackets suggest a call
+        if is_lone and self.next.kind == "^" and self.peek(1).text != "T" and self.peek(2).text != "T":
+            name = self.text(at + 2, at + 3)
+            raise self.ambiguous("it is not clear what the power covers", at, [f"sum({name})^...", f"sum({name}^...)"])
+        goes_on = not is_lone and (self.next.kind == "^" or self.starts_factor())
         end, self.at = self.at, at
         has_settings = any(self.tokens[place].kind == "," for place in self.outermost(at + 2))
         return has_settings or not (goes_on or self._letters_in(at + 1, end))
@@ -204,6 +209,7 @@ class Sums(Indices):
     def _letters_in(self, start: int, end: int) -> list[str]:
         """The index of a sum that states none, as in Σ xᵢ."""
         unknown = (x for x in self.tokens[start:end] if x.kind == "name" and not self.words.knows(x))
+        unknown = (x for x in unknown if not self.words.splits(x, lambda piece, _: self.is_factor(piece)))
         subscripts = {x for token in unknown for x in _SUBSCRIPT_LETTER.findall(token.text)}
         letters = sorted({unicodedata.normalize("NFKC", x) for x in subscripts} - set(self.letters))
         has_inner_sum = any(token.kind in ("Σ", "Π") for token in self.tokens[start:end])

@@ -121,7 +121,7 @@ class TensorSigns:
         if inner and inner.start == written.start and (sign != "@" or inner.sign == "⊙") and not has_one_entry:
             raise self._order_of_products(inner)
         if is_outer and sign == "@" and right_row == ".T":
-            self._note("PyTorch reads it, as the dot product. For the matrix, write outer(a, b)")
+            self._note("the dot product, as in PyTorch. For the matrix, write outer(a, b)")
             return matmul
         if is_outer:
             return RULES["outer"]
@@ -146,7 +146,7 @@ class TensorSigns:
     def _check_star(self, left: Shape, right: Shape, left_row: str | None, right_row: str | None) -> None:
         written = self.written
         if written.sign in ("\\ast", "∗"):
-            self._note("entry by entry. For a convolution, write conv1d or conv2d")
+            self._note("a product entry by entry. For a convolution, write conv1d or conv2d")
         if written.sign != "*":
             return
         fits = _fit_together(left, right)
@@ -158,7 +158,7 @@ class TensorSigns:
         may_be_matrix_product = len(left) == 2 or (left_row is None) != (right_row is None)
         is_square_of_itself = written.operands[0] == written.operands[1]
         if fits and may_be_matrix_product and not is_square_of_itself and not self.source.kinds & {"@", "⊙"}:
-            self._note("entry by entry, as in PyTorch. For the matrix product, write @")
+            self._note("a product entry by entry, as in PyTorch. For the matrix product, write @")
 
     def _power(self, shapes: Sequence[Shape]) -> Meaning | None:
         written, exponent = self.written, self.written.operands[-1]
@@ -168,8 +168,8 @@ class TensorSigns:
             self._note("a power, since T has a value. For the transpose, write .T")
         if not _is_square(shapes[0]):
             return None
-        if isinstance(exponent, Literal) and not exponent.shape and exponent.value < 0 and len(shapes) == 2:
-            if exponent.value == -1 and written.sign == "^{" and "inv" in RULES:
+        if isinstance(exponent, Literal) and not exponent.shape and exponent.value == -1 and len(shapes) == 2:
+            if written.sign == "^{" and "inv" in RULES:
                 return Meaning(RULES["inv"], {}, 1)
             raise self._ambiguous("it may be the inverse matrix", "inv(A)", "1/A or A**-1 for each entry's")
         self._note("a power of each entry. For a product of matrices, write @")

@@ -8,6 +8,7 @@ import math
 import re
 import unicodedata
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import chain
 
 from exprgrad.core.names import GREEK, STYLES, SUBSCRIPTS, SUPERSCRIPTS, canonical, without_latex
@@ -78,7 +79,7 @@ _SIZE = r"\\(?:left|right|[bB]igg?[lr]?)(?![A-Za-z])"
 _BRACED = r"\{(?:[^{}=]|\{(?:[^{}=]|\{[^{}=]*\})*\})*\}"
 _SUBSCRIPT = rf" ?_ ?(?:{_BRACED}|\\(?:{STYLES}) ?{_BRACED}|\\[A-Za-z]+)"
 _SHORT_SUBSCRIPT = rf"(?:{_SUBSCRIPT}|_[0-9]+|_[^\W_]|[{_LOWERED}]+)"
-_WORD = rf"(?!\d){_LETTER}(?:(?!{_SUBSCRIPT}){_LETTER}|[\u0300-\u036f₊₋₌])*(?:{_SUBSCRIPT})?"
+_WORD = rf"(?!\d){_LETTER}(?:(?!_ ?[{{\\]){_LETTER}|[\u0300-\u036f₊₋₌])*(?:{_SUBSCRIPT})?"
 _DRESS = rf"\\(?:{STYLES}|(?:wide)?(?:hat|tilde)|bar|overline|dot)(?![A-Za-z])\*? *"
 _INSIDE = rf" *(?:\\[A-Za-z]+{_SHORT_SUBSCRIPT}?|{_WORD}) *"
 _DRESSED_ONCE = rf"{_DRESS}(?:\{{{_INSIDE}\}}|(?!{_DRESS})\\[A-Za-z]+|[^\W\d_])"
@@ -120,8 +121,7 @@ _KINDS = {
     "bad": r"[\s\S]",
 }
 _COMMON = r" *(?:[(),]|[-+/=](?!=)|\*(?![*=])|[A-Za-z][A-Za-z0-9]*(?=[!-\-/:-@^]| [^_])|;(?! *%))"  # only a short cut
-_PIECE = re.compile(rf"{_COMMON}|{_GAP}(?:{'|'.join(_KINDS.values())})")
-_PARTS = re.compile(rf"(?P<gap>{_GAP})(?:{'|'.join(f'(?P<{kind}>{pattern})' for kind, pattern in _KINDS.items())})\Z")
+_ONLY_IN_LATEX = ("environment", "condition", "bar", "command", "latex")
 END = Token("end", "")
 
 
@@ -142,8 +142,9 @@ def normalised(text: str) -> tuple[str, list[int] | range]:
 
 def tokenize(text: str) -> tuple[list[Token], list[Token]]:
     """All the tokens of a normalised text, and each different one once."""
-    pieces = _PIECE.findall(text)
-    read = {piece: _tokens_of(piece) for piece in set(pieces)}
+    cutter, classifier = _patterns("\\" in text or "{" in text)
+    pieces = cutter.findall(text)
+    read = {piece: _tokens_of(piece, classifier) for piece in set(pieces)}
     return list(chain.from_iterable(map(read.__getitem__, pieces))), list(chain.from_iterable(read.values()))
 
 
@@ -151,8 +152,16 @@ def name_token(text: str, like: Token) -> Token:
     return replace(like, kind="name", text=text, key=canonical(text), literal=None)
 
 
-def _tokens_of(piece: str) -> list[Token]:
-    match = _PARTS.match(piece)
+@cache
+def _patterns(with_latex: bool) -> tuple[re.Pattern[str], re.Pattern[str]]:
+    """One that cuts a text into pieces, and one that tells a piece's kind. LaTeX's parts are slow to compile."""
+    kinds = {kind: pattern for kind, pattern in _KINDS.items() if with_latex or kind not in _ONLY_IN_LATEX}
+    named = "|".join(f"(?P<{kind}>{pattern})" for kind, pattern in kinds.items())
+    return re.compile(rf"{_COMMON}|{_GAP}(?:{'|'.join(kinds.values())})"), re.compile(rf"(?P<gap>{_GAP})(?:{named})\Z")
+
+
+def _tokens_of(piece: str, classifier: re.Pattern[str]) -> list[Token]:
+    match = classifier.match(piece)
     assert match and match.lastgroup
     kind, gap = match.lastgroup, match["gap"]
     text = piece[len(gap) :]
@@ -203,7 +212,7 @@ def _read_name(token: Token) -> None:
     if token.kind == "word" and "." in text and (library := re.match(_LIBRARY, text)):
         token.library, text = library[0][:-1], text[library.end() :]
     if "\\" in text or "{" in text:
-        text = "T" if text in ("\\top", "\\intercal") else without_latex(text)
+        text = "T" if text in ("\\top", "\\intercal") else without_latex(text) or text
         text = re.sub(r"_\{([^\W_]+(?:_\w+)?)\}", r"_\1", re.sub(r"^\{([^{}]*)\}", r"\1", re.sub(r"\s", "", text)))
         text = GREEK.get(text[1:], text[1:]) if text[0] == "\\" else text
     token.kind, token.text = "name", unicodedata.normalize("NFC", text)

@@ -55,10 +55,9 @@ class Variables(Cursor):
     def scripted_variable(self) -> Operand | None:
         """Take a name such as W^{(1)} or σ², if it is one. What looks like a layer's number is never a power."""
         start, word, words = self.at, self.next, self.words
-        is_bracketed = self.peek(2).kind in CLOSERS and "[(".find(self.peek(2 + (self.peek(2).kind == "{")).kind) >= 0
-        name = self.scripted(start) if words.has_superscripts or is_bracketed or not words.knows(word) else None
-        if name is None and word.key == "σ":
-            name = self.scripted(start)
+        is_bracketed = self.peek(2 + (self.peek(2).kind == "{")).kind in ("(", "[")
+        may_be_name = words.has_superscripts or (word.key != "e" and (is_bracketed or not words.is_variable(word.key)))
+        name = self.scripted(start) if may_be_name else None
         if name is None or "'" in name.key:
             if name and words.is_variable(name.key):
                 self.at = name.end
@@ -80,7 +79,9 @@ class Variables(Cursor):
             readings = [f"{word.text}^{above[1:-1]} for the power", f"{name.key}=... among the values"]
             raise self.ambiguous("it looks like a name, but has no value", start, readings)
         if not is_variable and not words.knows(word) and (is_numbered or has_siblings):
-            raise words.unknown(start, name.end)
+            self.resolve(start, must=False)
+            if self.next is word:
+                raise words.unknown(start, name.end)
         if is_variable and is_bracketed and self.peek(2).kind == "{" and word.key != "e":
             self.at = name.end
             self.note(start, "a power. It would be a name if it had a value")
@@ -89,9 +90,9 @@ class Variables(Cursor):
 
     def _is_twin(self, name: Name, word: Token) -> bool:
         """W^1 is the variable W^{(1)} or W^{[1]}, where there is no W to take a power of."""
-        if self.words.knows(word):
+        if self.words.knows(word) or not re.fullmatch(r"[^][()]+", name.key):
             return False
-        twins = [key for key in self.words.spellings if re.sub(r"[][()]", "", key) == re.sub(r"[][()]", "", name.key)]
+        twins = [key for key in self.words.spellings if re.sub(r"[][()]", "", key) == name.key]
         if len(twins) == 1:
             self.words.values[name.key] = self.words.value(twins[0])
         return len(twins) == 1
