@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dis import opname
 from functools import cache
-from types import CodeType, FrameType
+from types import CodeType, FrameType, MethodType
 from typing import Any, NamedTuple
 
 _OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -44,7 +44,8 @@ def is_theirs(file: str) -> bool:
 
 def code_of(function: Any) -> CodeType | None:
     """The code of a function, a method or a property that the student wrote."""
-    function = getattr(function, "fget", None) or getattr(function, "__func__", function)
+    if isinstance(function, property | MethodType | classmethod | staticmethod):
+        function = function.fget if isinstance(function, property) else function.__func__
     code = getattr(inspect.unwrap(function), "__code__", None) if inspect.isfunction(function) else None
     return code if code and is_theirs(code.co_filename) else None
 
@@ -52,7 +53,10 @@ def code_of(function: Any) -> CodeType | None:
 def start_of(frame: FrameType) -> Place:
     code = frame.f_code
     name = getattr(code, "co_qualname", None) or _qualified(code, frame.f_globals)
-    return Place(name.partition(".<locals>")[0].removesuffix(".<lambda>"), code.co_filename, code.co_firstlineno)
+    # A closure goes by the method around it: make.<locals>.Value.exp.<locals>.push is Value.exp.
+    scopes = name.removesuffix(".<lambda>").removesuffix(".<locals>").split(".<locals>.")
+    method = next((scope for scope in reversed(scopes) if "." in scope), scopes[max(len(scopes) - 2, 0)])
+    return Place(method, code.co_filename, code.co_firstlineno)
 
 
 def _qualified(code: CodeType, names: dict[str, Any]) -> str:

@@ -303,5 +303,11 @@ INTERFACES = {
         ),
         "Dual(3.0, 1.0)",
     ),
+    "a tangent of 1 by default": (
+        _FUNCTIONS_ONLY.replace("tangent", "der").format(
+            kind="class Dual:\n    def __init__(self, primal, der=1): self.primal, self.der = primal, der"
+        ),
+        "Dual(3.0, 1.0)",
+    ),
     "tangents by name": (_BY_NAME, 'out.der["x"]'),
 }

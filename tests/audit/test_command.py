@@ -38,7 +38,7 @@ def test_what_a_file_does_besides_spoils_nothing(run, tmp_path):
     before = "import not_installed\nprint('{\"result\"', end='')\nopen('litter.txt', 'w')\n"
     after = "\nname = input()\nexit(3)\nimport os\nos._exit(0)\nwhile True:\n    pass\n"
     status, out = run({"my engine.py": (before + WRONG + after).replace("\n", "\r\n").encode("utf-16")}, "my engine.py")
-    assert status == 1 and "rule, in Var.tanh (my engine.py, line 12)" in out and '{"result"' not in out
+    assert status == 1 and "rule, in Var.tanh (my engine.py, line 13)" in out and '{"result"' not in out
     assert "No module named 'not_installed'" in out and "calls exit()" in out and "ends the whole process" in out
     assert [path.name for path in tmp_path.iterdir()] == ["my engine.py"]
 
@@ -79,7 +79,7 @@ def test_a_notebook(tmp_path):
     cells = [{"cell_type": "code", "source": source.splitlines(keepends=True)} for source in sources]
     (tmp_path / "lab.ipynb").write_text(json.dumps({"cells": [{"cell_type": "markdown", "source": "# Lab"}, *cells]}))
     report = eg.audit(tmp_path / "lab.ipynb")
-    assert "lab.ipynb, code cell 4, line 9" in str(report) and "code cell 2, line 1 is not valid" in report.notes[0]
+    assert "lab.ipynb, code cell 4, line 10" in str(report) and "code cell 2, line 1 is not valid" in report.notes[0]
 
 
 def test_an_adapter_file(run):

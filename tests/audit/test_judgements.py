@@ -53,6 +53,9 @@ RIGHT_ENGINES = {
     "float32": "import numpy as np\n" + changed("self.data = data", "self.data = np.float32(data)"),
     "helpers for plain numbers": _CLOSURES
     + "def softplus(x): return m.log(1 + m.exp(x))\ndef mean(xs): return sum(xs)",
+    "vectors only": STYLES["arrays"](RIGHT).replace("m.zeros_like(self.data)", "m.zeros(self.data.shape[:1])"),
+    "an expand that is no broadcast_to": STYLES["arrays"](RIGHT)
+    + "    def expand(self, dim, copies): return Tensor(m.stack([self.data] * copies, dim))",
     "stubs": _CLOSURES + "    def cos(self): pass\n    def sqrt(self): raise NotImplementedError",
 }
 

@@ -13,6 +13,7 @@ from exprgrad.auditor.engines.expressions import Computed, Given, Implementation
 from exprgrad.auditor.engines.snippets import A, constant
 from exprgrad.auditor.engines.surroundings import parameters_of
 from exprgrad.auditor.oracle import agree
+from exprgrad.auditor.places import place_of
 from exprgrad.core.errors import shape_text
 
 _WIDE, _SQUARE, _DEEP = (np.abs(uneven(shape)) for shape in ((2, 3), (2, 2), (2, 3, 4)))
@@ -29,6 +30,8 @@ class Arrays:
         self._refused: dict[str, list[str]] = {}
 
     def examine(self) -> None:
+        if self._takes_only_vectors():
+            return self._on_vectors()
         scalar = [usage for usage in self.record.usages if usage.passed >= {"alone", "deep"}]
         for name in ("sum", "mean"):
             if name in self.operations:
@@ -48,8 +51,21 @@ class Arrays:
                 self._until_one_fails(self._along_axes(name))
         for usages in (self._products(), *map(self._rearrangements, self.operations)):
             self._until_one_fails(usages)
-        self._broadcasting([usage for usage in scalar if usage.passed >= {"upstream"} and mains[usage.name].passed])
+        sound = {name for name, usage in mains.items() if usage.passed}
+        self._broadcasting([usage for usage in scalar if "upstream" in usage.passed and usage.name in sound])
         self.record.limits += [f"{'; '.join(forms[:5])}: {what}." for what, forms in self._refused.items()]
+
+    def _takes_only_vectors(self) -> bool:
+        plus = self.record.helper(("+", "*"), "alone")
+        faults = [self.bench.trial(plus.at((x, x + 1))).fault for x in (_WIDE, _WIDE[0])] if plus else []
+        return bool(faults and faults[0] and not faults[1])
+
+    def _on_vectors(self) -> None:
+        self.record.limits.append("The engine takes vectors, and no matrices.")
+        for name in ("sum", "mean", "@", "softmax"):
+            if operation := self.operations.get(name):
+                arity = operation.known.arity
+                self._run(Usage(operation, (OPEN,) * arity, [tuple(_WIDE[:arity])]))
 
     def _until_one_fails(self, usages: Iterator[Usage]) -> None:
         for usage in usages:
@@ -152,10 +168,9 @@ class Arrays:
         operation = self.operations[name]
         axes: list[Any] = [1, 0, None] if "softmax" in name else [None, 1, 0]
         candidates = [replace(operation, meaning=_reduction(name, _WIDE, axis)) for axis in axes]
-        if self._axis_keywords(operation) and self._computes(candidates[0], _WIDE) is None:
-            needs_axis = any(each.default is each.empty for each in parameters_of(operation.function)[1:2])
-            if needs_axis:
-                return None
+        error = self.bench.observe(operation(Given("x", _WIDE)), backward=False).error
+        if isinstance(error, TypeError) and not place_of(error):
+            return None  # it needs more arguments
         return self._chosen(candidates, _WIDE, "main")
 
     def _axis_keywords(self, operation: Implementation) -> list[str]:
@@ -190,7 +205,10 @@ class Arrays:
             if not self._computes(product, *pairs[1]) and product.arguments and self._computes(product, *vectors):
                 pairs = [vectors]  # a `dot` that is only for vectors
             on_vector = Usage(product, (OPEN, OPEN), [(_WIDE, vectors[1])])
-            yield from self._for_vectors_if_meant(Usage(product, (OPEN, OPEN), pairs), on_vector)
+            # Square first: a missing transpose is a wrong number there, and only an error on other shapes.
+            for usage in self._for_vectors_if_meant(Usage(product, (OPEN, OPEN), pairs[:1]), on_vector):
+                yield usage
+            yield from [Usage(product, (OPEN, OPEN), pairs[1:], usage.role)] * (len(pairs) > 1)
             for left, right in _PRODUCTS:
                 if self._computes(product, uneven(left), uneven(right, 3)):
                     yield Usage(product, (OPEN, OPEN), [(uneven(left), uneven(right, 3))], "extra")
@@ -207,7 +225,7 @@ class Arrays:
         if name == "transpose":
             candidates = [operation, *spelled("transpose({a})", (1, 0))]
             if usage := self._chosen(candidates, _WIDE, "main"):
-                usage.points = [(_SQUARE,), (_WIDE,)]
+                yield replace(usage, points=[(_SQUARE,)], passed=set())
         elif name == "permute":  # `transpose` may also mean to swap two axes
             candidates = [each for each in spelled("permute({a}, [1, 2, 0])", (1, 2, 0)) if self._computes(each, _DEEP)]
             is_broken = any(each.failed for each in self.record.usages if each.name == "transpose")

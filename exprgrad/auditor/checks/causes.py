@@ -140,7 +140,10 @@ class Causes:
         if failure.kind == "detached":
             return suspects[0].function if suspects else None
         functions = list(dict.fromkeys(visit.function for visit in suspects))
-        return functions[-1] if functions else None
+        if not functions:
+            return None
+        lines = {visit.place for visit in forward if visit.function == functions[-1]} - {functions[-1]}
+        return lines.pop() if len(lines) == 1 else functions[-1]
 
     def _others(self, usage: Usage) -> list[Usage]:
         """The usages that are not built on this one."""

@@ -40,6 +40,8 @@ def examine(engine: Any, adapter: Adapter, require: Sequence[str], guard: Guard,
 
     causes = Causes(bench, record).find()
     findings = [_finding(bench, cause) for cause in causes]
+    if any(cause.stage == "twins" for cause in causes):
+        tried |= {usage.name for usage in record.usages}
     has = tried | {"ln", "log"} if tried & {"ln", "log"} else tried
     missing = [name for name in require if name not in has]
     findings += [
@@ -86,8 +88,11 @@ def _run_checks(bench: Bench, record: Record) -> None:
     stages, graphs = Stages(bench, record), Graphs(bench, record)
     for operation in bench.interface.operations.values():
         record.usages += () if operation.known.on_arrays else scalar_usages(bench, operation)
-    stages.alone(record.usages)
-    if not graphs.chains():
+    can_go_on = graphs.twins()
+    if can_go_on:
+        stages.alone(record.usages)
+    if not (can_go_on and graphs.chains()):
+        record.unchecked.append("The other checks wait until the backward pass is mended.")
         return
     for stage in (stages.deep, stages.upstream, stages.reuse):
         for usage in record.usages:

@@ -3,7 +3,7 @@
 import random
 import time
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 from itertools import product
 
 import numpy as np
@@ -17,6 +17,7 @@ from exprgrad.auditor.oracle import agree
 
 _INPUTS = [Given(name, value) for name, value in zip("xyzw", (3.0, 5.0, 7.0, 2.0), strict=True)]
 _SMALL_INPUTS = [Given(name, value) for name, value in zip("xyz", (0.5, 1.25, -0.75), strict=True)]
+_TWINS = Given("z", 3.0), Given("w", 5.0)
 _SECONDS = 4.0  # of processor time for each search, which only a very slow engine uses up
 _RANDOM_GRAPHS = 40
 
@@ -48,6 +49,20 @@ class Graphs:
     def __init__(self, bench: Bench, record: Record) -> None:
         self.bench, self.record = bench, record
         self.draw = random.Random(0)
+
+    def twins(self) -> bool:
+        """Whether steps of equal value are told apart. If not, any formula may fail by chance."""
+        for usage in (each for each in self.record.usages if each.role == "main" and each.name in ("+", "*")):
+            x, y, z, w = _INPUTS
+            distinct, equal = (usage.on(usage.on(x, y), usage.on(*pair)) for pair in ((z, w), _TWINS))
+            trial = self.bench.trial(equal)
+            nodes = [trial.seen.nodes.get(step) for step in equal.steps[:2]]
+            are_one = trial.fault == "gradient" and self.bench.guard.attempt("==", partial(_are_one, nodes)).result
+            if are_one and not self.bench.trial(distinct).fault:
+                usage.passed.add("alone")
+                self.record.fail("too-early", "twins", trial)
+                return False
+        return True
 
     def chains(self) -> bool:
         """Whether the pass gets down a plain chain. If not, every longer formula fails, and says nothing more."""
@@ -207,6 +222,10 @@ class Graphs:
             if step in trial.steps:
                 yield _with(formula, step, Given(name, round(float(trial.steps[step].value), 2)))
             yield from (_with(formula, step, x) for x in step.operands if isinstance(x, Expression))
+
+
+def _are_one(nodes: list[object]) -> bool:
+    return nodes[0] in nodes[1:]
 
 
 def _with(formula: Computed, old: Computed, new: Expression) -> Computed:

@@ -21,6 +21,8 @@ _OF_THE_PASS = {
     "topological order, from the output back to the inputs.",
     ("chain", "detached"): "The backward pass stops before it reaches the inputs: go on to each step's operands, and "
     "to theirs.",
+    ("twins", "too-early"): "Two steps of equal value are taken for one, so the second is never visited: compare steps "
+    "by identity, without an `__eq__` of your own.",
     ("seed", "broadcast"): "The backward pass starts from one number, though the output is an array: seed it with "
     "ones of the output's shape.",
 }

@@ -46,6 +46,7 @@ class Connection:
         self.engine, self.adapter, self.guard, self.oracle = engine, adapter, guard, oracle
         self.around = Surroundings(engine if engine is not None else adapter.make)
         self.others: list[str] = []  # further classes of a module that look like engines
+        self._most_running = 0  # formulas whose forward pass runs, with any packing so far
         self._obstacle = (0, "Value", "it has no class that could be an engine")
 
     def interface(self) -> Interface:
@@ -74,6 +75,7 @@ class Connection:
         given = self.adapter.start(engine.name)
         best: tuple[float, Interface | None] = 0, None
         for start in [given] if given else spellings.starts(engine, self.around):
+            self._most_running = 0
             for packing in _PACKINGS:
                 for score, interface in self._completed(replace(start, packing=packing)):
                     if score > best[0]:
@@ -114,6 +116,10 @@ class Connection:
                 break
         else:
             return self._stopped(3, start.name, self._why_no_operation(replace(start, value=readers[0])))
+
+        if len(formulas) < self._most_running:
+            return None  # lists can be added too, but that does not make them the engine's numbers
+        self._most_running = len(formulas)
 
         if start.is_forward:
             given = self.adapter.snippet("grad")
@@ -168,13 +174,13 @@ class Connection:
                 if seen.error and (own_backward or spellings.is_usual(group[0])):
                     yield from self._with_broken_backward(interface, seen)
                 continue
-            has_backward = interface.backward is not None
+            has_backward = interface.backward is not None and " = " not in interface.backward.text
             readers = [(own_grad, True)] if own_grad else spellings.gradients(seen.slots, self.around, has_backward)
             for reader, is_named in readers:
                 candidate = replace(interface, grad=reader)
                 if is_named and (own_grad or spellings.is_usual(interface.backward)):
                     score = self._score(candidate, formulas, True)
-                elif sum(self._is_right(candidate, formula) for formula in formulas[:4]) >= min(2, len(formulas) / 2):
+                elif self._is_convincing(candidate, formulas[:4]):
                     score = self._score(candidate, formulas, False)
                 else:
                     continue
@@ -199,6 +205,11 @@ class Connection:
             if not seen.error:
                 break
         return seen
+
+    def _is_convincing(self, interface: Interface, formulas: list[Computed]) -> bool:
+        """Right on something other than a sum, whose gradient of 1 may be any counter or default."""
+        telling = [formula for formula in formulas if formula.operation.known.name != "+"] or formulas
+        return any(self._is_right(interface, formula) for formula in telling)
 
     def _is_right(self, interface: Interface, formula: Computed) -> bool:
         seen = interface.observe(formula, self.guard)
@@ -251,6 +262,8 @@ class Connection:
             return len(needed) == 2 and needed[1] not in ("axis", "dim", "axes")
         if known.name in ("max", "min"):
             return len(needed) < 2 or needed[1] in ("axis", "dim", "axes")
+        if known.name == "broadcast_to":
+            return len(needed) <= 2  # expand(dim, copies) is something else
         return known.on_arrays or len(needed) <= known.arity
 
     def _is_meant_for(self, operation: Implementation, node: Any, interface: Interface, error: BaseException) -> bool:

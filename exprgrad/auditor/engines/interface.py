@@ -10,6 +10,7 @@ import numpy as np
 
 from exprgrad.auditor.engines.expressions import Computed, Expression, Given, Implementation
 from exprgrad.auditor.engines.snippets import NODE, Snippet, filled
+from exprgrad.auditor.engines.surroundings import is_students
 from exprgrad.auditor.guard import Guard
 from exprgrad.auditor.places import Footprints
 
@@ -51,8 +52,26 @@ class Observation:
     shares_memory: bool = False  # two adjoints are one array
 
 
+def _from_other_array(thing: Any) -> Any:
+    """An engine may keep its numbers in another library's arrays, or in an array class of its own."""
+    is_node = is_students(type(thing)) and any(hasattr(thing, name) for name in ("grad", "backward", "derivative"))
+    if is_node or isinstance(thing, type) or not hasattr(thing, "shape"):
+        return None
+    if hasattr(thing, "tolist") or hasattr(thing, "numpy"):
+        return thing.tolist() if hasattr(thing, "tolist") else thing.numpy()
+    flat = getattr(thing, "data", None)
+    if not isinstance(flat, list) or np.size(flat) != np.prod(thing.shape):
+        return None
+    strides = getattr(thing, "strides", None)
+    return (
+        np.ravel(flat)[np.tensordot(strides, np.indices(thing.shape), 1)] if strides else np.reshape(flat, thing.shape)
+    )
+
+
 def numbers_in(thing: Any) -> np.ndarray | None:
-    """A copy of a number or an array. None for all else, also for an object that merely converts to one."""
+    """A copy of a number or an array. None for all else, also for a node that merely converts to one."""
+    if not isinstance(thing, Number | np.ndarray | list | None):
+        thing = _from_other_array(thing)
     if isinstance(thing, bool) or not isinstance(thing, Number | np.ndarray | list):
         return None
     try:

@@ -8,6 +8,8 @@ from dataclasses import replace
 from enum import Enum
 from typing import Any
 
+import numpy as np
+
 from exprgrad.auditor.catalogue import ATOM, Known, plain
 from exprgrad.auditor.engines.expressions import Implementation
 from exprgrad.auditor.engines.interface import Interface
@@ -49,7 +51,7 @@ _is_name = _pattern(r"name|label|^id$|symbol|^key$")
 _is_factory = _pattern(r"^(new|make|create|add)?_?(var|variable|leaf|input|tensor|scalar|value|param|parameter|node)$")
 _is_backward = _pattern(
     r"^(?!.*(zero|clear|reset|check|test|numeric|finite|plot|draw|print|show|set_|add_|accum|requir|retain|descent))"
-    r".*(back|revers|grad|deriv|diff|adjoint|propagat|sweep)"
+    r".*(back|^rev|revers|bwd|bprop|grad|deriv|diff|adjoint|propagat|sweep)"
 )
 _VALUES = ("data", "value", "val", "real", "primal", "v", "x")
 _VALUE_METHODS = ("numpy", "item", "evaluate", "eval", "forward", "compute", "get_value", "value", "tolist", "get_data")
@@ -258,7 +260,8 @@ def implementations(known: Known, node: Any, tape: Any, around: Surroundings) ->
     meaning, operands = known.meanings[0], (A, B)[: known.arity]
     aliases = set(map(plain, known.aliases))
     is_object = not isinstance(node, int)
-    if known.special and is_object and (function := getattr(type(node), f"__{known.special}__", None)):
+    function = getattr(type(node), f"__{known.special}__", None) if known.special and is_object else None
+    if function and getattr(function, "__objclass__", None) not in (tuple, list):  # a named tuple's + joins
         action = getattr(operator, known.special)
         text = {"abs": "abs({a})", "getitem": "{a}"}.get(known.special, meaning.replace("}*{", "} * {"))
         snippet = Snippet(text, lambda slots: action(*(slots[name] for name in "ab"[: known.arity])))
@@ -289,6 +292,9 @@ def implementations(known: Known, node: Any, tape: Any, around: Surroundings) ->
             callees = [snippet.dot("apply")] * hasattr(thing, "apply") + [snippet.call(), snippet]
         for callee in callees:
             yield Implementation(known, meaning, callee, operands, thing, ATOM, is_member=False)
+    if code_of(getattr(type(node), "__array_ufunc__", None)):
+        for name in (alias for alias in known.aliases if isinstance(getattr(np, alias, None), np.ufunc)):
+            yield Implementation(known, meaning, named(f"np.{name}", getattr(np, name)), operands, is_member=False)
     for owner in around.classes:  # a class that only holds functions, such as F.exp(x)
         for name, function in vars(owner.thing).items():
             if isinstance(function, staticmethod) and plain(name) in aliases and not isinstance(node, owner.thing):

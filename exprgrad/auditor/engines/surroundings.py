@@ -33,7 +33,7 @@ def needed_by(function: Any) -> list[inspect.Parameter]:
 def is_students(thing: Any) -> bool:
     if isinstance(thing, type):
         return any(code_of(member) for base in thing.__mro__ for member in vars(base).values())
-    return code_of(thing) is not None
+    return inspect.isfunction(thing) and code_of(thing) is not None
 
 
 class Surroundings:

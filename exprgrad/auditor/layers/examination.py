@@ -206,14 +206,6 @@ class LayerExamination:
             if any(abs(factor * size - 1) < 1e-3 for size in sizes):
                 return "scale", f"is {1 / factor:.0f} times too small: it has a 1/N too many, as from a mean for a sum."
             return "scale", f"is {factor:.4g} times the right gradient: a constant factor is wrong."
-        for other, x in enumerate([*arguments, dout]):
-            if is_real(x) and x.ndim == 2 and x.shape[0] == x.shape[1]:
-                *turned, upstream = [x.T.copy() if place == other else y for place, y in enumerate([*arguments, dout])]
-                if right.admit(np.array(layer.gradients(turned, upstream)[at], dtype=float)):
-                    return (
-                        "transpose",
-                        f"uses {[*layer.names, 'dout'][other]} where it needs its transpose, or the reverse.",
-                    )
         if dout.ndim > len(shape):
             for axis in range(1, dout.ndim):
                 if dout.shape[axis] == dout.shape[0] and right.admit(
@@ -225,6 +217,14 @@ class LayerExamination:
                 alone[row] = dout[row]
                 if np.allclose(layer.gradients(arguments, alone)[at], got):
                     return "broadcast", "comes from one row of dout alone: a sum over the batch is missing."
+        for other, x in enumerate([*arguments, dout]):
+            if is_real(x) and x.ndim == 2 and x.shape[0] == x.shape[1]:
+                *turned, upstream = [x.T.copy() if place == other else y for place, y in enumerate([*arguments, dout])]
+                if right.admit(np.array(layer.gradients(turned, upstream)[at], dtype=float)):
+                    return (
+                        "transpose",
+                        f"uses {[*layer.names, 'dout'][other]} where it needs its transpose, or the reverse.",
+                    )
         return "rule", f"differs from the slope of the forward pass in {name}: derive it again, one step at a time."
 
     def _line_of(self, name: str) -> Place | None:
