@@ -24,14 +24,18 @@ class Oracle:
         self._trace = trace
 
     def __call__(self, formula: Computed) -> Any:
-        if all(isinstance(given.value, float) for given in formula.inputs):
-            return _remembered(self._trace, formula.formula, tuple(formula.at.items()))
-        return traced(self._trace, formula.formula, formula.at)
+        at = tuple((name, _hashable(value)) for name, value in formula.at.items())
+        return _remembered(self._trace, formula.formula, at)
 
 
-@lru_cache(maxsize=2048)
-def _remembered(trace: Tracer, formula: str, at: tuple[tuple[str, float], ...]) -> Any:
-    return traced(trace, formula, dict(at))
+def _hashable(value: Any) -> Any:
+    return (value.shape, value.astype(float).tobytes()) if isinstance(value, np.ndarray) else value
+
+
+@lru_cache(maxsize=4096)
+def _remembered(trace: Tracer, formula: str, at: tuple[tuple[str, Any], ...]) -> Any:
+    values = {name: np.frombuffer(x[1]).reshape(x[0]) if isinstance(x, tuple) else x for name, x in at}
+    return traced(trace, formula, values)
 
 
 def agree(got: Any, expected: Any, largest: float = 0.0) -> bool:

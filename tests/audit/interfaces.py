@@ -261,7 +261,8 @@ INTERFACES = {
                     self.grad_value = sum(partial * user.grad() for user, partial in self.users)
                 return self.grad_value
             """,
-            init="def __init__(self, value, links=()):\n        self.value, self.users, self.grad_value = value, [], None"
+            init="def __init__(self, value, links=()):"
+            "\n        self.value, self.users, self.grad_value = value, [], None"
             "\n        for operand, partial in links: operand.users.append((self, partial))",
         ),
         "out.grad_value = 1.0",

@@ -1,6 +1,7 @@
 import contextlib
 import io
 import sys
+import textwrap
 
 import numpy as np
 import pytest
@@ -134,6 +135,12 @@ def test_an_audit_leaves_no_mark():
         assert not eg.audit(module_of(source).Value(1.0))  # one of its objects will do
     assert out.getvalue() == ""
     assert before == (sys.stdin, sys.gettrace(), np.geterr(), np.random.get_state()[1].tolist())
+
+
+def test_a_class_inside_a_function_keeps_its_name():
+    inner = textwrap.indent(INTERFACES["seed"][0].replace("1 - t * t", "t"), "    ")
+    (finding,) = eg.audit(module_of(f"def build():{inner}\n    return Var").build()).findings
+    assert finding.method == "Var.tanh"
 
 
 def test_audit_stays_the_function():

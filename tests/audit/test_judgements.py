@@ -80,6 +80,12 @@ WRONG_ENGINES = {
         "crash",
         None,
     ),
+    "an operand is changed": (
+        unary("cos", "(setattr(self, 'data', m.cos(a)), self.data)[1]", "-m.sin(a)"),
+        "aliasing",
+        "cos",
+    ),
+    "a pass that never ends": (changed("node.push()", "while True: pass"), "crash", None),
     "no seed": (changed("self.grad = 1.0", "pass"), "detached", ""),
     "a crash in the pass": (changed("node.push()", "node.pull()"), "crash", None),
     "one step only": (changed("in self.ordered():", "in [self]:"), "detached", ""),

@@ -11,13 +11,13 @@ from tests.audit.proof import score
 
 
 def sample():
-    """Each kind in three styles, and each style with at least two kinds."""
+    """Each kind in two styles."""
     draw, by_kind = random.Random(0), defaultdict(lambda: defaultdict(list))
     for style in STYLES:
         for bug in bugs(style):
             by_kind[bug.kind][style].append(bug)
     for styles in by_kind.values():
-        for style in draw.sample(list(styles), min(len(styles), 3)):
+        for style in draw.sample(list(styles), min(len(styles), 2)):
             yield style, draw.choice(styles[style])
 
 

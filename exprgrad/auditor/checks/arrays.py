@@ -65,7 +65,7 @@ class Arrays:
         for name in ("sum", "mean", "@", "softmax"):
             if operation := self.operations.get(name):
                 arity = operation.known.arity
-                self._run(Usage(operation, (OPEN,) * arity, [tuple(_WIDE[:arity])]))
+                self._run(Usage(operation, (OPEN,) * arity, [tuple(_WIDE[:arity])], "extra" if arity > 1 else "main"))
 
     def _until_one_fails(self, usages: Iterator[Usage]) -> None:
         for usage in usages:

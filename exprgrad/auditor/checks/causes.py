@@ -156,7 +156,10 @@ class Causes:
         sound = [
             other for other in self._others(usage) if stage in other.passed and 0 not in other.operands
         ]  # x**0 passes anyhow
-        return [other for other in sound if other.name != usage.name or usage.role == "reflected"]
+        sound = [other for other in sound if other.name != usage.name or usage.role == "reflected"]
+        failing = {each.usage.name for each in self.record.failures if each.usage and each.stage == failure.stage}
+        is_chance = failure.kind in _AMONG_OTHERS and all(other.name in failing for other in sound)
+        return [] if is_chance and len(failing) > 1 else sound
 
     def _sweep(self, backward: Sequence[Visit]) -> Place | None:
         """The function that orders the steps, or else the one that starts the pass."""
@@ -203,7 +206,7 @@ def _can_lead_to(cause: Failure, effect: Failure) -> bool:
     if cause.kind in _IN_THE_VALUE:
         return True
     if effect.trial.seen.error:
-        return cause.trial.seen.error is not None or cause.trial.fault == "shape"
+        return cause.place in places_of(effect.trial.seen.error) or cause.trial.fault == "shape"
     if effect.kind in _IN_THE_VALUE:
         return cause.trial.fault == "changed"
     return (

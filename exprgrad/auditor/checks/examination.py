@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from exprgrad.auditor.catalogue import CATALOGUE, plain
+from exprgrad.auditor.catalogue import CATALOGUE
 from exprgrad.auditor.checks.arrays import Arrays
 from exprgrad.auditor.checks.causes import Causes
 from exprgrad.auditor.checks.failures import Failure, Record
@@ -40,9 +40,9 @@ def examine(engine: Any, adapter: Adapter, require: Sequence[str], guard: Guard,
 
     causes = Causes(bench, record).find()
     findings = [_finding(bench, cause) for cause in causes]
-    if any(cause.stage == "twins" for cause in causes):
-        tried |= {usage.name for usage in record.usages}
-    has = tried | {"ln", "log"} if tried & {"ln", "log"} else tried
+    unwritten = {usage.name for usage in record.usages if usage.alone.formula in record.unsupported} - tried
+    has = set(interface.operations) - unwritten - ({"permute"} - tried)
+    has |= {"ln", "log"} if has & {"ln", "log"} else set()
     missing = [name for name in require if name not in has]
     findings += [
         Finding("missing", f"`{name}` is required, and is not implemented.", operation=name) for name in missing
@@ -58,13 +58,13 @@ def examine(engine: Any, adapter: Adapter, require: Sequence[str], guard: Guard,
         notes.append(f"{listed(connection.others)} may be an engine too. To audit one, name it.")
     if any(cause.stage == "every" and cause.kind == "detached" for cause in causes):
         notes.append("If this engine is meant to be driven in another way than shown above, give an adapter.")
-    unfinished = [name for name in interface.operations if name not in tried and name != "permute"]
+
     unsupported = [
         usage.alone.formula
         for usage in record.usages
         if usage.name in tried and usage.alone.formula in record.unsupported and "2.0" not in usage.alone.formula
     ]
-    unsupported += [name for name in unfinished if _was_reached(name, record)]
+    unsupported += [name for name in interface.operations if name in unwritten]
     usual = [name for name in ("+", "*", "-", "/", "**", "neg") if name not in interface.operations]
     return Result(
         name=interface.name,
@@ -78,10 +78,6 @@ def examine(engine: Any, adapter: Adapter, require: Sequence[str], guard: Guard,
         swept=record.swept,
         required=list(require),
     )
-
-
-def _was_reached(name: str, record: Record) -> bool:
-    return any(plain(usage.name) == plain(name) for usage in record.usages)
 
 
 def _run_checks(bench: Bench, record: Record) -> None:

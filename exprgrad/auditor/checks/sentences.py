@@ -65,14 +65,17 @@ def _crash(failure: Failure, subject: str) -> str:
         return f"{start}."
     if failure.usage and failure.usage.role in ("number", "reflected") and isinstance(error, AttributeError):
         return f"{start}: wrap a plain number in a node first."
-    return f"{start}, though the formula is defined there: mend the line shown."
+    point = ", ".join(f"{name} = {value:g}" for name, value in trial.formula.at.items() if np.ndim(value) == 0)
+    return f"{start}{f' at {point}' if point else ''}: mend the line shown."
 
 
 def _wrong(failure: Failure, subject: str, is_forward: bool) -> str:
     trial, kind, stage = failure.trial, failure.kind, failure.stage
     name = trial.wrong.name if isinstance(trial.wrong, Given) else "the output"
     if trial.fault == "changed":
-        return f"{subject} changes the value of its operand {name}: compute into a new array."
+        return f"{subject} changes the value of its operand {name}: leave it as it is, and compute a new one."
+    if kind == "aliasing" and is_forward:
+        return f"{subject} changes its operand, which is used again: leave it as it is, and return a new number."
     if kind == "reflected":
         return f"{subject} has the wrong value: in a reflected method, `self` is the right-hand operand."
     if trial.fault == "value":

@@ -18,6 +18,7 @@ from exprgrad.auditor.checks.trials import Bench, Trial
 from exprgrad.auditor.checks.usages import OPEN, Usage
 from exprgrad.auditor.engines.expressions import Computed, Given
 from exprgrad.auditor.engines.interface import NoNode
+from exprgrad.auditor.guard import OutOfTime
 from exprgrad.auditor.oracle import TOLERANCE, agree
 from exprgrad.auditor.places import code_of, is_deliberate, place_of
 
@@ -85,7 +86,14 @@ class Stages:
 
     def alone(self, usages: list[Usage]) -> None:
         """All at once, since whether a crash on x*2 is a bug depends on what else takes plain numbers."""
-        faults = {usage: self.first_fault(usage, map(usage.at, usage.points)) for usage in usages}
+        faults: dict[Usage, Trial | None] = {}
+        for usage in usages:
+            faults[usage] = self.first_fault(usage, map(usage.at, usage.points))
+            errors = [trial and trial.seen.error for trial in faults.values()]
+            hung = {each.name for each, error in zip(faults, errors, strict=True) if isinstance(error, OutOfTime)}
+            if len(hung) > 1 and all(errors):
+                self.record.unchecked.append("The other operations were not checked, since nothing comes to an end.")
+                break
         runs = {usage for usage, trial in faults.items() if not trial or not _stops_at_once(trial, usage)}
         for usage, trial in faults.items():
             if trial is None:
@@ -167,8 +175,12 @@ class Stages:
                 operands: list[Any] = usage.inputs(point, "zz")
                 twos = np.full_like(point[slot], 2.0) if np.ndim(point[slot]) else 2.0
                 operands[slot] = inner.on(Given("x", _OPPOSITES[inner.name](point[slot])), Given("y", twos))
-                return usage.on(*operands)
+                return self._telling(usage.on(*operands), usage)
         return None
+
+    def _telling(self, formula: Computed, usage: Usage) -> Computed:
+        """The entries of a softmax add up to 1, so their plain sum has no gradient to get wrong."""
+        return (usage.name == "softmax" and self.scaled(formula)) or formula
 
     def deep(self, usage: Usage) -> None:
         for formula in filter(None, (self.nested(usage, slot) for slot in range(len(usage.points[0])))):
@@ -206,7 +218,9 @@ class Stages:
     def reuse(self, usage: Usage) -> None:
         formulas, x = list(self._reusing(usage)), Given("x", 3.0)
         if trial := self.first_fault(usage, formulas):
-            return self.record.fail(kind_of_reuse(trial), "reuse", trial, usage)
+            kind = kind_of_reuse(trial)
+            is_changed = kind == "overwrite" and self.bench.interface.is_forward  # a dual number adds nothing up
+            return self.record.fail("aliasing" if is_changed else kind, "reuse", trial, usage)
         if usage.name in ("maximum", "minimum") and (trial := self.first_fault(usage, [usage.on(x, x)])):
             return self.record.fail("crash" if trial.fault == "crash" else "rule", "tie", trial, usage)
         if formulas:
@@ -223,7 +237,7 @@ class Stages:
         for point in usage.points[: 2 if len(usage.points[0]) == 2 and not usage.operation.known.special else 1]:
             inputs = usage.inputs(point)
             if joiner and np.ndim(point[0]):
-                yield joiner.on(usage.on(*inputs), usage.on(*inputs))
+                yield self._telling(joiner.on(usage.on(*inputs), usage.on(*inputs)), usage)
             for given in inputs if joiner and not np.ndim(point[0]) else ():
                 yield from (joiner.on(usage.on(*inputs), given), joiner.on(given, usage.on(*inputs)))  # type: ignore[union-attr]
 

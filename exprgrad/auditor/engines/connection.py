@@ -20,7 +20,7 @@ from exprgrad.auditor.engines.expressions import Computed, Given, Implementation
 from exprgrad.auditor.engines.interface import Interface, NoNode, Observation, Packing, numbers_in
 from exprgrad.auditor.engines.snippets import NODE, RESULT, Snippet
 from exprgrad.auditor.engines.surroundings import Member, Surroundings, needed_by
-from exprgrad.auditor.guard import Guard, ProcessEnded, described
+from exprgrad.auditor.guard import Guard, OutOfTime, ProcessEnded, described
 from exprgrad.auditor.oracle import Oracle, agree
 from exprgrad.auditor.places import code_of, is_deliberate, place_of
 
@@ -46,6 +46,7 @@ class Connection:
         self.engine, self.adapter, self.guard, self.oracle = engine, adapter, guard, oracle
         self.around = Surroundings(engine if engine is not None else adapter.make)
         self.others: list[str] = []  # further classes of a module that look like engines
+        self._hangs = False  # in its backward pass, so that each further guess would cost a wait
         self._most_running = 0  # formulas whose forward pass runs, with any packing so far
         self._obstacle = (0, "Value", "it has no class that could be an engine")
 
@@ -61,7 +62,9 @@ class Connection:
                 self.others = [
                     other.name
                     for other in engines
-                    if hasattr(other.thing, "__mul__") and set(other.thing.__mro__[:-1]).isdisjoint(kind.__mro__)
+                    if hasattr(other.thing, "__mul__")
+                    and "array" not in other.name.lower()
+                    and set(other.thing.__mro__[:-1]).isdisjoint(kind.__mro__)
                 ]
                 name = kind.__name__ if self.adapter.make and kind.__module__ != "builtins" else chosen.name
                 return self._with_global_tapes(replace(chosen, name=name, operations=self._operations(chosen)))
@@ -80,8 +83,8 @@ class Connection:
                 for score, interface in self._completed(replace(start, packing=packing)):
                     if score > best[0]:
                         best = score, interface
-                    if score == 1:
-                        return interface
+                    if score == 1 or self._hangs:
+                        return best[1]
                 if best[0] > 0.3 and best[1] and best[1].make is start.make:
                     break
         return best[1]
@@ -194,6 +197,7 @@ class Connection:
         place = place_of(seen.error)
         where = f" in {place.method}, line {place.line}" if place else ""
         self._stopped(5, start.name, f"its backward pass {described(seen.error)}{where}")
+        self._hangs = isinstance(seen.error, OutOfTime | ProcessEnded)
         is_ours = place is None and not isinstance(seen.error, ProcessEnded)
         if not is_ours and not is_deliberate(seen.error) and re.search(r"\((\{out\})?\)$", start.backward.text):
             readers = (reader for reader, is_named in spellings.gradients(seen.slots, self.around, True) if is_named)
@@ -300,7 +304,7 @@ class Connection:
 
     def _with_arrays(self, interface: Interface) -> Interface:
         """A scalar engine often computes with arrays by accident. One that has a sum or a matrix product means to."""
-        if interface.is_forward:
+        if interface.is_forward or self._hangs:
             return interface
         formulas = self._handshakes(interface)
         score = self._score(interface, formulas, True)
@@ -316,6 +320,8 @@ class Connection:
         return interface
 
     def _with_global_tapes(self, interface: Interface) -> Interface:
+        if self._hangs:
+            return interface
         holders = [*(each.thing for each in self.around.variables), *(each.thing for each in self.around.classes)]
         fields = (thing for holder in holders for thing in getattr(holder, "__dict__", {}).values())
         lists = list({id(thing): thing for thing in (*holders, *fields) if type(thing) is list}.values())

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, field
+from functools import cached_property
 from numbers import Number
 from typing import Any, NamedTuple
 
@@ -13,6 +14,8 @@ from exprgrad.auditor.engines.snippets import NODE, Snippet, filled
 from exprgrad.auditor.engines.surroundings import is_students
 from exprgrad.auditor.guard import Guard
 from exprgrad.auditor.places import Footprints
+
+_PLAIN_NUMBERS = (float, int, np.generic, np.ndarray)
 
 
 class NoNode(Exception):
@@ -70,6 +73,8 @@ def _from_other_array(thing: Any) -> Any:
 
 def numbers_in(thing: Any) -> np.ndarray | None:
     """A copy of a number or an array. None for all else, also for a node that merely converts to one."""
+    if type(thing) is float or (type(thing) is np.ndarray and thing.dtype.kind == "f"):
+        return np.array(thing, dtype=float)
     if not isinstance(thing, Number | np.ndarray | list | None):
         thing = _from_other_array(thing)
     if isinstance(thing, bool) or not isinstance(thing, Number | np.ndarray | list):
@@ -172,7 +177,7 @@ class Interface:
 
     def _value_of(self, node: Any, tape: Any) -> np.ndarray:
         is_attribute = self.value.text.startswith(("{node}.", "float("))  # a tape may know its nodes by number
-        if node is None or (is_attribute and isinstance(node, Number | np.ndarray)):
+        if node is None or (is_attribute and isinstance(node, _PLAIN_NUMBERS)):
             raise NoNode(node)
         if (numbers := numbers_in(self.value.run({"node": node, "tape": tape}))) is None:
             raise NoNode(node)
@@ -205,10 +210,10 @@ class Interface:
                     seen.adjoints[step] = self.gradient(seen, step)
                 except Exception:  # an engine need not keep these
                     seen.adjoints[step] = None
-        if self.packing.container != "float":
+        if self.packing.container != "float" or len(formula.steps) == 1:
             self._look_for_aliases(formula, seen)
 
-    @property
+    @cached_property
     def is_stored(self) -> bool:
         """Whether a gradient lies on its node, and can be read at any time."""
         return self.grad is not None and self.grad.text.startswith("{node}.") and "(" not in self.grad.text
@@ -236,9 +241,9 @@ class Interface:
                 now = self._value_of(seen.nodes[given], tape)
             except Exception:
                 continue
-            if now.size == np.size(given.value) and not np.array_equal(now.ravel(), seen.values[given].ravel()):
+            if now.size == np.size(given.value) and now.tobytes() != seen.values[given].tobytes():
                 seen.changed, seen.values[given] = given, now
-        if self.grad and self.is_stored:
+        if self.grad and self.is_stored and len(formula.steps) < 5:
             stored = [getattr(node, self.grad.text.removeprefix("{node}."), None) for node in seen.nodes.values()]
             arrays = [thing for thing in stored if isinstance(thing, np.ndarray)][:12]
             seen.shares_memory = any(np.may_share_memory(a, b) for at, a in enumerate(arrays) for b in arrays[:at])

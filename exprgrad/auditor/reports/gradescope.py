@@ -20,6 +20,10 @@ def results(report: AuditReport, points: float, visibility: str) -> str:
         blamed.setdefault(home, []).append(text.joined(report._lines(report._finding(finding))))
         for name in filter(blamed.__contains__, finding.also):
             blamed[name].append(f"This fails through the finding under {home!r}.")
+    checked = {*result.operations, *({"ln", "log"} if {"ln", "log"} & set(result.operations) else ())}
+    for name in result.required:
+        if name not in checked and not blamed[name]:
+            blamed[name].append("It could not be checked. See the notes in the report.")
     if not result.swept and not blamed[_THE_PASS]:
         blamed[_THE_PASS].append("It can be checked only once + or * is right.")
 
@@ -36,7 +40,7 @@ def results(report: AuditReport, points: float, visibility: str) -> str:
         for name, faults in blamed.items()
     ]
     score = round(share * sum(not faults for faults in blamed.values()), 4)
-    return _dumps(score, str(report), visibility, tests)
+    return _dumps(score, report._file("text"), visibility, tests)
 
 
 def refusal(message: str, points: float, visibility: str) -> str:

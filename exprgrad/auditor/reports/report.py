@@ -16,6 +16,7 @@ from exprgrad.core.errors import listed
 from exprgrad.core.files import FilePath, format_of, write_file
 from exprgrad.notation.plain_speller import in_ascii
 from exprgrad.views.formats import html, text
+from exprgrad.views.stdout import can_write, writable
 
 REPORT_ENDINGS = {".html": "html", ".txt": "text"}
 WIDTH = 110
@@ -59,15 +60,20 @@ class AuditReport:
         write_file(path, self._file(format_of(path, REPORT_ENDINGS, "a report")))
 
     def _file(self, format: str) -> str:
-        return html.document(self._repr_html_(), f"Audit of {self._result.name}") if format == "html" else f"{self}\n"
+        if format == "html":
+            return html.document(self._html(for_notebook=False), f"Audit of {self._result.name}")
+        return text.joined(self._lines(self._blocks())) + "\n"
 
     def __str__(self) -> str:
-        return text.joined(self._lines(self._blocks()))
+        return writable(text.joined(self._lines(self._blocks(), ascii_only=not can_write("v̄₁ − │ ←"))))
 
     __repr__ = __str__
 
     def _repr_html_(self) -> str:
-        body = "\n".join(map(_as_html, self._blocks()))
+        return self._html(for_notebook=True)
+
+    def _html(self, for_notebook: bool) -> str:
+        body = "\n".join(_as_html(block, for_notebook) for block in self._blocks())
         return f'<div class="eg-audit tex2jax_ignore mathjax_ignore"><style>{_STYLE}</style>\n{body}\n</div>'
 
     # The outline
@@ -97,7 +103,8 @@ class AuditReport:
         if missing or optional:
             yield Block("section", "Not implemented")
             yield from (Block("words", f"{at}. {finding.message}") for at, finding in missing)
-            yield from [Block("words", f"Not required: {', '.join(f'`{name}`' for name in optional)}")] * bool(optional)
+            if optional:
+                yield Block("words", f"No failure, since not required: {', '.join(f'`{name}`' for name in optional)}")
         for title, sentences in (("Limits, which are no failure", result.limits), ("Notes", result.notes)):
             yield from [Block("section", title)] * bool(sentences)
             yield from (Block("words", sentence) for sentence in sentences)
@@ -158,10 +165,10 @@ def _comment(finding: Finding) -> str:
     return f"  # should be {rounded}"
 
 
-def _as_html(block: Block) -> str:
+def _as_html(block: Block, for_notebook: bool) -> str:
     kind, content = block
     if kind == "table":
-        return html.write(content)
+        return html.write(content, for_notebook=for_notebook)
     if kind == "graph":
         return content()._repr_html_()
     if kind == "code":

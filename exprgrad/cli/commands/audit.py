@@ -11,6 +11,7 @@ from exprgrad.auditor.files.process import MEGABYTES, SECONDS, audit_in_process,
 from exprgrad.cli import terminal
 from exprgrad.core.errors import ExprgradError, check_count
 from exprgrad.core.files import as_path, check_writable, format_of, write_file
+from exprgrad.views.stdout import can_write
 
 if TYPE_CHECKING:
     from exprgrad.auditor.reports.report import AuditReport
@@ -96,7 +97,7 @@ def _show(report: "AuditReport", ascii_only: bool) -> None:
 
     on_screen = sys.stdout.isatty()
     width = max(shutil.get_terminal_size().columns, 40) if on_screen or "COLUMNS" in os.environ else WIDTH
-    lines = report._lines(report._blocks(), width, ascii_only or not terminal.can_write(terminal._SIGNS, sys.stdout))
+    lines = report._lines(report._blocks(), width, ascii_only or not can_write(terminal._SIGNS))
     if not on_screen:
         return terminal.say(text.joined(lines))
 
