@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import exprgrad as eg
+from exprgrad.auditor.places import _qualified
 from tests.audit.engines import STYLES, Bug, engine, module_of
 from tests.audit.interfaces import INTERFACES, linked
 
@@ -141,6 +142,11 @@ def test_a_class_inside_a_function_keeps_its_name():
     inner = textwrap.indent(INTERFACES["seed"][0].replace("1 - t * t", "t"), "    ")
     (finding,) = eg.audit(module_of(f"def build():{inner}\n    return Var").build()).findings
     assert finding.method == "Var.tanh"
+
+
+def test_a_closure_finds_its_method_without_the_help_of_python_3_11():
+    module = engine("closures")
+    assert _qualified(module.Value(1.0).exp().push.__code__, vars(module)) == "Value.exp"
 
 
 def test_audit_stays_the_function():

@@ -94,7 +94,9 @@ class Computed:
     @cached_property
     def formula(self) -> str:
         names = {part: _leaf_in_formula(part) for part in self.parts if isinstance(part, Given)}
-        *lines, (_, last) = self.lines(names, lambda operation: (operation.meaning, operation.known.binding))
+        # Beside a transpose, `*` might be meant as a matrix product, and a formula must say that it is not.
+        sign = " ⊙ " if any(step.operation.known.name in ("transpose", "permute") for step in self.steps) else "*"
+        *lines, (_, last) = self.lines(names, lambda op: (op.meaning.replace("}*{", f"}}{sign}{{"), op.known.binding))
         return "; ".join([*(f"{name} = {text}" for name, text in lines), last])
 
     def lines(

@@ -65,7 +65,10 @@ def table(finding: Finding, comparison: TheirNumbers, trace: Any) -> Grid:
         bold = range(4 * marked, 4 * marked + 5) if is_first else ()
         sections[step.rule is not INPUT].append(Row([*sides[0], *sides[1]], bold))
     grid = Grid(heading(notation), panels, sections, digits=digits_for(finding))
-    return grid.only(lambda at, _: at < 5) if comparison.of_value else grid
+    if comparison.of_value:
+        return grid.only(lambda at, _: at < 5)
+    has_arrays = any(step.shape for step in trace.steps)  # whose values, being right, need not be shown twice
+    return grid.only(lambda at, _: at != 3) if has_arrays else grid
 
 
 def _theirs(numbers: dict[str, Any], name: str) -> Cell:
