@@ -179,10 +179,10 @@ class Cursor(ABC):
     def ambiguous(self, why: str, start: int, readings: Sequence[str]) -> ExprgradError:
         return self.source.ambiguous(why, start, self.at, readings)
 
-    def note(self, start: int, reading: str) -> None:
+    def note(self, start: int, reading: str, end: int | None = None) -> None:
         """Say how a form was read, where others would read it differently. Once is enough."""
         if reading not in self.program.notes:
-            self.program.notes[reading] = f"{self.text(start)} is read as {reading}."
+            self.program.notes[reading] = f"{self.text(start, end)} is read as {reading}."
 
     def unexpected(self) -> ExprgradError:
         token, before, after = self.next, self.last, self.peek(1)

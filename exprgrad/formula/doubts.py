@@ -47,6 +47,11 @@ class Doubts(Variables):
             raise self.ambiguous("a pasted formula may have lost a superscript", start, readings)
         if token.kind in ("(", "[") and token.spaced:
             self._equation_number(start)
+        is_whole_number = self.peek(1).text.isdigit() and self.peek(2).kind in (")", "]", "}")
+        may_be_entry = token.kind in ("[", "{") and before.kind != "number" and not self.source.is_latex
+        if is_whole_number and (may_be_entry or (token.kind == "(" and before.kind == "]")) and not token.spaced:
+            left, number, self.at = self.text(start), self.peek(1).text, self.at + 3
+            raise self.ambiguous("it may be an entry or a product", start, [f"({left})[{number}]", f"{left}*{number}"])
         if "quad" in token.gap or ("\n" in token.gap and token.kind != "(" and not self.source.is_latex):
             left, _ = self.text(start), self.take()
             readings = [f"{left}*...", "; between two statements", ", between two entries"]
@@ -55,9 +60,7 @@ class Doubts(Variables):
             if before.text == "0" and re.fullmatch(r"[xX][0-9a-fA-F_]+|[oO][0-7_]+|[bB][01_]+", token.text):
                 raise self.error("Python reads this as a number in another base. Write 0*... for a product.", self.at)
             if token.text in ("j", "J") and not self.source.is_latex:
-                self.at += 1
-                self.note(self.at - 2, "a product. There are no complex numbers")
-                self.at -= 1
+                self.note(self.at - 1, "a product. There are no complex numbers", self.at + 1)
         if before.kind == "|" and token.kind != "|":
             self.bar_before_operand = self.at - 1
         if token.kind == "|" and self.bar_before_operand is not None:
@@ -118,19 +121,20 @@ class Doubts(Variables):
         closing = self.closing(opening)
         inside = self.tokens[opening + 1 : closing]
         is_lone = len(inside) == 1 + (inside[0].kind == "-")
-        word, argument = self.text(name, opening), self.text(opening, closing + 1) if is_lone else "(...)"
         value = self.words.value(key)
         is_computed = key in self.words.assigned and isinstance(value, int)
         is_computed = is_computed and self.words.spellings[key] not in self.program.defaults
         is_touching = not self.tokens[opening].spaced
         has_only_numbers = all(x.kind != "name" or self._is_number(x.key) for x in inside)
-        if is_touching and has_only_numbers and self.shape(value):
+        if (is_touching or is_lone) and has_only_numbers and self.shape(value):
             if is_lone or self.source.is_matlab:
-                readings = [f"{word}[...] for an entry, counted from 0", f"{word}*{argument}"]
+                word = self.text(name, opening)
+                readings = [f"{word}[...] for an entry, counted from 0", f"{word}*{self.text(opening, closing + 1)}"]
                 raise self.ambiguous("in MATLAB it is an entry", name, readings)
             self.note(name, "a product. An entry is written in square brackets, and counted from 0")
         elif is_computed and (key in _FUNCTION_LETTERS or (is_lone and is_touching and not self.shape(value))):
-            readings = [f"{word}*{argument} for a product", "the formula again at that argument"]
+            word = self.text(name, opening)
+            readings = [f"{word}*{self.text(opening, closing + 1)}", "the formula again at that argument"]
             raise self.ambiguous(f"{word} is a number by now, and cannot be called", name, readings)
         elif is_touching and (is_lone or key in _FUNCTION_LETTERS) and not self.shape(value):
             self.note(name, "a product, since that name has a value")
@@ -161,6 +165,15 @@ class Doubts(Variables):
         top, bottom, rest = self.text(start, slash), self.text(slash + 1, first), self.text(first)
         readings = [f"({top}/{bottom})*{rest}", f"{top}/({bottom}*{rest})"]
         raise self.ambiguous("it is not clear where the divisor ends", start, readings)
+
+    def leibniz_fraction(self, start: int) -> None:
+        """\\frac{d}{dx}, which could be read as a quotient if d has a value. The first brace comes next."""
+        if self.next.kind == "{" and self.peek(1).text.startswith("d") and self.words.is_variable("d"):
+            top, bottom = self.at + 1, self.closing(self.at) + 2
+            words = [self.tokens[at] for at in (top, bottom)]
+            is_d = all(x.text == "d" or (x.text[:1] == "d" and not self.words.knows(x)) for x in words)
+            if is_d and (words[1].text != "d" or self.tokens[bottom + 1].kind == "name"):
+                raise self.error("Write the function itself, not its derivative. For a quotient, write d*x.", start)
 
     # Powers
 
@@ -193,9 +206,7 @@ class Doubts(Variables):
         elif sign.kind == "/" and self.tokens[caret].text == "^" and not sign.spaced:
             is_lone_divisor = after.kind in ("name", "number") and self.peek(2).kind not in ("^", "(")
             if is_lone_divisor and (head.text == "1" or base is E):
-                self.at += 2
-                self.note(start, "the power first, and then the division")
-                self.at -= 2
+                self.note(start, "the power first, and then the division", self.at + 2)
 
     def _own_places(self, start: int) -> list[int]:
         places = []
@@ -240,8 +251,7 @@ class Doubts(Variables):
         """In MATLAB, [x y] and [x -y] have two entries. Elsewhere they are a product and a difference."""
         places = list(self.outermost(opening + 1))
         kinds = {self.tokens[at].kind for at in places}
-        if "," in kinds and not self.source.is_matlab and ";" not in kinds:
-            return
+        has_commas = "," in kinds and ";" not in kinds and not self.source.is_matlab
         gaps, is_sum = [], False
         for at in places[1:]:
             token, before, after = self.tokens[at], self.tokens[at - 1], self.tokens[at + 1]
@@ -259,7 +269,11 @@ class Doubts(Variables):
         closing = self.closing(opening)
         before, after = self.tokens[opening - 1], self.tokens[closing + 1]
         is_factor = before.kind in ("name", "number", ")", "}") or after.kind in ("name", "(")
-        if gaps and not (is_sum and (is_factor or self.source.is_latex)):
+        if has_commas and any(self.tokens[at].kind not in ("+", "-") for at in gaps) and not self.source.is_latex:
+            self.note(
+                opening, "having entries only between its commas, where MATLAB parts them at spaces too", closing + 1
+            )
+        elif gaps and not has_commas and not (is_sum and (is_factor or self.source.is_latex)):
             bounds = zip([opening + 1, *gaps], [*gaps, closing], strict=True)
             self.at = closing + 1
             readings = [f"[{', '.join(self.text(*pair) for pair in bounds)}]", f"({self.text(opening + 1, closing)})"]

@@ -228,6 +228,7 @@ class Expressions(Sums):
             return (yield self.cases() if kind == "cases" else self.inner_product())
         self.at += 1
         if kind == "frac":
+            self.leibniz_fraction(start)
             return self.emit("divide", [(yield self._latex_argument()), (yield self._latex_argument())], start)
         if kind == "sqrt":
             degree = (yield self.square()) if self.next.kind == "[" else None

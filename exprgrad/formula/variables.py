@@ -13,7 +13,7 @@ from exprgrad.formula.tokens import Token, name_token
 
 _SUBSCRIPT_STARTS = ("_", *SUBSCRIPTS.values())
 _LONGEST_SUPERSCRIPT = 8  # tokens
-_NUMBERING = re.compile(r"\((?:\d+|[^\W\d_])\)|\[(?:\d+|[^\W\d_])\]")  # (2) or [l], as a layer or a sample has
+_NUMBERING = re.compile(r"\((?:\d+|[^\W\d_])\)|\[\w+(?:[-+]1)?\]")  # (2) or [l], as a layer or a sample has
 
 
 class Name(NamedTuple):
@@ -73,7 +73,8 @@ class Variables(Cursor):
                 self.note(start, "the variable of that name. For the power, write ** in place of ^")
             value = words.value(name.key)
             return self.emit("transpose", [value], start, "^T") if name.is_transposed else value
-        has_siblings = any(re.match(rf"{re.escape(word.key)}\^[(\[]", key) for key in words.spellings)
+        siblings = f"{word.key}^(", f"{word.key}^["
+        has_siblings = words.has_superscripts and any(key.startswith(siblings) for key in words.spellings)
         if is_variable and (is_written_so or (is_numbered and has_siblings)):
             self.at = name.end
             readings = [f"{word.text}^{above[1:-1]} for the power", f"{name.key}=... among the values"]
@@ -83,9 +84,7 @@ class Variables(Cursor):
             if self.next is word:
                 raise words.unknown(start, name.end)
         if is_variable and is_bracketed and self.peek(2).kind == "{" and word.key != "e":
-            self.at = name.end
-            self.note(start, "a power. It would be a name if it had a value")
-            self.at = start
+            self.note(start, "a power. It would be a name if it had a value", name.end)
         return None
 
     def _is_twin(self, name: Name, word: Token) -> bool:

@@ -38,6 +38,7 @@ RIGHT = {
 }  # fmt: skip
 
 NOTED = {
+    "[x, y z]": ([3, 1], "commas"), "mean (u-v)^2": (1.5**2, "function first"), "x^{(k+1)}": (9, "a power"),
     "z^x^z": (512, "MATLAB"), "x^1/2": (1.5, "division"), "W*u": (W * u, "entry by entry"),
     "W^2": (W * W, "each entry"),
     "|v|": (abs(v), "length"), "‖W‖": (np.sqrt(60), "Frobenius"), "u @ v.T": (4.5, "dot product"),
@@ -68,6 +69,7 @@ REFUSED = [
     r"f = x^2; f\left(3\right)", "g = x; g (2x)",
     "f(x) = x^2; x = 2x; f(x)", "f(x) = x^2; f(y)",
     "e^-x^2/2", "e^-x/2", "e^x^2/2", "e^-(x-y)^2/(2z)", "e^-0.5*x^2", "2^-x*y", "e^-x y", "e^-x² / 2", "x^-1/2",
+    "u{2}", "[x, y](1)", "u (2) + 1", "u²[1]", "x^{[k-1]}", r"d = 2; \frac{d}{dx} x^2", r"d = 2; \frac{dy}{dx}",
     "0x1", "x if y else z", r"x \pm y", "np.repeat(u, 2)", "np.sum(W, 0, float)", "=x^y^z", "=2*-x^2",
 ]  # fmt: skip
 
