@@ -76,7 +76,7 @@ def __getattr__(name: str) -> object:
         found = globals()[name] = getattr(_import_module(f"exprgrad.{home or 'api.functions'}"), name)
         return found
     if name[:1].isalpha() and name not in ("api", "cli", "core", "views"):
-        rule = _import_module("exprgrad.core.rules").RULES.get(name)
+        rule = _import_module("exprgrad.core.rules.rule").rule_called(name)
         if rule and rule.typed:  # a new entry of the rules table, or one made by define()
             return _import_module("exprgrad.nodes.operations").function(name)
     raise AttributeError(f"exprgrad has no {name!r}." + (" The natural logarithm is ln." if name == "log" else ""))

@@ -1,13 +1,18 @@
+import copy
 import math
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
+from torch.nn import functional as F
 
 import exprgrad as eg
-from exprgrad.core.rules import RULES
+from exprgrad.core.rules import RESERVED, RULES
 from tests.support import check_rules, close
+
+DATA = Path(__file__).parent / "rules" / "data"
 
 
 @pytest.fixture(autouse=True)
@@ -86,3 +91,60 @@ def test_defining_a_name_again_leaves_earlier_work_alone():
     eg.define("bend", lambda x: x**3, "3x^2")
     assert y().item() == 9 and eg.derivative(t)().item() == t.grad["x"] == 108
     assert eg.trace("bend(x)", {"x": 3}).value == 27
+
+
+NEW_NAMES = sorted(name for name in RULES if name not in RESERVED)
+
+
+@pytest.mark.parametrize("name", NEW_NAMES)
+def test_a_name_that_was_built_in_later_can_still_be_defined(name):
+    built_in, own = RULES[name], eg.define(name, lambda x: x**3, "3x^2")
+    for t in (eg.trace(f"{name}(x) + {name}(1)", {"x": 2}), eg.trace(own(eg.Var("x", 2)) + 1)):
+        assert (t.value, t.grad["x"], t.tangents()["y"], t.steps[1].op) == (9, 12, 12, name)
+        assert f"{name}(v₀)" in str(t.table()) and "(own)" not in str(t.table()) + t.formula + t.table().to("latex")
+    assert RULES[name] is built_in and eg.trace is not own
+
+
+def test_an_own_operation_and_the_built_in_one_of_its_name_stay_apart(tmp_path):
+    """The rule of gelu is stated through normal_cdf, and that of elu through expm1."""
+    for name in ("gelu", "normal_cdf", "expm1"):
+        eg.define(name, lambda x: x**3, "3x^2")
+    x = torch.tensor(-0.5, dtype=torch.float64)
+    t = eg.trace(lambda x: F.gelu(x) + F.elu(x) + eg.gelu(x), x)
+    slope = torch.func.grad(lambda x: F.gelu(x) + F.elu(x) + x**3)
+    t.save(tmp_path / "t.json")
+    for same in (t, eg.load(tmp_path / "t.json")):
+        close([same.grad["x"], same.tangents()["y"]], [slope(x)] * 2)
+    assert check_rules(t) == len(t._data.sweep)
+    close([eg.derivative(t)().item(), eg.hessian(t)[0, 0]], [slope(x), torch.func.grad(slope)(x)])
+    own = eg.trace("gelu(x)", {"x": 2})
+    sheet = own.worksheet(formulas=True)
+    assert sheet.mark({"v1": 8, "dv1/dv0": "3 v0^2", "v1_bar": 1, "v0_bar": 12}).score == 1
+    assert sheet.mark({"v1": -8}).score == 0 and own.check().ok and own.swell("x").traced
+    with pytest.raises(eg.ExprgradError, match=r"^gelu has no counterpart"):
+        _ = own.program().source
+
+
+@pytest.mark.parametrize("name", ["var", "trace", "det", "std", "inv", "pad", "floor", "prod", "tr", "gelu"])
+def test_a_variable_may_have_the_name_of_a_function_that_was_built_in_later(name):
+    assert eg.trace(f"{name}(x + 1) + 2 {name} x", {name: 3, "x": 2}).grad == {name: 7, "x": 9}
+    assert eg.trace(f"{name} = 3x; {name}(x + 1)", {"x": 2}).value == 18
+    if name.isalpha() and "e" not in name and len(set(name)) == len(name):
+        assert eg.trace(f"{name} + 1", dict.fromkeys(name, 2)).value == 2 ** len(name) + 1
+
+
+def test_what_was_saved_with_an_own_gelu_does_not_get_the_built_in_one():
+    """Both files are of the first release, with gelu(x) = x⁴/4, whose partial was an own log1p(x) = x³."""
+    node, t = torch.load(DATA / "own-gelu-v1.pt", weights_only=False), eg.load(DATA / "own-gelu-v1.json")
+    with pytest.raises(eg.ExprgradError, match="operation gelu is not defined here"):
+        node()
+    eg.define("log1p", lambda x: x**3, "3x^2")
+    eg.define("gelu", lambda x: x**4 / 4, "log1p(x)")
+    assert (node().item(), t.tangents()["y"], repr(node)) == (4, 8, "Gelu(x)")
+
+
+def test_a_saved_node_knows_whose_operation_it_has():
+    """The file is of version 2, and holds the built-in gelu(x) plus an own gelu(x) = x³, at x = 1."""
+    node = torch.load(DATA / "both-gelus-v2.pt", weights_only=False)
+    eg.define("gelu", lambda x: x**3, "3x^2")
+    assert node().item() == copy.deepcopy(node)().item() == pytest.approx(0.8413447460685429 + 1)

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
+from exprgrad.capture.tensors import widest_float
 from exprgrad.core.errors import ExprgradError
 from exprgrad.core.values import as_array
 from exprgrad.nodes.module import GraphModule
@@ -90,7 +91,7 @@ class Evaluated(GraphModule):
     def _evaluation(self, x: Any) -> Evaluation:
         if x is not None:
             x = x if isinstance(x, Tensor) else torch.from_numpy(as_array(x, "The batch"))
-            x = x if x.is_floating_point() else x.double()
+            x = x if x.is_floating_point() else x.to(widest_float(x.device))
         if (outer := current.get()) is None:
             return Evaluation(x, self._is_scalar)
         # A subclass or a hook calls an operand on another batch, whose columns are not the trace's inputs.

@@ -8,7 +8,8 @@ a flat name, such as nodes.x1.value, since a path as its name would be as long a
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from exprgrad.nodes.walk import post_order
 
@@ -111,11 +112,20 @@ class GraphModule(nn.Module):
             unexpected += [f"{prefix}nodes.{name}.{key}" for key in found.unexpected_keys]
 
     def _apply(self: M, fn: Callable[..., Any], recurse: bool = True) -> M:
+        def fitted(tensor: Tensor) -> Tensor:
+            """A leaf holds float64 unless it was told otherwise, and some devices have none."""
+            try:
+                return fn(tensor)
+            except (TypeError, RuntimeError):
+                if tensor.dtype != torch.float64:
+                    raise
+            return fn(tensor.float())
+
         for node in post_order([self]) if recurse else [self]:
             for part in node._parts() if recurse else ():
                 part._apply(fn)
             if node._parameters or node._buffers:
-                nn.Module._apply(node, fn, recurse=False)
+                nn.Module._apply(node, fitted, recurse=False)
         return self
 
     def apply(self: M, fn: Callable[[nn.Module], None]) -> M:

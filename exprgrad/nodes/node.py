@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from exprgrad.capture.calls import name_of, read_unevaluated
-from exprgrad.capture.tensors import as_key, as_tensor
+from exprgrad.capture.tensors import as_key, as_tensor, moved_to
 from exprgrad.capture.torch_rules import run
 from exprgrad.core.errors import ExprgradError, shape_text
 from exprgrad.core.rules import RULES, Rule
@@ -195,10 +195,18 @@ class Applied(Node):
         evaluation = current.get()
         is_ours = evaluation is not None and evaluation.x is x
         if evaluation is not None and is_ours and self in evaluation.ready:
-            return run(self._rule, evaluation.ready.pop(self), self._settings)
+            return self._run(evaluation.ready.pop(self))
         with nullcontext(evaluation) if is_ours else self._evaluation(x).running() as evaluation:
             assert evaluation is not None
-            return run(self._rule, [evaluation.use(operand) for operand in self._operands], self._settings)
+            return self._run([evaluation.use(operand) for operand in self._operands])
+
+    def _run(self, operands: list[Tensor]) -> Tensor:
+        """A plain number joins the other operands on their device."""
+        for operand in operands:
+            if not operand.is_cpu:
+                operands = [moved_to(operand.device, x) if x.is_cpu and not x.requires_grad else x for x in operands]
+                break
+        return run(self._rule, operands, self._settings)
 
     def __bool__(self) -> bool:
         if self._rule.form.kind == "comparison":
@@ -250,7 +258,7 @@ class Leaf(Node):
         """In the batch's dtype. In arithmetic on numbers a number is a column, and beside tensors it has no axes."""
         evaluation = current.get()
         if x is not None and not (evaluation and evaluation.stand_ins is not None and value.requires_grad):
-            value = value.to(x)
+            value = (value.cpu() if x.is_cpu else value).to(x.dtype).to(x.device)  # float64 may exist only on the CPU
         if not self._is_scalar:
             return value
         if evaluation and not evaluation.as_columns:
@@ -299,7 +307,8 @@ class PlainNumber(Leaf):
         return f"{self.value:g}" if self._is_scalar else f"Number({shape_text(tuple(self.value.shape))})"
 
     def forward(self, x: Tensor | None = None) -> Tensor:
-        return self._for_batch(torch.tensor(self.value, dtype=torch.float64) if self._is_scalar else self.value, x)
+        value = torch.tensor(self.value, dtype=torch.float64, device="cpu") if self._is_scalar else self.value
+        return self._for_batch(value, x)
 
 
 def as_node(operand: Any) -> Node:

@@ -8,9 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from exprgrad.capture.tensors import widest_float
 from exprgrad.capture.torch_rules import run
 from exprgrad.core.rules import RULES
-from exprgrad.core.rules.rule import own_key
+from exprgrad.core.rules.rule import rule_called
 from exprgrad.nodes.node import Applied, Node, applied, bound
 
 
@@ -39,12 +40,12 @@ def function(name: str) -> Callable[..., Any]:
     """The lower-case function of an operation. It builds a node, or on tensors it computes at once."""
 
     def call(*args: Any, **keywords: Any) -> Any:
-        rule, operands, settings = bound(RULES.get(own_key(name)) or RULES[name], args, keywords)
+        rule, operands, settings = bound(rule_called(name) or RULES[name], args, keywords)
         like = next((operand for operand in operands if isinstance(operand, Tensor)), None)
         if like is None or any(isinstance(operand, Node) for operand in operands):
             return applied(rule, operands, settings)
         floating = (x.dtype for x in operands if isinstance(x, Tensor) and x.is_floating_point())
-        dtype = next(floating, torch.float64)
+        dtype = next(floating, None) or widest_float(like.device)
         tensors = [x if isinstance(x, Tensor) else torch.tensor(x, dtype=dtype, device=like.device) for x in operands]
         return run(rule, tensors, settings)
 

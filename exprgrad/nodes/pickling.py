@@ -11,10 +11,11 @@ from weakref import WeakValueDictionary
 from torch import Tensor
 
 from exprgrad.core.errors import ExprgradError
+from exprgrad.core.rules.rule import OWN, RESERVED, RULES, own_key
 from exprgrad.nodes.module import GraphModule
 from exprgrad.nodes.walk import post_order
 
-VERSION = 1
+VERSION = 2
 
 
 class Below(list[GraphModule]):
@@ -35,7 +36,10 @@ def state_of(node: GraphModule, attributes: dict[str, Any]) -> dict[str, Any]:
         (output.detach().clone(), output.grad if output.retains_grad or output.is_leaf else None)
         for output in attributes.pop("output")
     ]
-    return {"version": VERSION, "below": below, "attributes": attributes, "history": history}
+    state = {"version": VERSION, "below": below, "attributes": attributes, "history": history}
+    if op := attributes.get("_op"):  # a user's operation stays theirs, even if a later release builds in its name
+        attributes["_op"], state["is_own"] = op.removesuffix(OWN), not (op in RULES and RULES[op].built_in)
+    return state
 
 
 def attributes_from(state: dict[str, Any]) -> dict[str, Any]:
@@ -45,4 +49,7 @@ def attributes_from(state: dict[str, Any]) -> dict[str, Any]:
     for output, gradient in state["history"]:
         output.grad = gradient
         outputs.append(output)
-    return {**state["attributes"], "output": outputs}
+    attributes = {**state["attributes"], "output": outputs}
+    if (op := attributes.get("_op")) and state.get("is_own", op not in RESERVED):  # version 1 knew no other names
+        attributes["_op"] = own_key(op)
+    return attributes

@@ -13,7 +13,8 @@ from exprgrad.core.assembly import Options, link
 from exprgrad.core.errors import ExprgradError
 from exprgrad.core.lines.contraction import by_line, line_order
 from exprgrad.core.recording import Literal, Operation, Output, Recording, Remark
-from exprgrad.core.rules import INPUT, RULES, Rule, unknown_rule
+from exprgrad.core.rules import INPUT, RESERVED, RULES, Rule, unknown_rule
+from exprgrad.core.rules.rule import own_key
 from exprgrad.core.terms import NO_SETTINGS, Apply, Number, Slot, Symbol, Term
 from exprgrad.core.trace import Step, TraceData
 from exprgrad.core.values import portable
@@ -87,7 +88,16 @@ def loads(text: str, source: str) -> TraceData:
 def _from_version_1(content: dict[str, Any]) -> dict[str, Any]:
     """It had no lines and no constants, and its remarks were finished sentences."""
     remarks = [[sentence] for sentence in content["remarks"]]
-    return content | {"remarks": remarks, "frozen": remarks, "line_ends": [], "by_line": None}
+    rules = {name: rule | {"partials": _with_own_keys(rule["partials"])} for name, rule in content["rules"].items()}
+    return content | {"remarks": remarks, "frozen": remarks, "line_ends": [], "by_line": None, "rules": rules}
+
+
+def _with_own_keys(packed: Any) -> Any:
+    """Version 1 knew only the reserved operations, so any other in a partial is the user's."""
+    if isinstance(packed, dict) and "apply" in packed:
+        op, args = packed["apply"]
+        return {"apply": [op if op in RESERVED else own_key(op), _with_own_keys(args)]}
+    return list(map(_with_own_keys, packed)) if isinstance(packed, list) else packed
 
 
 def _pack_remark(remark: Remark, notation: Notation) -> list[str | int]:

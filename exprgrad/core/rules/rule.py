@@ -71,6 +71,7 @@ class Rule:
     # A tensor operation states each operand's contribution, and its result's tangent.
     pullback: Callable[[Site], Sequence[Term | None]] | None = None
     pushforward: Callable[[Site, Sequence[Term | None]], Term | None] | None = None
+    is_flat: bool = False  # whether no gradient passes at all, as through argmax
     shares: Callable[[Site, int], Iterable[Share]] | None = None  # one operand's contribution, window by window
     expansion: Callable[[Site], Term] | None = None  # a layer, as one term in simpler operations
 
@@ -160,6 +161,13 @@ OWN = " (own)"
 def own_key(name: str) -> str:
     """An operation from `define` stands beside a built-in one of the same name, which other rules may be stated in."""
     return name + OWN if name in RULES and RULES[name].built_in else name
+
+
+def rule_called(name: str) -> Rule | None:
+    """The operation that a user means by this name: their own before a built-in one, and then by another name."""
+    if (rule := RULES.get(own_key(name)) or RULES.get(name)) or name in RESERVED:
+        return rule
+    return next((rule for rule in RULES.values() if name in rule.aliases), None)
 
 
 @cache
