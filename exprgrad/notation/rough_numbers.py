@@ -1,11 +1,13 @@
 """Arithmetic by hand: each number comes with how far rounding may have moved it."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from exprgrad.core.rules import RULES, evaluate
+from exprgrad.core.rules import RULES, Site, evaluate
+from exprgrad.core.rules.scalar import free
 from exprgrad.core.terms import Apply, Slot, Term
 
 _WORKED_IN_STAGES = ("sigmoid", "softplus")  # no calculator has a key for these
@@ -53,10 +55,15 @@ def estimate(term: Term, slots: Sequence[Rough], precision: Precision) -> Rough:
     if not isinstance(term, Apply):
         return Rough(evaluate(term))
     args = [estimate(arg, slots, precision) for arg in term.args]
-    args = [rounded(x, precision) if isinstance(arg, Apply) else x for x, arg in zip(args, term.args, strict=True)]
+    args = [rounded(x, precision) if _is_worked(arg) else x for x, arg in zip(args, term.args, strict=True)]
     rule, values = RULES[term.op], [arg.value for arg in args]
     assert rule.compute
     value = rule.compute(*values, **term.settings)
+    site = Site(list(map(np.shape, values)), np.shape(value), term.settings, values=values)
+    if rule.expansion:
+        return estimate(rule.expansion(site), args, precision)
+    if rule.is_flat:  # a place, such as that of a winner, is not rounded
+        return Rough(value)
     slack: Any = 0.0
     for at, arg in enumerate(args):
         for nudge in _nudges(arg):
@@ -66,10 +73,18 @@ def estimate(term: Term, slots: Sequence[Rough], precision: Precision) -> Rough:
             )
             shift = np.fmax(*(abs(result - value) for result in moved))
             slack = slack + np.where(np.isfinite(shift), shift, 0.0)
-    if not rule.elementwise or term.op in _WORKED_IN_STAGES:
+    if (not rule.elementwise and _is_worked(term)) or term.op in _WORKED_IN_STAGES:
         stages = max((length for arg in values for length in np.shape(arg)), default=1)
-        slack = slack + stages * (rounded(Rough(value, slack), precision).slack - slack)
+        if rule.shares and rule.cost:  # a window has more products than any one axis has entries
+            stages = max(stages, math.ceil(rule.cost(site) / max(np.size(value), 1) / 2))
+        if np.any(rounded(Rough(value, slack), precision).slack > slack):  # one entry may be short by chance
+            slack = slack + stages * 0.5 * precision.unit(value)
     return Rough(value, slack)
+
+
+def _is_worked(term: Term) -> bool:
+    """Nobody rounds a number that they only move."""
+    return isinstance(term, Apply) and (RULES[term.op].elementwise or RULES[term.op].cost is not free)
 
 
 def _nudges(number: Rough) -> Iterator[Any]:

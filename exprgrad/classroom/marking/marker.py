@@ -1,6 +1,7 @@
 """The marker: each cell is judged by the student's own earlier numbers, so one slip costs one cell."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -116,7 +117,7 @@ class Marker:
 
         if cell.id in self.faults:
             self._keep(cell, *filled_in())
-            return *self.faults[cell.id], expected
+            return *(self._misshapen(cell) or self.faults[cell.id]), expected
         answer: Written = self.read[cell.id]
         unit = last_place(answer, np.where(answer.value == 0, cell.truth, answer.value), precision)
         kept = Rough(answer.value, 0.0 if equal(answer.value, cell.truth) else unit / 2)
@@ -137,6 +138,15 @@ class Marker:
         instead, meant = filled_in()
         self._keep(cell, kept if np.all(np.isfinite(answer.value)) else instead, meant)  # nobody works on from a NaN
         return kind, sentence, expected
+
+    def _misshapen(self, cell: SheetCell) -> tuple[str, str] | None:
+        """An answer of the wrong shape cannot be read as the cell's, but a known mistake may explain it."""
+        is_unread = self.faults[cell.id][0] == "unreadable" and len(self.typed[cell.id]) == 1
+        for kind, result, sentence in self.written.towards(cell).misshapen(cell) if is_unread else ():
+            with suppress(ExprgradError):
+                if fits(read_number(self.typed[cell.id][0], result.value), result, self.questions.precision(cell)):
+                    return kind, sentence
+        return None
 
     def _spelled(self, value: Any) -> str:
         return self.questions.notation.speller(Number(frozen(np.array(value))))

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import reduce
 from operator import add
-from typing import NamedTuple
 
+from exprgrad.classroom.marking.tensor_mistakes import CONVOLUTIONS, Misrule, flipped_kernel, in_tensor_contributions
 from exprgrad.classroom.sheets.cells import Questions
 from exprgrad.core.formulas import partials
 from exprgrad.core.lines.formulas import LineFormulas
@@ -31,6 +31,12 @@ KINDS = {
     "log-base": "Took a logarithm to another base",
     "losing-side": "Let gradient through the losing side of a max or relu",
     "no-inner": "Left out the derivative of what is inside, within a line",
+    "no-transpose": "Left out a transpose, or exchanged rows and columns",
+    "not-summed": "Did not sum a bias's gradient over the batch",
+    "unflipped": "Did not flip the kernel on the way back to a convolution's input",
+    "flipped": "Flipped a kernel where it stays as it is",
+    "overlap": "Overwrote where windows overlap, and did not add",
+    "index-once": "Counted a repeated index once",
     "uphill": "Added the gradient in an update, where it is subtracted",
     "no-rate": "Left the rate out of an update",
     "too-rough": "Kept too few digits",
@@ -47,12 +53,6 @@ _DEGREE = math.pi / 180
 _TAKE_ANGLES, _GIVE_ANGLES = ("sin", "cos", "tan"), ("asin", "acos", "atan")
 _BASES = {"ln": ("e", math.e), "log10": ("10", 10), "log2": ("2", 2)}
 _RADIANS = "The calculator was set to degrees. Derivatives need radians."
-
-
-class Misrule(NamedTuple):
-    kind: str
-    term: Term
-    sentence: str
 
 
 def in_values(questions: Questions, step: Step) -> Iterator[Misrule]:
@@ -93,6 +93,8 @@ def _wrong_values(right: Apply) -> Iterator[Misrule]:
         yield Misrule("degrees", right / _DEGREE, _RADIANS)
     for other, _base, sentence in _other_bases(op):
         yield Misrule("log-base", apply(other, x), sentence)
+    if op in CONVOLUTIONS:
+        yield flipped_kernel(right)
 
 
 def _other_bases(op: str) -> Iterator[tuple[str, float, str]]:
@@ -187,6 +189,7 @@ def in_contributions(questions: Questions, use: Use) -> Iterator[Misrule]:
     if local is None:
         sentence = notation.sentence(["A minus sign was lost or added on the way back from ", result, "."])
         yield Misrule("sign", -questions.pullback(use), sentence)
+        yield from in_tensor_contributions(questions, use)
         return
     for misrule in in_partials(questions, use):
         yield misrule._replace(term=SEED * misrule.term)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from exprgrad.classroom.marking import mistakes
+from exprgrad.classroom.marking.tensor_mistakes import in_tensor_contributions
 from exprgrad.classroom.sheets.cells import Questions, SheetCell
 from exprgrad.core.errors import listed
 from exprgrad.core.recording import Literal
@@ -99,13 +100,9 @@ class OwnNumbers:
         step = cell.step
         if cell.role == "value":
             for kind, term, sentence in mistakes.in_values(self.questions, step):
-                yield Explanation(
-                    kind,
-                    estimate(
-                        term, self._operands(step), self.precision._replace(decimals=max(self.precision.decimals, 4))
-                    ),
-                    sentence,
-                )
+                decimals = max(self.precision.decimals, 0 if kind == "flipped" else 4)  # the others take a calculator
+                result = estimate(term, self._operands(step), self.precision._replace(decimals=decimals))
+                yield Explanation(kind, result, sentence)
             return
         if cell.role == "update":
             yield from (
@@ -138,6 +135,13 @@ class OwnNumbers:
                 changed = [wrong[at].result if at in wrong else part for at, part in enumerate(parts)]
                 sentences = dict.fromkeys(explanation.sentence for explanation in wrong.values())
                 yield Explanation(kind, self._sum(cell, changed), " ".join(sentences))
+
+    def misshapen(self, cell: SheetCell) -> Iterator[Explanation]:
+        """The mistakes that give a result of another shape than the cell's."""
+        uses = [cell.use] if cell.use else cell.step.uses
+        for use in uses if cell.role in ("adjoint", "contribution") and len(uses) == 1 else ():
+            for kind, term, sentence in in_tensor_contributions(self.questions, use, same_shape=False):
+                yield Explanation(kind, self._pulled_back(use, term), sentence)
 
     def _uses_left_out(self, cell: SheetCell, parts: Sequence[Rough]) -> Iterator[Explanation]:
         notation, uses = self.questions.notation, cell.step.uses

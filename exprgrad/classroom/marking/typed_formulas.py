@@ -55,7 +55,7 @@ def read_formula(answer: object, names: Mapping[str, Term]) -> Term:
         step = program.operations[operand]
         if step.rule is not INPUT and not step.rule.elementwise:
             raise ExprgradError("It must be a formula between numbers.")
-        return inputs[operand] if step.rule is INPUT else Apply(step.rule.name, tuple(map(term, step.operands)))
+        return inputs[operand] if step.rule is INPUT else Apply(step.rule.key, tuple(map(term, step.operands)))
 
     return term(program.output)
 

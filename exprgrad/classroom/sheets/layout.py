@@ -11,10 +11,11 @@ from exprgrad.classroom.sheets.form import AnswerBox, AnswerForm
 from exprgrad.classroom.sheets.stamp import Stamp
 from exprgrad.core.errors import shape_text
 from exprgrad.core.formulas import holds, site_of
-from exprgrad.core.rules import INPUT
+from exprgrad.core.rules import INPUT, RESERVED
 from exprgrad.core.terms import Filled, Number, Term, apply, beside, equation, partial, phrase
 from exprgrad.core.trace import Step, Use
 from exprgrad.notation import notes
+from exprgrad.notation.legend import legend
 from exprgrad.notation.rounding import checkable, with_digits
 from exprgrad.notation.statements import heading
 from exprgrad.views.figures.diagram import Diagram
@@ -23,11 +24,28 @@ from exprgrad.views.tables import grid
 from exprgrad.views.tables.grid import Column, Grid, Panel, Row
 
 _NAME, _JOINED, _ID = Column(align="right"), Column(joined=True), Column()
+_CONVOLUTIONS = ("conv1d", "conv2d")
 _REMINDERS = {
     "multiply": "A product's derivative by one factor is the other factor.",
     "ln": "ln is the natural logarithm, to base e.",
     **dict.fromkeys(("exp", "sqrt", "tan", "tanh", "sigmoid"), "The rule for {} uses the step's own result."),
     **dict.fromkeys(("relu", "max", "min"), "No gradient passes through the losing side of {}."),
+    **dict.fromkeys(_CONVOLUTIONS, "Each window is one use of the kernel, and where windows overlap, their terms add."),
+    **dict.fromkeys(("max_pool1d", "max_pool2d"), "Max pooling sends each adjoint to its window's winner."),
+    **dict.fromkeys(("avg_pool1d", "avg_pool2d"), "Average pooling shares each adjoint out over its window."),
+    **dict.fromkeys(("embedding", "index_select", "gather"), "An index that occurs twice is two uses."),
+}
+_STRIDE = "A pooling moves by its kernel_size, unless a stride is given."
+_SCATTER = "To scatter is to start from zeros, and to add each number at its place."
+_CONVENTIONS = {
+    **dict.fromkeys(
+        _CONVOLUTIONS,
+        "A convolution slides its second operand over its first, unflipped. "
+        "With padding=full, zeros lie around the first as far as the two still touch.",
+    ),
+    **dict.fromkeys(("max_pool1d", "max_pool2d"), f"{_STRIDE} {_SCATTER}"),
+    **dict.fromkeys(("avg_pool1d", "avg_pool2d"), _STRIDE),
+    **dict.fromkeys(("embedding", "index_select"), f"Indices count from 0. {_SCATTER}"),
 }
 
 
@@ -50,7 +68,7 @@ class SheetLayout:
             [] if self.is_key else [" ".join(self._instructions()), *self._hints()],
             None if self.is_key else self._diagram(),
             tables,
-            list(notes.reverse_notes(self.notation)) if self.is_key else [],
+            [*(notes.reverse_notes(self.notation) if self.is_key else []), *legend(self.notation)],
             None if self.is_key else AnswerForm(stamp, list(map(self._box, self.questions.asked))),
         )
 
@@ -85,8 +103,14 @@ class SheetLayout:
             yield "Angles are in radians."
         if any(step.op in ("relu", "max", "min", "clamp", "where") for step in steps) and not self.options.formulas:
             yield "[a > b] is 1 if a > b, and 0 if not."
-        if any(holds(edge, site_of(operations, step)).any() for step in steps for edge in step.rule.kinks):
+        kinks = [
+            (step, edge) for step in steps for edge in step.rule.kinks if holds(edge, site_of(operations, step)).any()
+        ]
+        if any(step.op in RESERVED for step, _ in kinks):
             yield "Where there is no derivative, take the slope of relu and abs as 0, and split a tie in halves."
+        for step, edge in {step.op: (step, edge) for step, edge in kinks[::-1] if step.op not in RESERVED}.values():
+            yield f"In {step.rule.form.sign or step.op}, {edge.says}."
+        yield from dict.fromkeys(_CONVENTIONS[step.op] for step in steps if step.op in _CONVENTIONS)
         if any(isinstance(step.value, np.ndarray) for step in steps):
             yield "Write a vector as [1, 2], and a matrix by rows as [[1, 2], [3, 4]]."
 

@@ -30,6 +30,7 @@ from exprgrad.core.terms import OUT, SEED, SILENT, Apply, Form, Number, Shape, S
 a, b, c, seed, out = Slot(0), Slot(1), Slot(2), SEED, OUT
 Terms = Sequence[Term | None]
 Dims = int | Shape | None
+MOST_ENTRIES = 10**8
 ENTRYWISE = Form("product", "⊙")
 
 
@@ -57,6 +58,7 @@ def flat_rule(name: str, compute: Callable[..., Any], **details: Any) -> None:
         compute,
         pullback=lambda site: [None] * len(site.shapes),
         pushforward=lambda site, dots: NO_GRADIENT,
+        is_flat=True,
         **{"signature": None, "typed": False, **details},
     )
 
@@ -247,6 +249,12 @@ def check_axes(dim: Dims, rank: int) -> None:
         if axis % rank in seen:
             raise ValueError(f"dim {axis % rank} appears multiple times in the list of dims")
         seen.add(axis % rank)
+
+
+def check_size(shape: Sequence[int]) -> None:
+    """For what a mere setting can make as large as it likes."""
+    if math.prod(shape) > MOST_ENTRIES:
+        raise ValueError(f"it would take {math.prod(shape):,} entries, and the limit is {MOST_ENTRIES:,}")
 
 
 def check_broadcast(*shapes: Shape) -> None:
