@@ -18,6 +18,7 @@ Function = Callable[..., Any]
 
 _SYNONYMS = {"truediv": "divide", "rsub": "minus", "rdiv": "divide", "rtruediv": "divide", "rpow": "power"}
 _SYNONYMS |= {"rmatmul": "matmul", "linalg_matmul": "matmul", "ger": "outer"}
+_REDUCTIONS = {"sum", "mean", "var", "std", "amax", "amin", "norm"}
 _REFLECTED = {"rsub", "rdiv", "rtruediv", "rpow", "rmatmul", "rmod", "rfloordiv"}
 
 # Operations that users define never enter this: they announce their rule themselves.
@@ -127,18 +128,21 @@ def _known(function: Function, name: str, args: Sequence[Any], keywords: Mapping
     if isinstance(rule := getattr(function, "rule", None), Rule):
         return rule, args, keywords
     reader = READERS.get(name.removeprefix("special_"))
-    return reader(result, *args, **keywords) if reader else _bound(name, args, keywords)
+    rule, operands, settings = reader(result, *args, **keywords) if reader else _bound(name, args, keywords)
+    if rule.name in _REDUCTIONS and not operands[0].ndim:  # PyTorch lets a single number have an axis 0
+        settings = {key: value for key, value in settings.items() if key != "dim"}
+    return rule, operands, settings
 
 
 def _unknown(function: Function, args: Sequence[Any], keywords: Mapping[str, Any]) -> Reading:
     """Every tensor is an operand. The numbers of a short call are shown too, and options that were set."""
     name = name_of(function)
     name = (name[1:] if name in _REFLECTED else name).removeprefix("linalg_").removeprefix("special_")
-    rule = _RULES_BY_NAME.get(name)  # which a reader could take this call for
+    has_rule = name in _RULES_BY_NAME  # for other arguments, so the reader must see which these are
     operands: list[Any] = list(tensors_in([*args, *keywords.values()]))
     if len(args) <= 3 and all(type(arg) in (int, float) or isinstance(arg, Tensor) for arg in args):
         operands = [*args, *tensors_in(keywords.values())]
-    elif rule:
+    elif has_rule:
         keywords = {**dict(zip(_parameters(function), args, strict=False)), **keywords}
     defaults = {"approximate": "none"} | _defaults(function)
     settings = {
@@ -146,24 +150,13 @@ def _unknown(function: Function, args: Sequence[Any], keywords: Mapping[str, Any
         for name, value in keywords.items()
         if _is_plain(value) and name not in ("inplace", "training") and value != defaults.get(name)
     }
-    settings = dict(list(settings.items())[: 8 if rule else 3])
-    if rule and _would_take(rule, operands, settings):
-        settings["no_rule"] = True
-    return unknown_rule(name), operands, settings
+    return unknown_rule(name), operands, dict(list(settings.items())[: 8 if has_rule else 3])
 
 
 def _is_plain(value: Any) -> bool:
     if type(value) in (list, tuple):
         return all(type(item) is int for item in value) and len(value) <= 8
     return type(value) in (int, float, str, bool)
-
-
-def _would_take(rule: Rule, operands: Sequence[Any], settings: Mapping[str, Any]) -> bool:
-    try:
-        rule.for_call(operands, settings).bind(operands, settings)
-    except (TypeError, LookupError, ValueError):
-        return False
-    return True
 
 
 @cache

@@ -180,6 +180,8 @@ READERS |= {f"{name}_with_indices": _max_pool(name) for name in ("max_pool1d", "
 
 @reads("dropout", "dropout1d", "dropout2d", "dropout3d", "feature_dropout")
 def _dropout(result: Tensor, /, input: Tensor, p: float, *args: Any, **keywords: Any) -> Reading:
+    if not (p and keywords.get("training", True)):
+        return _copy(result, input)
     mask = drawn_mask(result)
     return call("dropout", input, mask[0] if mask.ndim > result.ndim else mask, p=p)
 

@@ -211,6 +211,8 @@ class Speller:
                 return self._level(term.args[0])
             if kind == "partial":
                 return self.derivative_level
+            if _form(term).sign == "Σ":  # Σ(u − v)² is a sum of squares
+                return APPLIED
             return ATOM if kind == "prefix" and not self._bare(term) else _LEVELS.get(kind, ATOM)
         level, negative, _ = (self._leaves.get(term) or self._leaf(term))[1]
         return min(level, NEGATIVE) if negative else level

@@ -35,6 +35,7 @@ from exprgrad.core.terms import (
     rewrite,
 )
 from exprgrad.core.trace import Step, TraceData, Use
+from exprgrad.notation.part_names import with_distinct_names
 from exprgrad.notation.speller import Speller
 
 _LONGEST_INSIDE = 60  # characters of a part of a line that a note names
@@ -109,6 +110,17 @@ class Notation:
 
     @cached_property
     def formulas(self) -> Sequence[Formulas | LineFormulas]:
+        trace, found = self.trace, self._formulas()
+        operations = (trace.by_operation or trace).steps
+        if layers := {step.position for step in operations if step.rule.expansion}:
+            names = [*(step.label for step in trace.steps), *(x.name for x in trace.literals)]
+            taken = {symbol_of(name).base for name in names if name and not symbol_of(name).subscript}
+            for at in [at for at, line in enumerate(trace.lines) if layers & set(line)] if trace.lines else layers:
+                found[at].pullbacks = with_distinct_names(found[at].pullbacks, taken)
+                (found[at].pushforward,) = with_distinct_names([found[at].pushforward], taken)
+        return found
+
+    def _formulas(self) -> Sequence[Formulas | LineFormulas]:
         trace = self.trace
         if not trace.lines:
             return [formulas_of(trace, step) for step in trace.steps]

@@ -44,7 +44,8 @@ def check_forward(t, function, values):
     _, expected = torch.autograd.functional.jvp(lambda *moved: run(function, moved), tuple(values), dots)
     direction = direction_of(t._data, dict(zip(NAMES, dots, strict=False)))
     found = tangents(t._data, direction).values[t._data.outputs[0].position]  # this never asks PyTorch
-    close(found, expected, 1e-8)
+    defined = expected.isfinite().numpy()  # PyTorch's tangent comes from second derivatives, which a kink may spoil
+    close(np.reshape(found, defined.shape)[defined], expected.numpy()[defined], 1e-8)
 
 
 def check_reruns(t):

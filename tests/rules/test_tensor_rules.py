@@ -17,6 +17,8 @@ def test_tensor_rule(name, function, shapes):
     oracle.check_forward(t, function, values)
     oracle.check_reruns(t)
     oracle.check_program(t)
+    if all(step.rule.typed for step in t.steps if step.operands):
+        oracle.check_reading_back(t)
     oracle.check_second_order(function, values)
     assert t.cost().forward >= 0
 

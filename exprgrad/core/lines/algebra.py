@@ -47,7 +47,7 @@ _ONE = Product(Fraction(1), {})
 
 def size(term: Term) -> int:
     """How much there is to read."""
-    if not isinstance(term, Apply):
+    if not isinstance(term, Apply) or term.name:
         return 1
     return sum(map(size, term.args)) + (term.form is not SILENT)
 
@@ -99,7 +99,7 @@ class Algebra:
     def _sum(self, term: Term) -> Sum:
         if isinstance(term, Number) and not np.ndim(term.value):
             return _collected([Product(_scale(float(term.value)), {})])
-        if not isinstance(term, Apply):
+        if not isinstance(term, Apply) or term.name:
             return self._lone(term)
         op, args = term.op, term.args
         if op in ("plus", "minus"):

@@ -1,7 +1,7 @@
 """The rules table: all that exprgrad knows about each operation.
 
-`rule.py` says what an entry is made of. `scalar.py` holds the elementwise entries, and the other files one
-family of tensor operations each, written in the vocabulary of `tensor.py`.
+`rule.py` says what an entry is made of. `scalar.py` and `activations.py` hold the elementwise entries. The other files
+hold one family of tensor operations each, written in the vocabulary of `tensor.py`, or as `layers.py` of simpler ones.
 """
 
 from exprgrad.core.rules import (  # noqa: F401  (they fill it)

@@ -23,6 +23,7 @@ from exprgrad.core.rules.tensor import (
     Terms,
     a,
     b,
+    check_size,
     each_axis,
     part_of,
     per_axis,
@@ -235,6 +236,7 @@ def check_convolution(rank: int, x: Shape, kernel: Shape, bias: Shape = (), **se
     zeros = margins(settings.get("padding", 0), reach)
     if any(size + sum(both) <= far for size, both, far in zip(x[2:], zeros, reach, strict=True)):
         raise ValueError("the kernel is larger than the padded input")
+    check_size([*x[:2], *(size + sum(both) for size, both in zip(x[2:], zeros, strict=True))])
 
 
 def convolution_in_torch(name: str, rank: int, torch: Any, x: Any, kernel: Any, *bias: Any, **settings: Any) -> Any:

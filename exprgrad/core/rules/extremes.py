@@ -38,13 +38,13 @@ def smallest(a: Any, dim: Dims = None, keepdim: bool = False) -> Any:
     return np.min(a, axes(dim, np.ndim(a)), keepdims=keepdim)
 
 
-def winners(site: Site) -> Term:
+def is_winner(site: Site) -> Term:
     """1 for each entry that equals the result."""
     return apply("equal", a, kept(site, out))
 
 
 def winner_count(site: Site) -> Term:
-    return summed(winners(site), site.settings.get("dim"))
+    return summed(is_winner(site), site.settings.get("dim"))
 
 
 def extreme(name: str, compute: Any, place: str = "", **details: Any) -> None:
@@ -58,7 +58,7 @@ def extreme(name: str, compute: Any, place: str = "", **details: Any) -> None:
             shape, dim = site.shapes[0], site.settings["dim"]
             where = {} if dim % len(shape) == len(shape) - 1 else {"dim": dim}
             return masked(term, apply("onehot", apply(place, a, dim=dim), classes=shape[dim], **where))
-        term = apply("mask", term, winners(site)) if is_number else masked(term, winners(site))
+        term = apply("mask", term, is_winner(site)) if is_number else masked(term, is_winner(site))
         return term if is_never(apply("not_equal", winner_count(site), 1), site) else term / winner_count(site)
 
     rule(

@@ -333,13 +333,13 @@ def gather_key(index: Any, dim: int) -> Key:
 
 
 def gather(a: Any, index: Any, dim: int) -> Any:
-    return np.atleast_1d(a)[gather_key(index, dim)].reshape(np.shape(index))
+    return np.atleast_1d(a)[gather_key(index, dim)].reshape(np.shape(index)) if np.size(index) else index
 
 
 def check_gather(a: Any, index: Any, dim: int) -> None:
     check_select(a, np.ravel(index), dim)
     sizes, wanted = np.shape(a) or (1,), np.shape(index) or (1,)
-    if len(sizes) != len(wanted) or np.delete(np.greater(wanted, sizes), dim).any():
+    if np.size(index) and (len(sizes) != len(wanted) or np.delete(np.greater(wanted, sizes), dim).any()):
         raise ValueError("the index must have as many axes as the tensor, and be no longer along the others")
 
 
@@ -350,7 +350,8 @@ def gather_shares(site: Site, slot: int) -> Iterator[Share]:
 
 def scatter_add(a: Any, index: Any, dim: int, shape: Shape) -> Any:
     result = np.zeros(shape or (1,))
-    np.add.at(result, gather_key(index, dim), a)
+    if np.size(index):
+        np.add.at(result, gather_key(index, dim), a)
     return result.reshape(shape)
 
 

@@ -64,7 +64,9 @@ def standardized(site: Site, layout: Layout) -> tuple[Term, Term]:
     return named("x̂", deviations / sigma), sigma
 
 
-def scaled(weight: Term | None, term: Term) -> Term:
+def scaled(site: Site, weight: Term | None, term: Term) -> Term:
+    if isinstance(weight, Slot) and not site.shapes[weight.index % len(site.shapes)]:
+        return weight * term
     return times(weight, term) if weight else term
 
 
@@ -76,7 +78,7 @@ def normalized(lay_out: Callable[[Site], Layout], site: Site) -> Term:
         mean, variance = (aligned(site, layout, Slot(slot), slot) for slot in (1, 2))
         sigma = apply("sqrt", variance + site.settings.get("eps", EPS))
         unit, first = (a - mean) / sigma, 3
-    return total([scaled(parameter(site, layout, first, 1), unit), parameter(site, layout, first + 1, 0)])
+    return total([scaled(site, parameter(site, layout, first, 1), unit), parameter(site, layout, first + 1, 0)])
 
 
 def through_statistics(layout: Layout, unit: Term, vector: Term) -> Term:
@@ -91,9 +93,9 @@ def norm_pullback(lay_out: Callable[[Site], Layout], site: Site) -> Terms:
     layout = lay_out(site)
     (unit, sigma), weight = standardized(site, layout), parameter(site, layout, 1, 1)
     if weight and (layout.beside or not site.shapes[1]):  # γ is the same throughout each mean, and so comes out of it
-        to_x = times(weight, through_statistics(layout, unit, seed)) / sigma
+        to_x = scaled(site, weight, through_statistics(layout, unit, seed)) / sigma
     else:
-        to_x = through_statistics(layout, unit, scaled(weight, seed)) / sigma
+        to_x = through_statistics(layout, unit, scaled(site, weight, seed)) / sigma
     to_parameters = (
         viewed(unbroadcast(term, site.shape, shape and (layout.beside or shape)), shape)
         for term, shape in zip((times(seed, unit), seed), site.shapes[1:], strict=False)
@@ -108,8 +110,8 @@ def norm_pushforward(lay_out: Callable[[Site], Layout], site: Site, dots: Terms)
     unit, sigma = standardized(site, layout)
     x, weight, bias = (*dots, None, None)[:3]
     terms = [
-        x and scaled(parameter(site, layout, 1, 1), through_statistics(layout, unit, x)) / sigma,
-        weight and times(aligned(site, layout, weight, 1), unit),
+        x and scaled(site, parameter(site, layout, 1, 1), through_statistics(layout, unit, x)) / sigma,
+        weight and scaled(site, aligned(site, layout, weight, 1), unit),
         bias and apply("broadcast", aligned(site, layout, bias, 2), shape=site.shape, form=SILENT),
     ]
     return total(terms)
@@ -220,7 +222,7 @@ def check_batch(x: Any, *parameters: Any, **settings: Any) -> None:
     channels = np.shape(x)[1:2] or (1,)
     if not np.ndim(x):
         raise ValueError("x must hold a batch")
-    if any(np.shape(parameter) not in ((), channels) for parameter in parameters):
+    if np.size(x) and any(np.shape(parameter) not in ((), channels) for parameter in parameters):
         raise ValueError(f"γ, β and the running statistics must have a number for each of the {channels[0]} channels")
 
 

@@ -18,6 +18,7 @@ from exprgrad.core.rules.tensor import (
     LINEAR,
     Terms,
     check_axes,
+    check_size,
     plain_number,
     rule,
     seed,
@@ -88,6 +89,10 @@ def check_pad(a: Any, pad: Shape, mode: str = "constant", value: float = 0) -> N
             raise ValueError("it cuts off more entries than there are")
         if max(before, after) > {"reflect": max(size - 1, 0), "circular": size}.get(mode, math.inf):
             raise ValueError(f"in {mode} mode, an axis of {size} is too short for this padding")
+    widths = pad_widths(np.ndim(a), pad)
+    check_size(
+        [size + max(before, 0) + max(after, 0) for size, (before, after) in zip(np.shape(a), widths, strict=True)]
+    )
 
 
 def pad_pullback(site: Site) -> Terms:
@@ -149,6 +154,7 @@ rearrangement(
     lambda a, repeats: np.tile(a, repeats),
     signature=repeat_signature,
     pullback=repeat_pullback,
+    check=lambda a, repeats: check_size([*np.shape(a), *repeats]),
     in_torch=lambda torch, a, repeats: torch.tile(a, repeats),
     python="np.tile({0}, {repeats})",
     aliases=("tile",),
@@ -197,5 +203,6 @@ rearrangement(
     lambda a, diagonal=0: np.diag(a, diagonal),
     signature=diagonal_signature,
     pullback=diag_pullback,
+    check=lambda a, diagonal=0: check_size([np.size(a) + abs(diagonal)] * 2 * (np.ndim(a) == 1)),
     python="np.diag({all})",
 )

@@ -1,4 +1,4 @@
-"""Pooling: one number for each window of the last one, two or three axes.
+"""Pooling: one number for each window of the last one or two axes.
 
 Going back, max pooling routes each adjoint to its window's winner, and average pooling spreads it over the window.
 Where windows overlap, an entry gets the sum.
@@ -34,6 +34,7 @@ from exprgrad.core.terms import SILENT, Form, Settings, Shape, Slot, Term, apply
 
 Spans = tuple[tuple[tuple[int, int, int], ...], ...]  # for each axis, each window's start, stop and step
 DEFAULTS = {"padding": 0, "dilation": 1, "ceil_mode": False, "count_include_pad": True}
+MOST_ADAPTIVE = 4096
 TIED = "several entries of a window are tied, and PyTorch gives the first of them all of the gradient"
 
 
@@ -70,13 +71,11 @@ def rank_of(name: str) -> int:
 
 
 def site_spans(name: str, site: Site) -> Spans:
-    return (adaptive_spans if "output_size" in site.settings else spans_of)(
-        site.shapes[0], rank_of(name), **site.settings
-    )
+    lay_out = adaptive_spans if "output_size" in site.settings else spans_of
+    return lay_out(site.shapes[0], rank_of(name), **site.settings)
 
 
-def entries_read(name: str, site: Site) -> int:
-    spans = site_spans(name, site)
+def entries_read(site: Site, spans: Spans) -> int:
     return math.prod(site.shape[: -len(spans)]) * math.prod(sum(len(range(*x)) for x in axis) for axis in spans)
 
 
@@ -171,18 +170,13 @@ def spread_in_torch(torch: Any, a: Any, spans: Spans, shape: Shape) -> Any:
     return a
 
 
-def additions(site: Site) -> int:
-    spans = site.settings["spans"]
-    return math.prod(site.shape[: -len(spans)]) * math.prod(sum(len(range(*x)) for x in axis) for axis in spans)
-
-
 rule(
     "window_sums",
     window_sums,
     signature=None,
     pullback=lambda site: (apply("spread", seed, spans=site.settings["spans"], shape=site.shapes[0]),),
     pushforward=LINEAR,
-    cost=additions,
+    cost=lambda site: entries_read(site, site.settings["spans"]),
     in_torch=window_sums_in_torch,
     form=Form("call", hidden=("spans",), means="window_sums adds up each window"),
     typed=False,
@@ -193,7 +187,7 @@ rule(
     signature=None,
     pullback=lambda site: (apply("window_sums", seed, spans=site.settings["spans"]),),
     pushforward=LINEAR,
-    cost=additions,
+    cost=lambda site: entries_read(site, site.settings["spans"]),
     in_torch=spread_in_torch,
     form=Form("call", hidden=("spans", "shape"), means="spread adds each number to all entries of its window"),
     typed=False,
@@ -300,14 +294,15 @@ def avg_pool_signature(
 
 def adaptive_signature(rank: int, input: Any, output_size: Any) -> Bound:
     """A size of None, or here 0, leaves that axis as it is."""
-    if isinstance(output_size, tuple | list):
-        return (input,), {"output_size": per_axis([size or 0 for size in output_size], rank, "output_size", 0)}
-    return (input,), {"output_size": per_axis(output_size, rank, "output_size")}
+    sizes = [size or 0 for size in output_size] if isinstance(output_size, tuple | list) else output_size
+    return (input,), {"output_size": per_axis(sizes, rank, "output_size", 0)}
 
 
 def check_pooling(name: str, shape: Shape, settings: Settings) -> None:
     if len(shape) < rank_of(name):
         raise ValueError(f"it pools the last {rank_of(name)} axes")
+    if np.max(settings.get("output_size", 0)) > MOST_ADAPTIVE:
+        raise ValueError(f"output_size can be {MOST_ADAPTIVE:,} at most")
     spans = site_spans(name, Site([shape], (), settings))
     if not all(windows and all(start < stop for start, stop, _ in windows) for windows in spans):
         raise ValueError("the window is larger than the input")
@@ -331,12 +326,12 @@ def pooling(compute: Any, signature: Callable[..., Bound]) -> None:
         details: dict[str, Any] = {
             "pullback": partial(max_pool_pullback, name),
             "pushforward": partial(max_pool_pushforward, name),
-            "cost": lambda site: entries_read(name, site) - math.prod(site.shape),
+            "cost": lambda site: entries_read(site, site_spans(name, site)) - math.prod(site.shape),
             "kinks": (Case(partial(has_ties, name), TIED),),
         }
     else:
         details = {"pullback": partial(avg_pool_pullback, name), "pushforward": LINEAR}
-        details["cost"] = partial(entries_read, name)
+        details["cost"] = lambda site: entries_read(site, site_spans(name, site))
     rule(
         name,
         compute,

@@ -56,7 +56,7 @@ def kept(site: Site, term: Term) -> Term:
     return viewed(term, [1 if dim in dims else size for dim, size in enumerate(shape)]) if site.shape else term
 
 
-def spread(site: Site) -> Term:
+def copied_back(site: Site) -> Term:
     """The adjoint of a reduction, copied back along the axes that it removed."""
     return apply("broadcast", kept(site, seed), shape=site.shapes[0])
 
@@ -102,7 +102,7 @@ rule(
     "sum",
     sum_along,
     signature=along_axes,
-    pullback=lambda site: (spread(site),),
+    pullback=lambda site: (copied_back(site),),
     pushforward=LINEAR,
     cost=pairings,
     check=check_dim,
@@ -115,7 +115,7 @@ rule(
     "mean",
     lambda a, dim=None, keepdim=False: sum_along(a, dim, keepdim) / count(np.shape(a), dim),
     signature=along_axes,
-    pullback=lambda site: (spread(site) / count(site.shapes[0], site.settings.get("dim")),),
+    pullback=lambda site: (copied_back(site) / count(site.shapes[0], site.settings.get("dim")),),
     pushforward=LINEAR,
     cost=per_entry(1),
     check=check_dim,
@@ -143,7 +143,7 @@ rule(
     "logsumexp",
     logsumexp,
     signature=along_axes,
-    pullback=lambda site: (times(spread(site), weights(site)),),
+    pullback=lambda site: (times(copied_back(site), weights(site)),),
     pushforward=lambda site, dots: apply("sum", times(weights(site), total(dots)), **site.settings),
     cost=per_entry(2),
     check=check_dim,
