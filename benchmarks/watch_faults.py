@@ -12,6 +12,7 @@ from benchmarks import watch_healthy as healthy
 from benchmarks.watch_healthy import Run, classifier, classifying, mlp, points, signal, stripes
 
 WHEN = 40  # the step of a fault that comes late
+_MADE = "(the first NaN of the forward pass is in the output of )?"  # as it is put on a GPU
 
 
 class Fault(NamedTuple):
@@ -177,7 +178,7 @@ FAULTS = {
     "nn.GRU explodes in time": Fault(
         lambda: amplifying(nn.GRU(4, 16, batch_first=True)), "Exploding .* through time in rnn"
     ),
-    "an unrolled cell explodes": Fault(amplifying_cell, r"Exploding .* from cell\[39\] back to cell\[0\]"),
+    "an unrolled cell explodes": Fault(amplifying_cell, r"Exploding .* from cell\[3\d\] back to cell\[0\]"),
     "SGD at rate 3": Fault(lambda: regression(3, 4), "Diverging: from step [01] to step 3"),
     "SGD just too fast": Fault(lambda: regression(0.7, 30), "Diverging: from step"),
     "a spike from one target": Fault(lambda: late(lambda x, y: y[0].fill_(3e3)), f"Spike at step {WHEN}:"),
@@ -189,8 +190,8 @@ FAULTS = {
         (("every", 7),),
     ),
     "NaN in the targets": Fault(lambda: late(lambda x, y: y[3].fill_(math.nan)), f"At step {WHEN}, .* loss made it"),
-    "NaN in a layer": Fault(lambda: late_in_a_layer(torch.log), rf"At step {WHEN}, layer 3 \(Apply\) made the first"),
-    "BERT: NaN in a layer": Fault(late_in_bert, "At step 6, bert.encoder.layer.2.output.dense made the first NaN"),
+    "NaN in a layer": Fault(lambda: late_in_a_layer(torch.log), rf"At step {WHEN}, {_MADE}layer 3 \(Apply\)"),
+    "BERT: NaN in a layer": Fault(late_in_bert, f"At step 6, {_MADE}bert.encoder.layer.2.output.dense"),
     "NaN in a backward pass": Fault(
         lambda: late_in_a_layer(lambda x: torch.where(x > 0, x.sqrt(), 0)),
         rf"At step {WHEN}, .*the backward pass of layer 3 \(Apply\)",

@@ -106,6 +106,12 @@ def test_growth_along_a_residual_trunk_is_seen_even_if_only_the_branches_are_wat
     assert re.match(r"Exploding gradient: from blocks\.5(\.fc)? back to blocks\.0(\.fc)? .* of 1\.0e\+05", finding)
 
 
+def test_two_dropouts_on_either_side_of_a_norm_are_not_like_layers():
+    """A pretrained T5's last norm divides by a residual stream of thousands."""
+    model = nn.Sequential(nn.Dropout(0), nn.LayerNorm(4), nn.Dropout(0))
+    assert diagnosed(model, 1e4 * torch.randn(3, 4), loss_of).ok
+
+
 def test_an_encoder_is_not_compared_with_one_faint_branch_of_those_that_read_it():
     def forward(m, x):
         memory, h = m.encoder(x), m.start(x)

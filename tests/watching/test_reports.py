@@ -157,6 +157,7 @@ def test_numbers_left_on_a_device_are_fetched_in_one_transfer(monkeypatch):
     """The path that a GPU takes, run on the CPU."""
     model, x, transfers = mlp(), torch.randn(32, 4), []
     expected = watched(model, x)
+    model.zero_grad()
     monkeypatch.setattr(torch.Tensor, "is_cpu", property(lambda _: False), raising=False)
     monkeypatch.setattr(torch.Tensor, "is_cuda", property(lambda _: True), raising=False)
     monkeypatch.setattr(torch.Tensor, "cpu", lambda tensor: transfers.append(1) or tensor, raising=False)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from exprgrad.views.stdout import writable
 from exprgrad.watching.diagnosis import nans, stretches, trends, units
 from exprgrad.watching.diagnosis.chains import Chain, Sentence, judged_chains
 from exprgrad.watching.passes.log import Log
@@ -27,7 +28,7 @@ class Diagnosis:
 
     def __repr__(self) -> str:
         verdict = self.findings or filter(None, [_ALL_CLEAR, self.scope])
-        return "\n".join([*verdict, *(f"Note: {note}" for note in self.notes)])
+        return writable("\n".join([*verdict, *(f"Note: {note}" for note in self.notes)]))
 
 
 def diagnose(log: Log, quantity: str) -> Diagnosis:

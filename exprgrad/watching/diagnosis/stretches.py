@@ -15,6 +15,7 @@ from exprgrad.watching.passes.summary import ByCall, CallInfo, TimeProfile
 
 STEEP = 1000  # a change by this factor between layers of one type is vanishing or exploding
 _STEEP_UNLIKE = 1e5  # a norm, a pool or an embedding may change the scale a hundredfold by design
+_PASSING = ("Dropout", "Identity", "Flatten")  # they show the scale of their neighbours, so two are not alike
 _ROUNDING = 1 - 1e-6  # of float32
 _STEEP_LEVEL = math.log(STEEP * _ROUNDING)
 _LEVEL = 1.1  # a change by less than this factor is none at all
@@ -130,6 +131,8 @@ def _is_steep_for_like_layers(points: Points, first: int, last: int) -> bool:
         return True
     lowest: dict[str, float] = {}
     for at, (kind, level) in enumerate(levels):
+        if kind.startswith(_PASSING):
+            continue
         if at > first and level - lowest.get(kind, math.inf) >= _STEEP_LEVEL:
             return True
         if at < last:

@@ -106,6 +106,8 @@ class Meter:
             total = tensor.sum().item()
             if total - total == 0:
                 return total
+        elif tensor.is_cuda and tensor.itemsize <= 4 and tensor.is_floating_point() and tensor.layout is torch.strided:
+            return _vector_norm(tensor, dtype=torch.float32)  # beyond 1e19 this says infinite, which is near enough
         return self.norm(tensor)
 
     def norms(self, tensors: dict[Key, Tensor]) -> dict[Key, Any]:
