@@ -101,8 +101,8 @@ class Causes:
         trial, usage = failure.trial, failure.usage
         if trial.seen.error and (places := places_of(trial.seen.error)):
             if usage and failure.kind == "axis":  # the error may surface in a sound operation that it calls
-                innocent = set().union(*(self._own(other).places for other in self._sound_beside(failure, usage)))
-                places = [place for place in places if place not in innocent] or places
+                runs = Counter(p for other in self._sound_beside(failure, usage) for p in self._own(other).places)
+                return min(reversed(places), key=runs.__getitem__)
             return places[-1]
         footprints = self._footprints(failure)
         backward = [visit for visit in footprints.visits if visit.backward]

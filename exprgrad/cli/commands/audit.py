@@ -5,6 +5,8 @@ import math
 import os
 import shutil
 import sys
+from importlib import import_module
+from threading import Thread
 from typing import TYPE_CHECKING
 
 from exprgrad.auditor.files.process import MEGABYTES, SECONDS, audit_in_process, split_target
@@ -50,16 +52,21 @@ def run_audit(arguments: argparse.Namespace) -> int:
 
     names = required(arguments.require)
     formats = _check(arguments)
+    server = "exprgrad.api.audits"
+    loader = Thread(target=import_module, args=[server])  # the report needs it too, so it loads meanwhile
+    loader.start()
     try:
         limits = arguments.timeout, arguments.memory
-        data = audit_in_process(arguments.engine, "exprgrad.api.audits", names, arguments.adapter, *limits)
+        data = audit_in_process(arguments.engine, server, names, arguments.adapter, *limits)
     except ExprgradError as error:
+        loader.join()
         if arguments.gradescope:
             from exprgrad.auditor.reports.gradescope import refusal
 
             write_file(arguments.gradescope, refusal(str(error), arguments.points, arguments.visibility))
         raise
 
+    loader.join()
     from exprgrad.api.audits import report_of
     from exprgrad.auditor.reports.gradescope import results
 
