@@ -13,7 +13,7 @@ from exprgrad.classroom.courses.roster import read_roster
 from exprgrad.classroom.courses.roster_tables import PLATFORMS
 from exprgrad.classroom.exercises.generator import Recipe, generate, key_of, recipe
 from exprgrad.classroom.worksheet import TITLE, sheet_options
-from exprgrad.core.errors import ExprgradError, check_choice
+from exprgrad.core.errors import ExprgradError, check_choice, check_flag
 from exprgrad.core.files import FilePath, as_path
 
 
@@ -53,14 +53,17 @@ def assign(
     hints: bool = False,
     given: Iterable[str] = (),
     rate: float | None = None,
+    stamp: bool = True,
     encoding: str | None = None,
     progress: bool = True,
 ) -> Handout:
     """Write a sheet and a key for each student, and the assignment file that `grade` reads.
 
     With a `seed` each student gets an `exercise` of their own. With a `trace` all get that one.
+    `stamp` makes each CSV that is handed out say whose it is and which sheet it answers.
     `encoding` is the roster's, if that is not Unicode.
     """
+    check_flag("stamp", stamp)
     wanted, options = recipe(size, inputs, operations), sheet_options(formulas, contributions, hints, given, rate)
     if (seed is None) == (trace is None):
         raise ExprgradError("Give either a seed, for a different exercise for each student, or one trace for them all.")
@@ -77,7 +80,7 @@ def assign(
         traces = {id: _traced(key, id, wanted)._data for id in tracked(ids, "Choosing exercises", progress)}
     else:
         traces = dict.fromkeys(ids, trace._data)
-    return hand_out(assignment_file.Assignment(title, options, listed, traces), place, endings, progress)
+    return hand_out(assignment_file.Assignment(title, options, listed, traces), place, endings, stamp, progress)
 
 
 def grade(

@@ -222,6 +222,7 @@ class Trace:
         title: str | None = None,
         student: str = "",
         rate: float | None = None,
+        stamp: bool = False,
     ) -> Worksheet:
         """A sheet with a box for each inner step's value and for every adjoint.
 
@@ -230,12 +231,13 @@ class Trace:
         hints          add reminders of what is easily got wrong here
         given          the ids of cells to leave filled in
         rate           end with each parameter's new value, after a gradient step at this rate
+        stamp          make the CSV say whose it is and which sheet it answers, and insist on significant digits
         """
         from exprgrad.classroom.sheets.cells import Questions
         from exprgrad.classroom.worksheet import TITLE, Worksheet, sheet_options
 
         questions = Questions(self._data, sheet_options(formulas, contributions, hints, given, rate))
-        return Worksheet(questions, TITLE if title is None else title, student)
+        return Worksheet(questions, TITLE if title is None else title, student, stamp=stamp)
 
     # Analyses
 

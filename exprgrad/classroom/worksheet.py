@@ -3,16 +3,16 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from exprgrad.classroom.marking.answer_files import collect
+from exprgrad.classroom.marking.answer_files import Answers, collect
 from exprgrad.classroom.marking.marker import Marker
 from exprgrad.classroom.marking.marks import Marks
+from exprgrad.classroom.marking.two_decimals import by_either_rule
 from exprgrad.classroom.person_names import is_same_person
 from exprgrad.classroom.sheets import document
 from exprgrad.classroom.sheets.answer_table import answer_table
 from exprgrad.classroom.sheets.cells import Questions, SheetCell, SheetOptions
 from exprgrad.classroom.sheets.layout import SheetLayout
 from exprgrad.classroom.sheets.stamp import Stamp
-from exprgrad.classroom.spreadsheets import TableFile, for_excel
 from exprgrad.core.descent import checked_rate
 from exprgrad.core.errors import ExprgradError, check_choice, check_count, check_flag
 from exprgrad.core.files import FilePath, format_of, write_file
@@ -41,10 +41,14 @@ def sheet_options(
 class _Sheet:
     _is_key = False
 
-    def __init__(self, questions: Questions, title: str = TITLE, student: str = "", digits: int = 3) -> None:
+    def __init__(
+        self, questions: Questions, title: str = TITLE, student: str = "", digits: int = 3, stamp: bool = False
+    ) -> None:
+        check_flag("stamp", stamp)
         if not isinstance(title, str) or not isinstance(student, str):
             raise ExprgradError("The title and the student's name must be text.")
         self._questions, self._title, self._student, self._digits = questions, title, student, digits
+        self._is_stamped = stamp  # in its CSV. The sheet on screen always stamps what it saves.
 
     @property
     def _document(self) -> document.Document:
@@ -60,18 +64,16 @@ class _Sheet:
     def to(self, format: str) -> str:
         """As "text", "markdown", "latex", "html" or "csv"."""
         check_choice("format", format, _TEXT_FORMATS)
-        return (
-            answer_table(self._questions, self._stamp, self._filled_in())
-            if format == "csv"
-            else self._document.to(format)
-        )
+        if format == "csv":
+            return answer_table(self._questions, self._stamp if self._is_stamped else None, self._filled_in())
+        return self._document.to(format)
 
     def save(self, path: FilePath) -> None:
         """Write a .pdf, .tex, .html, .md, .txt or .csv file."""
         write_file(path, self._file(format_of(path, SHEET_ENDINGS, "a key" if self._is_key else "a worksheet")))
 
     def _file(self, format: str) -> str | bytes:
-        return for_excel(self.to(format)) if format == "csv" else self._document.file(format)
+        return self.to(format) if format == "csv" else self._document.file(format)
 
     def __repr__(self) -> str:
         return writable(self.to("text"))
@@ -115,24 +117,29 @@ class Worksheet(_Sheet):
     def key(self, *, digits: int = 3) -> Key:
         """The sheet with its answers and their working."""
         check_count("digits", digits, 2, MOST_DIGITS)
-        return Key(self._questions, self._title, self._student, digits)
+        return Key(self._questions, self._title, self._student, digits, self._is_stamped)
 
     def mark(self, answers: FilePath | Mapping[str, Any]) -> Marks:
         """Mark a CSV or xlsx file, or a dict of cell id to answer."""
-        marks = self._mark(answers)
-        signed = marks._stamp.student if marks._stamp else ""
-        if signed and self._student and not is_same_person(signed, self._student):
-            raise ExprgradError(
-                f"'{answers}' says that it is from {signed!r}, and this sheet is for {self._student!r}. "
-                "Mark it with that student's sheet, or correct the name in its first row."
-            )
-        if marks._doubt and not hasattr(answers, "items"):
-            marks.notes.append(marks._doubt)
+        found = collect(answers, self._questions)
+        marks = self._mark(found, may_be_older=not (self._is_stamped or found.stamp))
+        if not hasattr(answers, "items"):
+            marks.notes[:0] = filter(None, [self._other_sheet(found), self._other_student(found), marks._doubt])
         return marks
 
-    def _mark(self, source: FilePath | TableFile | Mapping[str, Any]) -> Marks:
-        answers = collect(source, self._questions)
+    def _mark(self, answers: Answers, may_be_older: bool = False) -> Marks:
+        """With `may_be_older`, the student's copy of the sheet may have asked for two decimals and no more."""
         marker, signed = Marker(self._questions, answers), answers.stamp.student if answers.stamp else ""
-        marks = Marks(self._questions, marker.verdicts(), marker.notes, self._title, self._student or signed)
+        verdicts = by_either_rule(marker, answers) if may_be_older else marker.verdicts()
+        marks = Marks(self._questions, verdicts, marker.notes, self._title, self._student or signed)
         marks._stamp = answers.stamp
         return marks
+
+    def _other_sheet(self, answers: Answers) -> str:
+        return answers.stamp.objection(self._questions.code) if answers.stamp else ""
+
+    def _other_student(self, answers: Answers) -> str:
+        signed = answers.stamp.student if answers.stamp else ""
+        if not signed or not self._student or is_same_person(signed, self._student):
+            return ""
+        return f"The file says that it is from {signed!r}, and this sheet is for {self._student!r}."

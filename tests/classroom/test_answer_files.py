@@ -83,8 +83,7 @@ def test_a_repeated_row(tmp_path):
     ("content", "cause"),
     [
         (b"", "names no cell"),
-        (as_csv(dict.fromkeys(PAPER, "")).encode(), "is blank"),
-        (PLAIN.replace("answer", "answer,sheet: 2-0000-0000").encode(), "another sheet"),
+        (b"cell,answer,sheet: 2-0000-0000\nq,1\n", "another sheet"),
         (PLAIN.replace("answer", "answer,sheet: 3-9675-007c").encode(), "newer exprgrad"),
         (b"%PDF-1.7", "is a PDF"),
         (b"\xd0\xcf\x11\xe0\xa1", "Office file"),
@@ -108,7 +107,7 @@ def test_a_workbook_without_the_extra(tmp_path, monkeypatch):
 
 
 def test_a_formula_that_a_spreadsheet_takes_for_its_own(tmp_path):
-    sheet = eg.trace("sin(x)^2", {"x": 1}).worksheet(formulas=True)
+    sheet = eg.trace("sin(x)^2", {"x": 1}).worksheet(formulas=True, stamp=True)
     assert sheet.to("csv").splitlines()[0].split(",")[ord("V") - ord("A")] == "v1"  # so =2*v1 shows an error
     assert found(sheet, workbook(tmp_path / "a.xlsx", sheet.key().answers | {"dv2/dv1": "=2*V1"})) == []
     rows, key = [line.split(",") for line in sheet.to("csv").splitlines()], sheet.key().answers
@@ -118,7 +117,27 @@ def test_a_formula_that_a_spreadsheet_takes_for_its_own(tmp_path):
 
 
 def test_another_students_file(tmp_path):
-    baydin().worksheet(student="Student A (s1)").key().save(tmp_path / "a.csv")
-    assert baydin().worksheet(student="s1").mark(tmp_path / "a.csv").score == 1
-    with pytest.raises(eg.ExprgradError, match="is from 'Student A"):
-        baydin().worksheet(student="s2").mark(tmp_path / "a.csv")
+    baydin().worksheet(student="Student A (s1)", stamp=True).key().save(tmp_path / "a.csv")
+    own, other = (baydin().worksheet(student=id).mark(tmp_path / "a.csv") for id in ("s1", "s2"))
+    assert (own.score, own.notes, other.score) == (1, [], 1)
+    assert "is from 'Student A" in other.notes[0] and "is from 'Student A" in str(other)
+
+
+def test_a_name_that_excel_has_garbled(tmp_path):
+    text = baydin().worksheet(student="Zoë", stamp=True).key().to("csv")
+    (tmp_path / "a.csv").write_text(text.encode().decode("cp1252"), encoding="utf-8-sig")
+    assert baydin().worksheet(student="Zoë").mark(tmp_path / "a.csv").notes == []
+
+
+@pytest.mark.parametrize(
+    ("content", "score", "note"),
+    [
+        (as_csv(dict.fromkeys(PAPER, "")), 0, "is blank"),
+        (as_csv(PAPER).replace("answer", "answer,sheet: 2-0000-0000"), 1, "another sheet"),
+    ],
+    ids=["blank", "another sheet"],
+)
+def test_a_doubtful_file_is_marked_with_a_note(content, score, note, tmp_path):
+    (path := tmp_path / "answers.csv").write_text(content)
+    marks = baydin().worksheet().mark(path)
+    assert marks.score == score and note in marks.notes[0] and note in str(marks)

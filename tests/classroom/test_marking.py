@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import exprgrad as eg
-from tests.classroom.sheets import PAPER, baydin, found
+from tests.classroom.sheets import PAPER, as_csv, baydin, found
 from tests.classroom.students import Student
 
 
@@ -265,12 +265,51 @@ def test_a_few_zeros_after_one_slip_still_cost_one_cell():
 def test_small_numbers_are_judged_by_significant_digits():
     # The first layer of Mazur's "A Step by Step Backpropagation Example", which gives 0.000438568 for w1
     trace = eg.trace("0.036350306*sigmoid(w1*0.05 + 0.2*0.1 + 0.35)", {"w1": 0.15})
-    sheet, student = trace.worksheet(), Student(trace, style="everything")
+    sheet, student = trace.worksheet(stamp=True), Student(trace, style="everything")
     student.minds_digits = True
     assert "two significant digits" in str(sheet) and found(sheet, student.answers()) == []
     for typed, kinds in {"0.00044": [], "4.4×10⁻⁴": [], "0": ["too-rough"], "0.0004": ["too-rough"]}.items():
         assert [kind for _, kind in found(sheet, sheet.key().answers | {"v0_bar": typed})] == kinds
     assert found(sheet, sheet.key().answers | {"v0_bar": -0.00044}) == [("v0_bar", "sign")]
+
+
+def saturated(**options):
+    return eg.trace("z=x*y; a=sigmoid(z); L=(a-1)^2/2", {"x": 2, "y": 2}).worksheet(**options)
+
+
+@pytest.mark.parametrize("decimals", [2, 3, 4])
+def test_an_unstamped_sheet_may_have_asked_for_two_decimals_only(decimals):
+    key = saturated().key().answers
+    assert found(saturated(), {cell: f"{x:.{decimals}f}" for cell, x in key.items()}) == []
+    assert found(saturated(), {cell: round(x, decimals) for cell, x in key.items()}) == []
+
+
+def test_a_stamp_shows_that_the_sheet_asked_for_significant_digits(tmp_path):
+    answers = {cell: f"{x:.3f}" for cell, x in saturated().key().answers.items()}
+    mistakes = found(saturated(stamp=True), answers)
+    assert {kind for _, kind in mistakes} == {"too-rough"} and mistakes[-1][0] == "v0_bar"
+    (tmp_path / "a.csv").write_text("\n".join([saturated(stamp=True).to("csv").split("\n")[0], as_csv(answers)]))
+    assert found(saturated(), tmp_path / "a.csv") == mistakes
+
+
+def test_two_decimals_are_no_excuse_for_a_lazy_zero_or_a_guess():
+    sheet = saturated()
+    key = sheet.key().answers
+    for wrong in (0, "0", 0.0, -0.004, 0.00064):  # for −0.00064
+        assert [cell for cell, _ in found(sheet, key | {"v0_bar": wrong})] == ["v0_bar"]
+    four = {cell: round(x, 4) for cell, x in key.items()}
+    assert [cell for cell, _ in found(sheet, four | {"v0_bar": 0})] == ["v0_bar"]
+    assert [sheet.mark(dict.fromkeys(key, x)).points for x in (0, "0.00", "0.000", -0.001)] == [0, 0, 0, 0]
+
+
+def test_a_constant_may_be_written_as_its_number():
+    at = {"w": 0.5, "x": 2, "b": -0.3, "y": 1}
+    trace = eg.trace("z = w x + b; h = tanh(z); L = (h - y)^2", at, grain="line", constants="x,y")
+    sheet = trace.worksheet(formulas=True)
+    key = sheet.key().answers
+    assert found(sheet, key | {"dL/dh": "2(h-1)", "dz/dw": "2"}) == found(sheet, key | {"dL/dh": "2h - 2y"}) == []
+    for wrong in ("2(h-2)", "2(h-y^2)", "-0.791"):
+        assert found(sheet, key | {"dL/dh": wrong}) == [("dL/dh", "unknown")]
 
 
 @pytest.mark.parametrize("answer", ["nan", "inf", 0, 1, -1, 2, 0.02, 7, 1e9])

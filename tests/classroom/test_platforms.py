@@ -15,6 +15,7 @@ from tests.classroom.sheets import PAPER, as_csv, baydin
 
 FIXTURES = Path(__file__).parent / "fixtures"
 RIGHT, ONE_WRONG = as_csv(PAPER), as_csv(PAPER | {"v0_bar": 2.284})
+BLANK = as_csv(dict.fromkeys(PAPER, ""))
 CANVAS = """Student,ID,SIS User ID,SIS Login ID,Section,Week 3 (77),Current Score
 ,,,,,Manual Posting,
     Points Possible,,,,,24.00,(read only)
@@ -50,7 +51,7 @@ def rows(name):
 
 
 def signed(student):
-    return baydin().worksheet(student=student).key().to("csv")
+    return baydin().worksheet(student=student, stamp=True).key().to("csv")
 
 
 def test_canvas():
@@ -111,13 +112,14 @@ def test_blackboard_with_a_new_export_for_an_old_roster():
 
 def test_gradescope():
     roster = "Name,SID,Email,Role\nJane Doe,007,j@example.org,Student\nBob Roe,2,b@example.org,Student\nT,,t@x,TA\n"
-    assert list(assign(roster).stems) == ["007", "2"]
+    assert list(assign(roster).stems) == ["Jane Doe", "Bob Roe"]
     index = "submission_2:\n  :submitters:\n  - :name: J\n    :sid: '007'\n  :created_at: 2026-03-01 10:00:00.0 Z\n"
-    assert points({"e/submission_metadata.yml": index, "e/submission_2/a.csv": ONE_WRONG}) == {"007": 11}
+    assert points({"e/submission_metadata.yml": index, "e/submission_2/a.csv": ONE_WRONG}) == {"Jane Doe": 11}
+    assert points({"007.csv": RIGHT}) == {"Jane Doe": 12}
 
     Path("autograder/submission").mkdir(parents=True)
     Path("autograder/submission_metadata.json").write_text('{"users": [{"email": "b@example.org", "id": 7}]}')
-    for content, score in ((ONE_WRONG, 11), (signed("Jane Doe (007)"), 0)):
+    for content, score in ((ONE_WRONG, 11), (signed("Jane Doe"), 0), (BLANK, 0)):
         Path("autograder/submission/a.csv").write_text(content)
         eg.grade("hw", "autograder/submission", "autograder/results", platform="gradescope")
         results = json.loads(Path("autograder/results/results.json").read_text())
@@ -142,8 +144,7 @@ def test_gradescope():
         ("s1.csv", signed("Nobody Here"), None),
         ("Eve Moe_5_assignsubmission_file/a.csv", signed("Ann Lee (s4)"), None),
         ("Ann Lee_5_assignsubmission_file/s1.csv", RIGHT, None),
-        ("s1.csv", baydin().worksheet().to("csv"), None),
-        ("s1.csv", eg.trace("x*z", {"x": 2, "z": 3}).worksheet().key().to("csv"), None),
+        ("s1.csv", eg.trace("x*z", {"x": 2, "z": 3}).worksheet(stamp=True).key().to("csv"), None),
     ],
     ids=lambda part: str(part)[:20],
 )
@@ -152,6 +153,33 @@ def test_whose_file_it_is(file, content, owner):
     assign("id,name\n" + "".join(f"s{n},{name}\n" for n, name in enumerate(names, 1)))
     grades = eg.grade("hw", zipped({file: content}))
     assert (list(grades.marks), list(grades.problems)) == (([owner], []) if owner else ([], [file]))
+
+
+def test_an_sid_may_be_missing():
+    assert list(assign("Name,SID\nJane Doe,\nBob Roe,4\n").stems) == ["Jane Doe", "Bob Roe"]
+
+
+def test_namesakes_go_by_their_sid():
+    assert list(assign("Name,SID,Email\nJane Doe,5,a@x\nJane Doe,6,b@x\n").stems) == ["5", "6"]
+
+
+def test_a_blank_file_scores_0_and_is_pointed_out():
+    assign("id\ns1\ns2\n")
+    grades = eg.grade("hw", zipped({"s1.csv": BLANK, "s2.csv": Path("hw/sheets/s2.csv").read_text()}), "out")
+    assert [grades.marks[id].score for id in ("s1", "s2")] == [0, 0] and list(grades.problems) == ["s2.csv"]
+    assert str(grades).count("is blank") == 2 and all("is blank" in row[-1] for row in rows("grades.csv")[1:])
+    assert "is blank" in Path("out/feedback/s1.html").read_text(encoding="utf-8")
+
+
+def test_only_the_csv_that_is_handed_in_has_a_stamp():
+    def header(part):
+        return next(csv.reader(Path("hw", part, "s1.csv").read_text(encoding="utf-8").splitlines()))
+
+    assign("id,name\ns1,Zoë\n")
+    assert header("sheets") == ["cell", "answer", "sheet: 2-9675-007c", "student: Zoë (s1)"]
+    assert header("keys") == ["cell", "answer"]
+    assign("id,name\ns1,Zoë\n", stamp=False)
+    assert header("sheets") == ["cell", "answer"]
 
 
 def test_a_file_with_no_stamp_that_fits_another_sheet_is_pointed_out():
@@ -197,6 +225,6 @@ def test_version_2_and_its_answer_file_are_still_marked():
 def test_late_students_join_an_assignment_of_version_1():
     Path("hw").mkdir()
     Path("hw/assignment.json").write_bytes((FIXTURES / "assignment-1.json").read_bytes())
-    assert list(assign("Name,SID,Email\nstudent-01,5,a@x\nstudent-03,6,b@x\n").stems) == ["student-01", "6"]
-    assert "significant" not in Path("hw/sheets/6.txt").read_text(encoding="utf-8")
+    assert list(assign("Name,SID,Email\nstudent-01,5,a@x\nstudent-03,6,b@x\n").stems) == ["student-01", "student-03"]
+    assert "significant" not in Path("hw/sheets/student-03.txt").read_text(encoding="utf-8")
     assert points({"5.csv": RIGHT, "student-02.csv": ONE_WRONG}) == {"student-01": 12, "student-02": 11}

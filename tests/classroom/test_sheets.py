@@ -27,12 +27,18 @@ def test_cells_and_csv():
     sheet = baydin().worksheet()
     assert sheet.cells == list(PAPER)
     rows = list(csv.reader(io.StringIO(sheet.to("csv"))))
-    assert rows == [
-        ["cell", "answer", "sheet: 2-9675-007c", "student: "],
-        *([cell, ""] for cell in PAPER),
-    ]
+    assert rows == [["cell", "answer"], *([cell, ""] for cell in PAPER)]
+    assert baydin().worksheet(stamp=True).to("csv").startswith("cell,answer,sheet: 2-9675-007c,student: \n")
     key = {row["cell"]: float(row["answer"]) for row in csv.DictReader(io.StringIO(sheet.key().to("csv")))}
     assert key == pytest.approx(PAPER, abs=5e-4)
+
+
+def test_a_saved_csv_has_two_columns_and_no_byte_order_mark(tmp_path):
+    sheet = eg.trace("α = x*x; y = sin(α)", {"x": 1}).worksheet(student="Zoë", formulas=True)
+    for page in (sheet, sheet.key()):
+        page.save(tmp_path / "a.csv")
+        lines = (tmp_path / "a.csv").read_text(encoding="utf-8").splitlines()
+        assert [cell for cell, _ in csv.reader(lines)] == ["cell", *sheet.cells]
 
 
 @pytest.mark.parametrize("options", [{}, EVERYTHING])

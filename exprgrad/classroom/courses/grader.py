@@ -16,6 +16,7 @@ from exprgrad.classroom.courses.roster import Roster, Student
 from exprgrad.classroom.courses.senders import senders_of
 from exprgrad.classroom.courses.submissions import Submissions, sort_by_student
 from exprgrad.classroom.courses.uploads import Upload, uploads_in
+from exprgrad.classroom.marking.answer_files import collect
 from exprgrad.classroom.marking.marks import Marks
 from exprgrad.core.errors import ExprgradError, listed
 from exprgrad.core.files import write_file
@@ -97,12 +98,18 @@ def _mark(assignment: Assignment, student: Student, files: Sequence[Upload]) -> 
     if len(files) != 1:
         return None, f"{student.id} has {len(files)} files. Keep the one that counts." if files else _NO_FILE
     try:
-        marks = assignment.worksheet(student)._mark(files[0].table())
+        sheet = assignment.worksheet(student)
+        answers = collect(files[0].table(), sheet._questions)
+        if objection := sheet._other_sheet(answers):
+            return None, f"{objection} Ask for the right file."
+        marks = sheet._mark(answers)
     except ExprgradError as error:
         reason = str(error).replace(f"'{files[0].path}'", "the file")
         return None, reason[0].upper() + reason[1:]
     except Exception as error:  # whatever one file does, the rest of the class is still marked
         return None, f"Marking failed ({error!r}). Mark it yourself, and please report this."
+    if marks._is_blank:
+        marks.notes.insert(0, marks._doubt)
     return marks, marks._doubt
 
 
@@ -143,4 +150,6 @@ def _write_grade_files(folder: Path, platform: str, roster: Roster, grades: Grad
 def _write_results(path: Path, grades: Grades, column: GradeColumn) -> None:
     marks = next(iter(grades.marks.values()), None)
     problems = " ".join(f"{file}: {problem}" for file, problem in grades.problems.items())
+    if marks and marks._is_blank:  # the student should hear of it while there is time
+        problems, marks = marks._doubt, None
     write_file(path, gradescope.results(marks, problems or _NO_FILE, column.out_of))

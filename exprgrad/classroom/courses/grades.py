@@ -24,7 +24,7 @@ class Grades:
     def __init__(self, title: str) -> None:
         self.marks: dict[str, Marks] = {}  # by student id
         self.absent: list[str] = []
-        self.problems: dict[str, str] = {}  # by file: why it could not be marked
+        self.problems: dict[str, str] = {}  # by file: why it could not be marked, or that it came back blank
         self.notes: list[str] = []  # what else the teacher should know
         self._title = title
         self._rows: list[dict[str, Any]] = []
@@ -61,6 +61,8 @@ class Grades:
             mistakes = "; ".join(f"{mistake.cell}: {mistake.kind}" for mistake in marks.mistakes)
             row |= {"points": marks.points, "total": marks.total, "score": round(marks.score, 4), "mistakes": mistakes}
             self.notes += [f"Check {file}: {problem}"] if problem else []
+            if marks._is_blank and marks._stamp:
+                self.problems[file] = problem
         elif student and not file:
             self.absent.append(student.id)
         else:
@@ -77,7 +79,9 @@ class Grades:
     @property
     def _remarks(self) -> list[str]:
         absent = [f"No answers from {listed(self.absent)}."] if self.absent else []
-        return [*absent, *(f"Not marked: {file}: {problem}" for file, problem in self.problems.items()), *self.notes]
+        scored = {row["file"] for row in self._rows if row["score"] is not None}
+        unmarked = (f"Not marked: {file}: {why}" for file, why in self.problems.items() if file not in scored)
+        return [*absent, *unmarked, *self.notes]
 
     @property
     def _document(self) -> Document:

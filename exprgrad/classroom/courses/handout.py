@@ -33,7 +33,7 @@ class Handout:
         return "\n".join([*lines, *(f"Note: {note}" for note in self.notes)])
 
 
-def hand_out(new: Assignment, folder: Path, endings: Mapping[str, str], progress: bool) -> Handout:
+def hand_out(new: Assignment, folder: Path, endings: Mapping[str, str], stamp: bool, progress: bool) -> Handout:
     file, students = folder / FILE_NAME, new.roster.students
     new.worksheet(students[0])  # whatever is wrong with the options shows before anything is written
     check_file_names(student.stem for student in students)
@@ -50,7 +50,9 @@ def hand_out(new: Assignment, folder: Path, endings: Mapping[str, str], progress
     with writing() as write:
         for student in tracked(students, "Writing sheets and keys", progress):
             sheet = new.worksheet(student)
-            for part, page in (("sheets", sheet), ("keys", sheet.key())):
+            key = sheet.key()
+            sheet._is_stamped = stamp  # a key is never handed in, so it needs none
+            for part, page in (("sheets", sheet), ("keys", key)):
                 write_file(folder / part / f"{student.stem}.csv", page._file("csv"))
                 for ending, format in endings.items():
                     write(folder / part / (student.stem + ending), page._document, format)

@@ -20,12 +20,20 @@ Person = tuple[str, str, Account]  # id, name and account
 # The headings that each column goes by, best first
 _NUMBERS = "studentid idnumber studentnumber studentno sisuserid matriculationnumber"
 _MORE_NUMBERS = "sid idnummer matrikelnummer númerodeid numérodidentification"
+# These decide a student's id wherever they can. Exercises and file names hang on the id, so they must stay as they are.
+_ID_HEADINGS = {
+    "id": f"id {_NUMBERS} username login",
+    "name": "name fullname studentname student names students",
+    "first": "firstname givenname forename first",
+    "last": "lastname surname familyname last",
+    "email": "email emailaddress",
+}
 _HEADINGS = {
-    "id": f"id {_NUMBERS} username login {_MORE_NUMBERS}",
-    "name": "name fullname studentname student names students vollständigername nomcomplet nombrecompleto",
-    "first": "firstname givenname forename first vorname prénom nombre",
-    "last": "lastname surname familyname last nachname nomdefamille nom apellidos",
-    "email": "email emailaddress emailadresse adressedecourriel direccióndecorreo",
+    "id": f"{_ID_HEADINGS['id']} {_MORE_NUMBERS}",
+    "name": f"{_ID_HEADINGS['name']} vollständigername nomcomplet nombrecompleto",
+    "first": f"{_ID_HEADINGS['first']} vorname prénom nombre",
+    "last": f"{_ID_HEADINGS['last']} nachname nomdefamille nom apellidos",
+    "email": f"{_ID_HEADINGS['email']} emailadresse adressedecourriel direccióndecorreo",
     "number": f"{_NUMBERS} {_MORE_NUMBERS}",
     "login": "username login sisloginid anmeldename",
 }
@@ -159,20 +167,29 @@ def _people(rows: Rows, columns: dict[str, int], platform: str, path: FilePath) 
             entries.append((row, entry))
 
     has_ids, names = any(entry.get("id") for _, entry in entries), Counter(_name(entry) for _, entry in entries)
-    people = []
-    for row, entry in entries:
+    people, by_name = [], _ids_by_name(header, columns, [entry for _, entry in entries])
+    for at, (row, entry) in enumerate(entries):
         name, other = _name(entry), entry.get("login") or entry.get("email") or entry.get("participant", "")
-        if "id" in entry:  # platforms leave this column empty for some students, or for all
+        if by_name:
+            id = by_name[at]
+        elif "id" in entry:  # platforms leave this column empty for some students, or for all
             id = entry["id"] or other or ("" if has_ids else name)
         else:
             id = name if name and (names[name] == 1 or not platform) else other or name
-        if not id or (len(row) == 1 and _count(columns) > 1 and " " in id and "id" in entry):
+        if not id or (len(row) == 1 and _count(columns) > 1 and " " in id and "id" in entry and not by_name):
             raise ExprgradError(
                 f"'{path}' has no {'id and name' if 'id' in entry else 'name'} in the row {_shown(row)}. "
                 "Fill it in, or remove the row."
             )
         people.append((id, name or id, {x: entry[x] for x in _ACCOUNT if entry.get(x)}))
     return people
+
+
+def _ids_by_name(header: Sequence[object], columns: dict[str, int], entries: Sequence[Account]) -> list[str]:
+    """With no id column, the names or else the addresses are the ids, if they all differ."""
+    known = [x for x, names in _ID_HEADINGS.items() if x in columns and heading_of(header[columns[x]]) in names.split()]
+    ids = [_name(own) or own.get("email", "") for entry in entries for own in [{x: entry[x] for x in known}]]
+    return ids if "id" not in known and all(ids) and len(set(ids)) == len(ids) else []
 
 
 def _name(entry: Account) -> str:

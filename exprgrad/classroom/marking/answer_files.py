@@ -47,29 +47,19 @@ def _is_stamp(entry: object) -> bool:
 
 def _from_file(file: TableFile, questions: Questions) -> Answers:
     tables, what = readings(file), f"'{file.name}'"
-    if stamp := stamp_in(tables):
-        _check_stamp(stamp, questions.code, what)
+    stamp = stamp_in(tables)
+    if stamp and stamp.version > VERSION:
+        raise ExprgradError(f"{what} answers a sheet from a newer exprgrad. Upgrade this one.")
     pairs = _best_pairs(tables, questions)
+    if stamp and stamp.objection(questions.code) and not any(questions.find(name) for name, _ in pairs):
+        raise ExprgradError(f"{what} answers another sheet, and names no cell of this one. Ask for the right file.")
     if questions.options.formulas:
         # A spreadsheet works =2*v1 out from its own cell V1. A workbook still has what was typed.
         formulas = {cell.id for cell in questions.cells if cell.role == "formula"}
         typed = _best_pairs(readings(file, as_typed=True), questions)
         pairs = [x for x in pairs if questions.find(x[0]) not in formulas]
         pairs += [x for x in typed if questions.find(x[0]) in formulas]
-    answers = _sorted(pairs, questions, what)
-    if not any(answers.by_cell.values()):
-        raise ExprgradError(f"{what} is blank: no cell has an answer. Each goes in the column answer, beside its cell.")
-    return answers._replace(stamp=stamp)
-
-
-def _check_stamp(stamp: Stamp, code: str, what: str) -> None:
-    if stamp.version > VERSION:
-        raise ExprgradError(f"{what} answers a sheet from a newer exprgrad. Upgrade this one.")
-    if stamp.sheet != code:
-        raise ExprgradError(
-            f"{what} answers another sheet: it has the code {stamp.sheet}, and this sheet has {code}. "
-            "Ask for the right file."
-        )
+    return _sorted(pairs, questions, what)._replace(stamp=stamp)
 
 
 def _sorted(pairs: Pairs, questions: Questions, what: str) -> Answers:

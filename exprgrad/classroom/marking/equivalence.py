@@ -18,7 +18,7 @@ _BESIDE_A_KINK = (-1.7, -0.4, 0.6, 2.3)
 def is_same(questions: Questions, use: Use, answer: Term, other: Term) -> bool:
     """Whether they agree at the sheet's point and near it."""
     step = questions.trace.steps[use.consumer_position]
-    here, *near = _near(questions, step)
+    here, *near = _near(questions, step, answer)
     return _agree(answer, other, here) and all(_agree(answer, other, x, where_defined=True) for x in near)
 
 
@@ -31,7 +31,7 @@ def is_derivative(questions: Questions, use: Use, answer: Term) -> bool:
     switches = [part for part in _parts(everywhere) if _switches(part)]
     if not switches or step.op == "power":  # whose one kink, at 0, has no sides
         return is_same(questions, use, answer, at_the_point)
-    here, *others = [*_near(questions, step), *_across_kinks(questions, step)]
+    here, *others = [*_near(questions, step, answer), *_across_kinks(questions, step, answer)]
     if not any(part is OUT or _switches(part) for part in _parts(answer)):
         others = [x for x in others if all(evaluate(part, x) == evaluate(part, here) for part in switches)]
         if not others and any(isinstance(part, Slot) for part in _parts(answer)):
@@ -69,19 +69,31 @@ def _is_condition(step: Step) -> bool:
     return step.rule.form.kind == "comparison"
 
 
-def _near(questions: Questions, step: Step) -> Iterator[list[Any]]:
-    """The step's slots at the sheet's point, and then with every operand moved a little."""
+def _varying(questions: Questions, step: Step, answer: Term) -> list[int]:
+    """The operands to move. An answer may have a constant's number in place of its name, so that one stays."""
+    slots = {part.index for part in _parts(answer) if isinstance(part, Slot)}
+    named = {x for slot, x in enumerate(step.operands) if isinstance(x, int) and slot in slots}
+    steps = questions.trace.steps
+    return [
+        x
+        for x in step.operands
+        if isinstance(x, int) and (x in named or not steps[x].is_constant or _is_condition(steps[x]))
+    ]
+
+
+def _near(questions: Questions, step: Step, answer: Term) -> Iterator[list[Any]]:
+    """The step's slots at the sheet's point, and then with its operands moved a little."""
     trace = questions.trace
-    moving = [x for x in step.operands if isinstance(x, int) and not _is_condition(trace.steps[x])]
+    moving = [x for x in _varying(questions, step, answer) if not _is_condition(trace.steps[x])]
     for stretch in (0.0, *_STRETCHES):
         moved = {x: float(trace.steps[x].value) * (1 + stretch) + stretch / (2 + n) for n, x in enumerate(moving)}
         yield _slots(questions, step, moved)
 
 
-def _across_kinks(questions: Questions, step: Step) -> Iterator[list[Any]]:
+def _across_kinks(questions: Questions, step: Step, answer: Term) -> Iterator[list[Any]]:
     """Kinks lie where an operand meets 0 or another operand, so each is tried on both sides of those."""
     trace = questions.trace
-    for position in {x for x in step.operands if isinstance(x, int)}:
+    for position in set(_varying(questions, step, answer)):
         others = [float(trace.operand(x).value) for x in step.operands if x != position]
         values = [mark + way for mark in (0.0, *others) if np.isfinite(mark) for way in _BESIDE_A_KINK]
         for value in (0.0, 1.0) if _is_condition(trace.steps[position]) else values:

@@ -167,7 +167,7 @@ class Marker:
                     return explanation.kind, explanation.sentence
                 self.undecided[cell.id] = near
                 break
-        if is_too_rough(answer, followed):
+        if is_too_rough(answer, followed) or is_too_rough(answer, Rough(cell.truth)):
             by_decimals = cell.role == "update" or not precision.significant
             keep = f"{precision.decimals} decimals" if by_decimals else f"{precision.significant} significant digits"
             return "too-rough", f"This is rounded too far. Keep {keep} or more."

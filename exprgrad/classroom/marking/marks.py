@@ -59,8 +59,14 @@ class Marks:
         return any(np.any((size > 0) & (size < 0.005)) for size in sizes)
 
     @property
+    def _is_blank(self) -> bool:
+        return all(verdict.kind == "missing" for verdict in self._verdicts)
+
+    @property
     def _doubt(self) -> str:
-        """Without a stamp, only the answers can tell that a file belongs to another sheet."""
+        """Why this may be the wrong file. Without a stamp, only the answers can tell that it is for another sheet."""
+        if self._is_blank:
+            return "The file is blank, and so scores 0. Each answer goes in the column answer, beside its cell."
         values = [x for x in self._verdicts if self._questions.by_id[x.cell].role == "value"]
         wrong = sum(x.kind in ("unknown", "trivial") for x in values)
         if self._stamp or wrong < 2 or wrong <= len(values) / 2:

@@ -8,6 +8,7 @@ The words before the colons keep a spreadsheet from taking either for a number, 
 import hashlib
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -31,6 +32,12 @@ class Stamp(NamedTuple):
     @property
     def version(self) -> int:
         return int(self.sheet.partition("-")[0])
+
+    def objection(self, code: str) -> str:
+        """Why the file is not for the sheet with this code, or "" if it is."""
+        if self.sheet == code:
+            return ""
+        return f"The file answers another sheet: it has the code {self.sheet}, and this sheet has {code}."
 
 
 def code_of(trace: TraceData, rate: float | None = None) -> str:
@@ -59,5 +66,12 @@ def stamps_in(lines: Iterable[str]) -> list[Stamp]:
             typed = (student[1].strip(" ,;") or student[2]) if student else ""
             if student and line[: student.start()].endswith('"'):  # the whole line stands in one entry, quotes and all
                 typed = re.sub(r'"[,; ]*$', "", typed).replace('""', '"')
-            found.append(Stamp(sheet[1].lower(), typed.strip(" ,;")[:500]))
+            found.append(Stamp(sheet[1].lower(), _ungarbled(typed.strip(" ,;")[:500])))
     return found
+
+
+def _ungarbled(name: str) -> str:
+    """Excel reads UTF-8 as Windows-1252, and may save Zoë as ZoÃ«. A byte order mark would upset other readers."""
+    with suppress(UnicodeError):
+        return b"".join(x.encode("latin-1" if ord(x) < 256 else "cp1252") for x in name).decode()
+    return name
