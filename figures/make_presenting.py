@@ -4,6 +4,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
+from make_gallery import shrink
 from playwright.sync_api import sync_playwright
 
 import exprgrad as eg
@@ -15,7 +16,7 @@ def make(folder: Path) -> None:
     trace = eg.trace("ln(x1) + x1*x2 - sin(x2)", at={"x1": 2, "x2": 5})
     with tempfile.TemporaryDirectory() as scratch, sync_playwright() as playwright:
         frames = trace.slides().save(Path(scratch, "frame.png"))
-        shutil.copyfile(frames[SHOWN_STEP - 1], folder / "slides.png")
+        shrink(frames[SHOWN_STEP - 1], folder / "slides.png")
 
         path = Path(scratch, "sweep.html")
         trace.stepper().save(path)
@@ -24,7 +25,8 @@ def make(folder: Path) -> None:
         page.goto(path.as_uri())
         page.locator("#slider").fill(str(SHOWN_STEP))
         page.locator("#slider").blur()
-        page.screenshot(path=folder / "stepper.png")
+        page.screenshot(path=Path(scratch, "page.png"))
+        shrink(Path(scratch, "page.png"), folder / "stepper.png")
 
 
 if __name__ == "__main__":

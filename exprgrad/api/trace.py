@@ -23,7 +23,7 @@ from exprgrad.notation.rounding import ALL_DIGITS, without_round_off
 from exprgrad.notation.statements import heading
 from exprgrad.notation.symbols import Notation
 from exprgrad.notation.updates import UpdateNotation
-from exprgrad.views import check_trace_name
+from exprgrad.views import check_style, check_trace_name
 from exprgrad.views.steps import PARTS
 from exprgrad.views.tables.table import Table
 from exprgrad.views.tables.trace_records import TraceRecords
@@ -154,19 +154,25 @@ class Trace:
         around: str | None = None,
         radius: int = 2,
         fold: int | None = None,
+        style: str = "cards",
     ) -> Graph:
         """The graph with adjoints ("reverse"), tangents ("forward"), values ("primal") or neither ("structure").
 
         `around` names a step, and keeps only what lies within `radius` links of it.
         `fold` draws each call of a submodule, that many levels down, as one box.
+        `style` may also be "circuit" or "network", which show the whole trace and run to the right.
         """
         from exprgrad.views.figures.folds import folded
         from exprgrad.views.figures.graph import Graph
+        from exprgrad.views.figures.styles import styled_graph
         from exprgrad.views.figures.trace_diagram import WAY_ROUND, TraceDiagram, neighbourhood
 
         check_choice("direction", direction, ("right", "down"))
         check_count("radius", radius)
         tangents = self._tangents_for(mode, ("reverse", "forward", "primal", "structure"), wrt, digits)
+        check_style(style, direction=direction == "down", around=around is not None, fold=fold is not None)
+        if style != "cards":
+            return styled_graph(style, self._shown(digits), mode, tangents, digits)
         shown = None if around is None else neighbourhood(self._data, self[around], radius)
         diagram = partial(TraceDiagram(self._shown(digits), mode, tangents, shown).build, digits, direction)
         if fold is None:
@@ -185,14 +191,20 @@ class Trace:
         quiz: bool = False,
         direction: str | None = None,
         rate: float | None = None,
+        style: str | None = None,
+        show: str = "both",
+        windows: bool = False,
     ) -> Stepper:
         """A page that steps through the "reverse" or the "forward" sweep. With `quiz`, it opens as a quiz."""
         from exprgrad.views.steps import stepper
         from exprgrad.views.steps.script import check_size
 
         check_flag("quiz", quiz)
+        check_choice("show", show, PARTS)
         check_size(self._data, stepper.MOST_STEPS, stepper.MOST_USES, "a step-through page")
-        return stepper.Stepper(self._script(mode, wrt, digits, direction, rate), quiz, direction)
+        return stepper.Stepper(
+            self._script(mode, wrt, digits, direction, rate, style, windows), quiz, show, style, direction
+        )
 
     def slides(
         self,
@@ -200,17 +212,20 @@ class Trace:
         *,
         wrt: Wrt = None,
         digits: int = 3,
-        show: str = "both",
+        show: str | None = None,
         direction: str | None = None,
         rate: float | None = None,
+        style: str | None = None,
+        windows: bool = False,
     ) -> Slides:
-        """The steps of `stepper` as slides. `show` may keep just the "graph" or the "table", which is then larger."""
+        """The steps of `stepper` as slides. They `show` the "graph", the "table" or "both": unless told, what fits."""
         from exprgrad.views.steps import slides
         from exprgrad.views.steps.script import check_size
 
-        check_choice("show", show, PARTS)
+        if show is not None:
+            check_choice("show", show, PARTS)
         check_size(self._data, slides.MOST_STEPS, slides.MOST_USES, "slides")
-        return slides.Slides(self._script(mode, wrt, digits, direction, rate), show, direction)
+        return slides.Slides(self._script(mode, wrt, digits, direction, rate, style, windows), show, style, direction)
 
     def worksheet(
         self,
@@ -223,6 +238,7 @@ class Trace:
         student: str = "",
         rate: float | None = None,
         stamp: bool = False,
+        style: str = "cards",
     ) -> Worksheet:
         """A sheet with a box for each inner step's value and for every adjoint.
 
@@ -232,12 +248,14 @@ class Trace:
         given          the ids of cells to leave filled in
         rate           end with each parameter's new value, after a gradient step at this rate
         stamp          make the CSV say whose it is and which sheet it answers, and insist on significant digits
+        style          that of the graph, which has no numbers: "cards", "circuit" or "network"
         """
         from exprgrad.classroom.sheets.cells import Questions
         from exprgrad.classroom.worksheet import TITLE, Worksheet, sheet_options
 
+        self.graph("structure", style=style)  # a style that does not fit is refused now
         questions = Questions(self._data, sheet_options(formulas, contributions, hints, given, rate))
-        return Worksheet(questions, TITLE if title is None else title, student, stamp=stamp)
+        return Worksheet(questions, TITLE if title is None else title, student, stamp=stamp, style=style)
 
     # Analyses
 
@@ -362,15 +380,28 @@ class Trace:
             raise ExprgradError(f"Name the input with wrt (--wrt on the command line): {names}.")
         return self._data.parameters[0]
 
-    def _script(self, mode: str, wrt: Wrt, digits: int, direction: str | None, rate: float | None) -> Script:
+    def _script(
+        self,
+        mode: str,
+        wrt: Wrt,
+        digits: int,
+        direction: str | None,
+        rate: float | None,
+        style: str | None,
+        windows: bool,
+    ) -> Script:
         from exprgrad.views.steps.script import Script
 
         if direction is not None:
             check_choice("direction", direction, ("right", "down"))
+        check_flag("windows", windows)
+        if style is not None:
+            check_style(style, direction=direction == "down")
         tangents = self._tangents_for(mode, ("reverse", "forward"), wrt, digits)
         if tangents and rate is not None:
             raise ExprgradError('An update needs the whole gradient, so a rate belongs to mode "reverse".')
-        return Script(self._shown(digits), tangents, digits, None if rate is None else self.update(rate)._descent)
+        descent = None if rate is None else self.update(rate)._descent
+        return Script(self._shown(digits), tangents, digits, descent, windows)
 
 
 class Update(UpdateTable):

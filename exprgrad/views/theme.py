@@ -11,8 +11,11 @@ ADJOINT = "#B4400F"
 TANGENT = "#17694A"
 ALARM = "#B91C1C"
 
+SHARED = ("#7A3FB0", "#0B7285", "#A61E6E", "#5C6B00")  # for the edges of each shared weight
+
 # The fill and the border of a card
 INPUT_CARD = ("#EAF2FB", "#6C98C9")
 CONSTANT_CARD = ("#F4F5F7", "#B4BAC4")
+GATE = ("#FFFFFF", "#64748B")
 STEP_CARD = ("#F8FAFC", "#AEBBCC")
 OUTPUT_CARD = ("#FEF6E7", "#CF9A33")

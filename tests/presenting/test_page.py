@@ -1,4 +1,4 @@
-"""The step-through page in Chromium."""
+"""The step-through page, in Chromium and in Firefox. Only Chromium can fake a clock or a system's setting."""
 
 import io
 import math
@@ -11,7 +11,7 @@ import exprgrad as eg
 from exprgrad.classroom.marking.tolerance import fits
 from exprgrad.classroom.marking.typed_numbers import read_number
 from exprgrad.notation.rough_numbers import Precision, Rough
-from tests.presenting.traces import HOSTILE, KINDS, chain, modes_of, options_for, trace_of
+from tests.presenting.traces import HOSTILE, KINDS, chain, lesson, modes_of, options_for, trace_of
 
 SEEN = """(selector) => [...document.querySelectorAll(selector)]
     .filter((element) => element.checkVisibility({visibilityProperty: true})).map((element) => element.textContent)"""
@@ -21,8 +21,31 @@ OUTSIDE = """(selector) => [...document.querySelectorAll(selector)].filter((elem
     return box.width && (box.left < view.left - 1 || box.right > view.right + 1
         || box.top < view.top - 1 || box.bottom > view.bottom + 1);
 }).map((element) => element.id || element.textContent)"""
-PLACES = """() => [...document.querySelectorAll("td, .card, nav > *, #speech")]
-    .map((element) => JSON.stringify(element.getBoundingClientRect()))"""
+PLACES = """() => [...document.querySelectorAll("td, #graph .card, nav > *, #speech")]
+    .map((element) => element.getBoundingClientRect())  // in Firefox with its border, so take the middle
+    .flatMap((box) => [box.x + box.width / 2, box.y + box.height / 2])"""
+
+# At each step: the numbers on what is lit first, the lit rows' numbers and the sentence. Is any cut off, and how small?
+PLAYED = """(count) => Array.from({length: count}, () => {
+    const shows = (x) => x.checkVisibility({visibilityProperty: true}) && x.getBoundingClientRect().width;
+    const isOne = moments[time].rows.length < 2 && !moments[time].scene;
+    const owner = moments[time].lit.find((id) => document.querySelector(`[data-of="${id}"]`));
+    const texts = [...document.querySelectorAll(`[data-of="${owner}"] text`)].filter(shows);
+    const row = innerWidth > 1000 ? "td.lit" : "td.lit:last-child";
+    const cells = isOne ? [...document.querySelectorAll(row)].filter(shows) : [];
+    const outside = [...texts, ...cells].filter((x) => {
+        const [box, view] = [x, x.closest("section")].map((y) => y.getBoundingClientRect());
+        return box.left < view.left - 1 || box.right > view.right + 1
+            || box.top < view.top - 1 || box.bottom > view.bottom + 1;
+    }).map((x) => x.textContent);
+    const said = document.getElementById("said");
+    if (said.scrollHeight > said.clientHeight + 1) outside.push(said.textContent);
+    const sizes = [...texts, ...cells, said]
+        .map((x) => parseFloat(getComputedStyle(x).fontSize) * (x.getScreenCTM?.().a ?? 1));
+    const step = {outside, texts: texts.length, type: Math.min(...sizes), tone: moments[time].tone};
+    document.getElementById("next").click();
+    return step;
+})"""
 
 
 def seen(page, selector="#graph text, #table mn"):
@@ -41,7 +64,7 @@ def answer(page, text):
 
 
 def lit(page):
-    return page.eval_on_selector_all("#graph .lit", "elements => elements.map((element) => element.id)")
+    return page.evaluate("[...document.querySelectorAll('#graph .lit')].map((element) => element.id)")
 
 
 @pytest.fixture
@@ -79,7 +102,7 @@ def test_a_step_lights_its_row_and_its_edge_and_moves_nothing(visit, paper):
     assert lit(page) == ["use3_1", "step1"]  # from v₂ = v₋₁ × v₀ through its second operand, to v₀
     assert seen(page, "td.lit mn")[-3:] == ["0.284", "2", "1.716"]
     assert "−0.284" not in seen(page, "#graph text")
-    assert page.evaluate(PLACES) == places
+    assert page.evaluate(PLACES) == pytest.approx(places, abs=0.05)
 
 
 def test_buttons_keys_and_slider_agree(visit, paper):
@@ -92,13 +115,13 @@ def test_buttons_keys_and_slider_agree(visit, paper):
     for key, step in [("ArrowLeft", 1), ("Space", 2), ("PageDown", 3), ("ArrowRight", 4), ("PageUp", 3), ("End", 17)]:
         press(page, key)
         assert page.input_value("#slider") == str(step)
-    page.locator("#slider").fill("9")
+    page.fill("#slider", "9")
     press(page, "ArrowRight")
     assert " ".join(page.inner_text("#sentence").split()) == paper.sentences[9]
 
 
-def test_play_runs_to_the_end_and_can_be_paused(visit, paper):
-    page = visit(paper, clock=True)
+def test_play_runs_to_the_end_and_can_be_paused(visit_in_chromium, paper):
+    page = visit_in_chromium(paper, clock=True)
     press(page, "p")
     page.clock.run_for(7000)
     press(page, "p")
@@ -250,7 +273,7 @@ def test_every_kind_of_trace_plays_to_the_end(visit, kind):
             len(stepper),
         )
         assert said == stepper.sentences
-        assert page.locator(".unseen:not([data-until])").count() == 0
+        assert page.evaluate("document.querySelectorAll('.unseen:not([data-until])').length") == 0
 
 
 def test_names_stay_text(visit):
@@ -270,22 +293,74 @@ def test_controls_and_what_is_lit_stay_in_view(visit, size):
     assert page.inner_text("#count") == "17 / 17"
     assert page.evaluate("[document.documentElement.scrollWidth, document.documentElement.scrollHeight]") == list(size)
     type_size = page.evaluate("parseFloat(getComputedStyle(document.querySelector('td')).fontSize)")
-    assert type_size >= (22 if size == (1920, 1080) else 11)
+    assert type_size >= {1920: 21, 1024: 16}.get(size[0], 14)
 
 
-def test_a_long_trace_scrolls_to_the_step(visit):
-    page = visit(chain(60).stepper())
+def test_a_long_trace_scrolls_to_the_step_and_has_a_map(visit, paper):
+    page = visit(chain(60).stepper(style="cards"))
+    corners = set()
     for step in (30, 62, 100):
-        page.locator("#slider").fill(str(step))
-        assert page.evaluate(OUTSIDE, ".lit") == []
+        page.fill("#slider", str(step))
+        assert page.evaluate(OUTSIDE, ".card.lit, td.lit") == [] and page.is_visible("#map .card.here")
+        corners.add(
+            page.evaluate("['x', 'y'].map((side) => document.querySelector('.seen').getAttribute(side)).join()")
+        )
+    assert len(corners) == 3
+    assert not visit(paper).is_visible("#map")
 
 
-def test_light_and_dark_follow_the_system_and_the_key(visit, paper):
+@pytest.mark.parametrize("size", [(1024, 768), (360, 640)])
+@pytest.mark.parametrize("name", ["neuron", "mazur", "mazur by operation", "norm", "convolution"])
+def test_the_lit_step_is_whole_in_view_and_large(visit, name, size):
+    trace, options = lesson(name)
+    stepper = trace.stepper(**options)
+    page = visit(stepper, *size)
+    steps = page.evaluate(PLAYED, len(stepper))
+    assert [(number, step["outside"]) for number, step in enumerate(steps, 1) if step["outside"]] == []
+    assert min(step["texts"] for step in steps if step["tone"] != "note") > 0
+    assert min(step["type"] for step in steps) >= (16 if size[0] > 1000 else 12)
+
+
+def test_the_view_can_be_changed_and_a_reload_keeps_it_and_the_step(visit, paper):
+    def panes():
+        return [part for part in ("graph", "table") if page.is_visible(f"#{part}")]
+
+    page = visit(paper)
+    press(page, "End", "ArrowLeft", "g")
+    assert panes() == ["graph"]
+    page.click("#only-table")
+    page.reload()
+    assert (panes(), page.inner_text("#count")) == (["table"], "16 / 17")
+    press(page, "t")
+    assert panes() == ["graph", "table"]
+    page = visit(trace_of("paper").stepper(show="graph"))
+    assert (panes(), page.inner_text("#count")) == (["graph"], "1 / 17")
+
+
+def test_windows_light_the_entries_that_they_read(visit):
+    trace, options = lesson("convolution")
+    stepper = trace.stepper(**options)
+    page = visit(stepper)
+    page.fill("#slider", str(1 + next(at for at, said in enumerate(stepper.sentences) if "Window 2 of 4" in said)))
+    shown = {name: [] for name in ("read0", "seed", "term", "total")}
+    for cell in lit(page):
+        shown[cell.split("_")[1]] += seen(page, f"[data-of={cell}] text")
+    assert shown == {
+        "read0": list("1245"),
+        "seed": ["2"],
+        "term": ["2", "4", "8", "10"],
+        "total": ["2", "5", "11", "14"],
+    }
+    press(page, "End")
+    assert page.is_visible("#table") and not page.is_visible("svg.windows")
+
+
+def test_light_and_dark_follow_the_system_and_the_key(visit_in_chromium, paper):
     def brightness(page):
         return Image.open(io.BytesIO(page.screenshot())).convert("L").resize((1, 1)).getpixel((0, 0))
 
-    assert brightness(visit(paper, color_scheme="light")) > 220
-    page = visit(paper, color_scheme="dark")
+    assert brightness(visit_in_chromium(paper, color_scheme="light")) > 220
+    page = visit_in_chromium(paper, color_scheme="dark")
     assert brightness(page) < 50
     press(page, "d")
     assert brightness(page) > 220
@@ -294,14 +369,15 @@ def test_light_and_dark_follow_the_system_and_the_key(visit, paper):
 def test_several_in_a_notebook_do_not_interfere(visit, paper):
     outputs = [paper, paper, trace_of("hostile").stepper()]
     page = visit('<!DOCTYPE html><meta charset="utf-8">' + "".join(output._repr_html_() for output in outputs))
-    frames = [page.frame_locator("iframe").nth(at) for at in range(3)]
-    frames[1].locator("#next").click()
+    frames = page.frames[1:]
+    page.evaluate("document.querySelectorAll('iframe')[1].scrollIntoView()")
+    frames[1].click("#next")
     press(page, "ArrowRight")
-    assert [frame.locator("#slider").input_value() for frame in frames] == ["1", "3", "1"]
+    assert [frame.input_value("#slider") for frame in frames] == ["1", "3", "1"]
     assert page.evaluate("window.hacked") is None
 
 
-def test_without_scripts_the_finished_sweep_shows(visit, paper):
-    page = visit(paper, java_script_enabled=False)
+def test_without_scripts_the_finished_sweep_shows(visit_in_chromium, paper):
+    page = visit_in_chromium(paper, java_script_enabled=False)
     assert page.locator("#graph text", has_text="1.716").is_visible()
     assert not page.locator("#graph text", has_text="so far").first.is_visible()

@@ -17,7 +17,7 @@ import exprgrad as eg
 from exprgrad.cli import main
 from exprgrad.core.rules import RULES
 from exprgrad.views.formats import pdf
-from tests.presenting.traces import HOSTILE, KINDS, PAPER, chain, modes_of, options_for, trace_of
+from tests.presenting.traces import HOSTILE, KINDS, PAPER, chain, lesson, modes_of, options_for, trace_of
 
 
 def run(*command, folder=None):
@@ -96,6 +96,43 @@ def test_every_kind_of_trace_stays_on_its_slides_and_its_page(tmp_path, kind):
         assert all(left > 20 and right < 940 for page in found for _, left, _, right, _ in page)
         trace.table(**options_for(kind, mode)).save(tmp_path / "table.pdf")
         assert max(right for page in words(tmp_path / "table.pdf") for _, _, _, right, _ in page) < 548
+
+
+def type_sizes(path):
+    """For each page, its decimal numbers with their sizes in points. No subscript or exponent here has two decimals."""
+    found = run("pdftohtml", "-xml", "-stdout", "-i", "-zoom", "3", "-nomerge", str(path))
+    sizes = {font: int(size) / 3 for font, size in re.findall(r'<fontspec id="(\d+)" size="(\d+)"', found)}
+    runs = (re.findall(r'font="(\d+)">[^<]*?(\d+\.\d\d+)', page) for page in found.split("<page ")[1:])
+    return [[(number, sizes[font]) for font, number in page] for page in runs]
+
+
+@pytest.mark.parametrize(
+    ("name", "show", "least"),
+    [
+        *(("neuron", None, 16), ("mazur", None, 16), ("recurrent", None, 18), ("mazur by operation", None, 14)),
+        *(("mazur by operation", "both", 14), ("norm", None, 14), ("norm", "both", 14), ("characters", "table", 14)),
+    ],
+)
+def test_a_room_can_read_every_number_and_sees_the_one_that_is_new(tmp_path, name, show, least):
+    trace, options = lesson(name)
+    slides = trace.slides(show=show, **options)
+    slides.save(tmp_path / "s.pdf")
+    assert min(size for page in type_sizes(tmp_path / "s.pdf") for _, size in page) >= least
+    found = words(tmp_path / "s.pdf")
+    assert all(min(box[:2]) > 0 and box[2] < 945 and box[3] < 535 for page in found for _, *box in page)
+    uses = [at for at, moment in enumerate(slides._script.moments) if moment.tone == "adjoint" and moment.links]
+    for at, use in zip(uses, trace._data.sweep, strict=True):
+        if isinstance(use.contribution, float) and abs(use.contribution) > 0.001:
+            above_the_sentence = " ".join(text for text, _, _, _, bottom in found[at] if 58 < bottom < 464)
+            wanted = (f"{abs(x):.3f}".rstrip("0").rstrip(".") for x in (use.contribution, use.total))
+            assert any(number in above_the_sentence for number in wanted), at
+
+
+def test_a_title_breaks_only_between_its_equations(tmp_path):
+    (tmp_path / "s.pdf").write_bytes(lesson("mazur")[0].slides()._typeset("pdf", range(1))[0])
+    title = [word for word in words(tmp_path / "s.pdf")[0] if word[4] < 58 and word[1] < 870]
+    upper = [word for word in title if word[2] + word[4] < 62]
+    assert len(upper) < len(title) and max(upper, key=lambda word: word[3])[0].endswith(";")
 
 
 def test_a_frame_that_cannot_be_written_stops_all(tmp_path):
@@ -192,6 +229,7 @@ def test_a_tex_graph_compiles_by_itself(tmp_path):
 def test_every_kind_of_graph_goes_into_lecture_notes(tmp_path):
     graphs = [trace_of(kind).graph() for kind in KINDS if kind != "hostile"]
     graphs += [trace_of("paper").graph("forward", wrt="x2", direction="down"), chain(30).graph("structure")]
+    graphs += [lesson("norm")[0].graph(style="circuit"), lesson("recurrent")[0].graph(style="network")]
     model = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.ReLU())
     with eg.watch(model) as watch:
         model(torch.ones(1, 2)).sum().backward()
@@ -206,7 +244,7 @@ def test_every_kind_of_graph_goes_into_lecture_notes(tmp_path):
     )
     found = latex(tmp_path, "notes.tex")
     assert len(found) == len(graphs) + 2
-    assert "ReLU" in found[-2]
+    assert "ReLU" in found[-2] and "−0.673−0.066−0.007" in found[-3] and "−0.661" in found[-4]
     assert all(text in found[-1] for text in ("input{none}", "#panic", "Theend."))
 
 

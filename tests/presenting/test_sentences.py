@@ -40,7 +40,8 @@ def test_forward_mode_says_table_2_with_each_tangent_after_its_value():
         ("several outputs", "v₁ is an output again, so add its seed: 2 + 1 = 3."),
         ("several outputs", "v₁ is also an output, so add: 3 + 0.48 = 3.48."),
         ("seeded vector", "∂L/∂x = [4.718, −11.389]. Here L is the sum of seed × output."),
-        ("loaded", "∂y/∂W (2×3 matrix)"),
+        ("loaded", "∂y/∂W = [[−0.77, −1.539, −2.309], [0.742, 1.485, 2.227]]"),
+        ("large tensors", "∂y/∂x (20 entries)"),
         ("nan", "Note: v₂ = √v₋₁ is NaN"),
         ("unused", "∂y/∂z = 0"),
         ("hooked", "PyTorch goes on with v̄₁ = 1 instead"),
@@ -93,7 +94,7 @@ def test_every_number_gets_a_time_to_appear(kind, mode):
     for card in script.diagram.cards:
         assert all((card.id, entry) in script._changes for entry in range(len(card.entries)))
     rows = [row for section in script.grid.sections for row in section]
-    constants = len(trace_of(kind)._data.constants)
+    constants = len(trace_of(kind)._data.literals)
     for panel, (_, span) in enumerate(script.grid.spans()):
         filled = {number for number, row in enumerate(rows) if row.cells[span[-1]] is not None}
         timed = {row for where, row in script.row_times if where == panel}
@@ -132,10 +133,10 @@ def test_bad_options_are_refused(method, options, words):
 
 def test_the_limits_are_as_stated():
     assert len(chain(199).stepper()) == 2 * 199 + 4
-    assert len(chain(39).slides()) == 2 * 39 + 4
+    assert len(chain(119).slides()) == 2 * 119 + 4
     with pytest.raises(eg.ExprgradError, match="201 steps, and the limit is 200"):
         chain(200).stepper()
-    with pytest.raises(eg.ExprgradError, match="41 steps, and the limit is 40"):
-        chain(40).slides()
-    with pytest.raises(eg.ExprgradError, match="66 uses, and the limit is 64"):
-        eg.trace("+".join(["x"] * 34), at={"x": 1}).slides()
+    with pytest.raises(eg.ExprgradError, match="121 steps, and the limit is 120"):
+        chain(120).slides()
+    with pytest.raises(eg.ExprgradError, match="202 uses, and the limit is 200"):
+        eg.trace("+".join(["x"] * 102), at={"x": 1}).slides()

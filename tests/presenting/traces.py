@@ -1,11 +1,12 @@
 """One trace of each kind that a page, slides and a TikZ picture must handle."""
 
 import pickle
-from functools import cache
+from functools import cache, partial
 
 import torch
 
 import exprgrad as eg
+from tests.networks import examples
 
 PAPER = "ln(x1) + x1*x2 - sin(x2)"
 POINT = {"x1": 2, "x2": 5}
@@ -94,3 +95,24 @@ def chain(length):
     for _ in range(length):
         node = eg.sin(node)
     return eg.trace(node)
+
+
+@cache
+def lesson(name):
+    """A course's example, and the options of its page and its slides."""
+    by_line = partial(eg.trace, grain="line")
+    match name:
+        case "neuron":
+            return eg.trace("1/(1 + exp(-(w0*x0 + w1*x1 + w2)))", {"w0": 2, "x0": -1, "w1": -3, "x1": -2, "w2": -3}), {}
+        case "mazur":
+            return by_line(examples.MAZUR, examples.MAZUR_AT, constants=list(examples.MAZUR_DATA)), {"rate": 0.5}
+        case "mazur by operation":
+            return eg.trace(examples.MAZUR, examples.MAZUR_AT), {}
+        case "recurrent":
+            return by_line(examples.RECURRENT, examples.RECURRENT_AT, constants=["h0", "x1", "x2", "x3", "y"]), {}
+        case "norm":
+            return by_line(examples.NORM, examples.NORM_AT, seed=[1, 0, 2], constants=["ε"]), {}
+        case "characters":
+            return by_line(examples.character_model, examples.character_values(), constants=["context", "targets"]), {}
+    at = {"X": [[0, 1, 2], [3, 4, 5], [6, 7, 8]], "K": [[0, 1], [2, 3]]}
+    return eg.trace("Y = conv2d(X, K)", at, seed=[[1, 2], [3, 4]], names="own", constants=["X"]), {"windows": True}

@@ -6,6 +6,7 @@ from typing import Any
 
 from exprgrad.cli import inputs, terminal
 from exprgrad.core.files import format_of, write_file
+from exprgrad.views import GRAPH_STYLES
 from exprgrad.views.steps import PAGE_ENDINGS, PARTS, SLIDE_ENDINGS
 
 COMMANDS = {
@@ -25,6 +26,8 @@ def _describe(parser: argparse.ArgumentParser, endings: Collection[str]) -> Any:
     inputs.add_digits(group)
     inputs.add_rate(group)
     group.add_argument("--direction", choices=["right", "down"], help="of the graph (default: whichever fits better)")
+    group.add_argument("--graph-style", choices=GRAPH_STYLES, help="default: whichever reads best")
+    group.add_argument("--windows", action="store_true", help="take a small convolution or the like window by window")
     inputs.add_notation(parser)
     return group
 
@@ -32,13 +35,17 @@ def _describe(parser: argparse.ArgumentParser, endings: Collection[str]) -> Any:
 def describe_stepper(parser: argparse.ArgumentParser) -> None:
     parser.description = "Write one HTML file that steps through the sweep. It needs no network."
     parser.epilog = f"example:\n  exprgrad stepper {inputs.EXAMPLE} -o sweep.html"
-    _describe(parser, PAGE_ENDINGS).add_argument("--quiz", action="store_true", help="open with the quiz on")
+    group = _describe(parser, PAGE_ENDINGS)
+    group.add_argument("--show", choices=PARTS, default="both", help="the view that it opens with (default: both)")
+    group.add_argument("--quiz", action="store_true", help="open with the quiz on")
 
 
 def describe_slides(parser: argparse.ArgumentParser) -> None:
     parser.description = "Write one slide for each step of the sweep. frame.png gives frame-01.png, frame-02.png ..."
     parser.epilog = f"example:\n  exprgrad slides {inputs.EXAMPLE} -o sweep.pdf -o frame.png"
-    _describe(parser, SLIDE_ENDINGS).add_argument("--show", choices=PARTS, default="both", help="default: both")
+    _describe(parser, SLIDE_ENDINGS).add_argument(
+        "--show", choices=PARTS, help="default: both if they fit, or the graph"
+    )
 
 
 def _options(arguments: argparse.Namespace, endings: Mapping[str, str], what: str) -> dict[str, Any]:
@@ -50,6 +57,9 @@ def _options(arguments: argparse.Namespace, endings: Mapping[str, str], what: st
         **inputs.read_mode(arguments),
         "digits": arguments.digits,
         "direction": arguments.direction,
+        "style": arguments.graph_style,
+        "show": arguments.show,
+        "windows": arguments.windows,
         "rate": inputs.read_rate(arguments),
     }
 
@@ -64,7 +74,7 @@ def run_stepper(arguments: argparse.Namespace) -> None:
 
 def run_slides(arguments: argparse.Namespace) -> None:
     options = _options(arguments, SLIDE_ENDINGS, "slides")
-    slides = inputs.read_trace(arguments).slides(show=arguments.show, **options)
+    slides = inputs.read_trace(arguments).slides(**options)
     for files in [slides._files(path) for path in arguments.output]:  # nothing is written until all is known to work
         for path, content in files.items():
             write_file(path, content)

@@ -7,7 +7,7 @@ from exprgrad import __version__
 from exprgrad.cli import inputs
 from exprgrad.cli.destinations import Destinations, add_destinations
 from exprgrad.core.errors import ExprgradError
-from exprgrad.views import GRAPH_ENDINGS, check_trace_name
+from exprgrad.views import GRAPH_ENDINGS, GRAPH_STYLES, check_trace_name
 
 
 def describe_trace(parser: argparse.ArgumentParser) -> None:
@@ -35,6 +35,7 @@ def describe_trace(parser: argparse.ArgumentParser) -> None:
     graph.add_argument(
         "--graph", action="append", default=[], metavar="FILE", help=f"draw it: {' '.join(GRAPH_ENDINGS)}"
     )
+    graph.add_argument("--graph-style", choices=GRAPH_STYLES, default="cards", help="default: cards")
     graph.add_argument("--structure", action="store_true", help="without numbers")
     graph.add_argument("--direction", choices=["right", "down"], default="right", help="default: right")
     graph.add_argument("--around", metavar="STEP", help="only the steps near this one")
@@ -62,7 +63,9 @@ def run_trace(arguments: argparse.Namespace) -> None:
     trace = inputs.read_trace(arguments)
     look = {name: getattr(arguments, name) for name in ("digits", "direction", "around", "radius", "fold")}
     table = trace.table(**mode, style=arguments.style, digits=arguments.digits)
-    graph = partial(trace.graph, **{"mode": "structure"} if arguments.structure else mode, **look)
+    graph = partial(
+        trace.graph, **{"mode": "structure"} if arguments.structure else mode, style=arguments.graph_style, **look
+    )
     destinations.show(
         table,
         graph,

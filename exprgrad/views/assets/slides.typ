@@ -1,147 +1,238 @@
-// Slides of a sweep. All is measured and placed once, and each slide draws a part of it, so nothing ever moves.
+// Slides of a sweep. All is measured and placed once, and each slide draws a part of it.
+// No number is set smaller than `least`: what has no room at that size is left for another slide to show.
 #set page(width: 960pt, height: 540pt, margin: 0pt, footer: none, fill: white)
-#let (margin, stage-top, width, height, gap) = (28pt, 62pt, 904pt, 384pt, 16pt)
+#let least = 14.2pt
+#let muted = rgb("#5B6778")
 
 // The body on one line, with the left end of its baseline at (x, y). The strut is taller than any formula.
 #let on-baseline(x, y, body) = place(dx: x, dy: y - 200pt, box(width: 10000pt, box(height: 200pt) + body))
+#let within(frame, body, ..options) = place(
+  dx: frame.x, dy: frame.y, box(width: frame.width, height: frame.height, ..options, body),
+)
+#let polyline(points, stroke) = place(curve(stroke: stroke, curve.move(points.first()), ..points.slice(1).map(curve.line)))
+// What is wider than its room is set narrower, and keeps its height.
+#let squeezed(body, width, room) = if width <= room { body } else {
+  box(scale(x: room / width * 100%, origin: left, box(width: width + 1pt, body)))
+}
 
-// A pane has a size, the zoom `even` at which its type is as large as another's, and draw(time, moment).
+// The graph
 
-#let graph-mark(mark) = if "points" in mark {
-  place(curve(stroke: 0.7pt + mark.colour, curve.move(mark.points.first()), ..mark.points.slice(1).map(curve.line)))
-} else {
-  let size = mark.size * 1.1 // the scene leaves room for a broader typeface
-  let width = measure(text(size, mark.body)).width
-  let shrink = calc.min(1, mark.room / calc.max(width, 1pt))
+#let graph-mark(size, mark) = if "points" in mark { polyline(mark.points, 0.7pt + mark.colour) } else {
+  let body = text(size, mark.colour, mark.body)
+  let (width, room) = (measure(body).width, mark.frame.width + 6pt)
   let before = if mark.side == left { 0 } else if mark.side == right { 1 } else { 0.5 }
-  on-baseline(mark.x - before * width * shrink, mark.y, text(size * shrink, mark.colour, mark.body))
+  on-baseline(mark.x - before * calc.min(width, room), mark.y, squeezed(body, width, room))
+}
+
+#let shapes(graph, moment, boldness: 1) = {
+  for wire in graph.wires.sorted(key: wire => int(wire.id in moment.lit)) {
+    let lit = wire.id in moment.lit
+    let colour = if lit { moment.colour } else { wire.colour }
+    let thickness = boldness * if lit { 3pt } else { wire.thickness }
+    for route in wire.routes {
+      polyline(route, (paint: colour, thickness: thickness, join: "round", dash: if wire.dashed { "dashed" }))
+    }
+    if wire.head != () { place(polygon(fill: colour, stroke: if lit { 2pt + colour }, ..wire.head)) }
+  }
+  for card in graph.boxes {
+    let pen = stroke(if card.id in moment.lit { 2.6pt + moment.colour } else { card.stroke })
+    let fill = if card.id not in moment.lit { card.fill } else if boldness > 1 { moment.colour } else if moment.is-aside {
+      moment.colour.lighten(88%)
+    } else { card.fill }
+    within(card.frame, none, radius: card.radius, fill: fill, stroke: pen.paint + boldness * pen.thickness)
+  }
 }
 
 #let graph-pane(graph) = {
-  let layers = graph.layers.map(layer => (layer.since, layer.until, layer.marks.map(graph-mark).join()))
-  let draw(time, moment) = {
-    for arrow in graph.arrows {
-      let lit = arrow.id in moment.lit
-      let colour = if lit { moment.colour } else { graph.line }
-      let pen = (paint: colour, thickness: if lit { 3pt } else { 1.2pt }, dash: if arrow.dashed { "dashed" })
-      let bends = arrow.curve.slice(1).chunks(3).map(points => curve.cubic(..points))
-      place(curve(stroke: pen, curve.move(arrow.curve.first()), ..bends))
-      place(polygon(fill: colour, stroke: if lit { 2pt + colour }, ..arrow.head))
-    }
-    for card in graph.boxes {
-      let ((x, y), (width, height)) = card.frame
-      let look = (fill: card.fill, stroke: if card.id in moment.lit { 3pt + moment.colour } else { card.stroke })
-      place(dx: x, dy: y, rect(width: width, height: height, radius: graph.corner, ..look))
-    }
-    for (since, until, marks) in layers {
-      if since <= time and time < until { marks }
-    }
+  let drawn(mark) = (mark.frame, graph-mark(graph.type, mark))
+  let layers = graph.layers.map(layer => (..layer, marks: layer.marks.map(drawn)))
+  (time, moment) => {
+    let view = moment.view
+    let holds(frame) = (
+      view.x <= frame.x and frame.x + frame.width <= view.x + view.width
+        and view.y <= frame.y and frame.y + frame.height <= view.y + view.height
+    )
+    let body = place(dx: -view.x, dy: -view.y, box(width: graph.width, height: graph.height, {
+      shapes(graph, moment)
+      for layer in layers.filter(layer => layer.since <= time and time < layer.until) {
+        for (frame, mark) in layer.marks {
+          if holds(frame) { mark } // half a number would be another number
+        }
+      }
+    }))
+    within(graph.pane, clip: true, place(scale(graph.pane.width / view.width * 100%, origin: top + left, body)))
   }
-  (size: (graph.width, graph.height), even: 0.78, draw: draw)
 }
 
-#let table-pane(table) = {
-  let (inset, heading) = (6pt, 20pt)
-  let sizes = table.rows.map(row => row.map(cell => measure({
-    set par(leading: 0pt) // or a tall formula would reach into it unmeasured
-    cell.body
-  })))
+// The whole graph, small and without text, with a frame round the part in view.
+#let small-map(graph, moment, frame) = {
+  let zoom = calc.min(frame.width / graph.width, frame.height / graph.height)
+  let (view, size) = (moment.view, (width: graph.width, height: graph.height))
+  let (x, y) = (calc.max(view.x, 0pt), calc.max(view.y, 0pt))
+  let seen = (x: x, y: y, width: calc.min(view.width, size.width), height: calc.min(view.height, size.height))
+  let body = box(..size, {
+    within(seen, none, fill: moment.colour.lighten(90%), stroke: 0.9pt / zoom + moment.colour)
+    shapes(graph, moment, boldness: calc.max(1.01, 0.35 / zoom))
+  })
+  let (dx, dy) = ((frame.width - zoom * size.width) / 2, (frame.height - zoom * size.height) / 2)
+  place(dx: frame.x + dx, dy: frame.y + dy, box(width: 0pt, height: 0pt, place(scale(zoom * 100%, origin: top + left, body))))
+}
 
-  // Across: where each column's text starts and how wide it is, and where each panel starts and ends.
+// The table. It is measured in type of 10 pt, and then scaled.
+
+#let (inset, heading) = (5pt, 18pt)
+#let cell-size(body) = measure({
+  set par(leading: 0pt) // or a tall formula would reach into it unmeasured
+  body
+})
+
+// Across: where each column's text starts and how wide it is, and where each panel starts and ends.
+#let spread(grid, widths) = {
   let (x, columns, edges) = (0pt, (), ())
-  for panel in table.panels {
+  for panel in grid.panels {
     let start = x
     for at in range(panel.start, panel.stop) {
-      let width = calc.max(..sizes.map(row => row.at(at).width))
-      x += if width == 0pt { 0pt } else if table.columns.at(at).joined { 2.8pt } else { inset }
-      columns.push((x, width))
-      x += width
+      x += if widths.at(at) == 0pt { 0pt } else if grid.columns.at(at).joined { 2.8pt } else { inset }
+      columns.push((x, widths.at(at)))
+      x += widths.at(at)
     }
     x = calc.max(x, start + inset + measure(strong(panel.title)).width) + inset
     edges.push((start, x))
   }
-  let tops = (heading,)
-  for row in sizes { tops.push(tops.last() + calc.max(11pt, ..row.map(size => size.height)) + 4.5pt) }
-
-  let cells = ()
-  for (number, row) in table.rows.enumerate() {
-    let baseline = (tops.at(number) + tops.at(number + 1)) / 2 + 2.5pt
-    for (cell, size, column, (start, width)) in row.zip(sizes.at(number), table.columns, columns) {
-      let x = if column.right { start + width - size.width } else { start }
-      if size.width > 0pt { cells.push((cell.since, on-baseline(x, baseline, cell.body))) }
-    }
-  }
-
-  let band((start, end), top, bottom, fill) = place(
-    dx: start, dy: top, rect(width: end - start, height: bottom - top, fill: fill),
-  )
-  let rule(y, stroke) = place(dy: y, line(length: x, stroke: stroke))
-  let draw(time, moment) = {
-    for (panel, edge) in table.panels.zip(edges) {
-      if panel.shaded { band(edge, 0pt, tops.last(), shade) }
-      on-baseline(edge.first() + inset, heading - 6.5pt, strong(panel.title))
-    }
-    for row in moment.rows { band(edges.at(moment.panel), tops.at(row), tops.at(row + 1), moment.colour.lighten(82%)) }
-    for row in table.rules { rule(tops.at(row), thin-rule.stroke) }
-    for y in (0pt, tops.last()) { rule(y, thick-rule.stroke) }
-    for (since, cell) in cells {
-      if since <= time { cell }
-    }
-  }
-  (size: (x, tops.last()), even: 1, draw: draw)
+  (columns: columns, edges: edges, width: x, widest: calc.max(..edges.map(((start, end)) => end - start)))
 }
 
-// Where panes go, side by side (axis 0) or one above the other (axis 1).
-#let arranged(panes, axis) = {
-  let (along, across) = ((width, height).at(axis) - gap * (panes.len() - 1), (height, width).at(axis))
-  // A pane that cannot take the common zoom takes a smaller one, and leaves its room to the other.
-  let zoom-of(pane, common) = calc.min(common * pane.even, across / pane.size.at(1 - axis))
-  let used(common) = panes.map(pane => pane.size.at(axis) * zoom-of(pane, common)).sum()
-  let common = 2.4
-  while used(common) > along { common *= 0.99 }
-
-  let spare = (along - used(common)) / (panes.len() + 1)
-  let (start, placed) = (spare, ())
-  for pane in panes {
-    let zoom = zoom-of(pane, common)
-    let corner = (start, (across - pane.size.at(1 - axis) * zoom) / 2)
-    placed.push((..pane, zoom: zoom, corner: if axis == 0 { corner } else { corner.rev() }))
-    start += pane.size.at(axis) * zoom + gap + spare
+// With `room`, the widest columns give way until each panel fits it: their cells wrap.
+#let measured(grid, room: none) = {
+  let sizes = grid.rows.map(row => row.map(cell => cell-size(cell.body)))
+  let widths = range(grid.columns.len()).map(at => calc.max(..sizes.map(row => row.at(at).width)))
+  while room != none and spread(grid, widths).widest > room and calc.max(..widths) > 30pt {
+    let cap = 0.96 * calc.max(..widths)
+    widths = widths.map(width => calc.min(width, cap))
   }
-  placed
+  let rows = grid.rows.zip(sizes).map(((row, sizes)) => row.zip(sizes, widths).map(((cell, size, width)) => {
+    if size.width <= width { return (:..cell, ..size) }
+    if size.width < 1.25 * width or size.height > 16pt {
+      return (..cell, body: squeezed(cell.body, size.width, width), width: width, height: size.height)
+    }
+    let body = box(width: width, par(leading: 4pt, cell.body))
+    let height = measure(body).height
+    (..cell, body: box(baseline: height / 2 - 3pt, body), width: width, height: height)
+  }))
+  let tops = (0pt,)
+  for row in rows { tops.push(tops.last() + calc.max(10.5pt, ..row.map(cell => cell.height)) + 4pt) }
+  (..grid, ..spread(grid, widths), aligns: grid.columns, rows: rows, tops: tops)
 }
 
-// Of the graph's layouts and the two arrangements, the one with the largest type.
-#let best-arrangement(graphs, table) = {
-  let tables = if table == none { () } else { (table-pane(table),) }
-  let choices = if graphs == () { (tables,) } else { graphs.map(graph => (graph-pane(graph), ..tables)) }
-  let all = choices.map(panes => (0, 1).map(axis => arranged(panes, axis))).join()
-  all.sorted(key: panes => -panes.map(pane => pane.zoom).product()).first()
+// A table that is too wide shows one panel at a time, and one that is too long scrolls by rows.
+#let table-pane(grids, pane) = {
+  let (least-zoom, all) = (least / 10pt, grids.map(measured))
+  let grid = all.find(grid => grid.width * least-zoom <= pane.width + 0.1pt)
+  let is-split = grid == none
+  if is-split { grid = measured(grids.last(), room: pane.width / least-zoom) }
+  let (tops, count) = (grid.tops, grid.rows.len())
+  let fits-across = pane.width / if is-split { grid.widest } else { grid.width }
+  let fits-down = pane.height / (heading + tops.last())
+  let zoom = calc.max(least-zoom, calc.min(2.4, fits-across, if fits-down + 0.001 < least-zoom { 1.6 } else { fits-down }))
+  let height = calc.min(pane.height / zoom - heading + 0.1pt, tops.last())
+
+  let window(rows, is-upward) = {
+    let (first, last) = (rows.at(0, default: if is-upward { 0 } else { count - 1 }),) * 2
+    // Going up, the rows above are still empty.
+    while is-upward and last + 1 < count and tops.at(last + 2) - tops.at(calc.max(first - 1, 0)) <= height { last += 1 }
+    for _ in range(count) {
+      if first > 0 and tops.at(last + 1) - tops.at(first - 1) <= height { first -= 1 }
+      if last + 1 < count and tops.at(last + 2) - tops.at(first) <= height { last += 1 }
+    }
+    (first, last + 1)
+  }
+  (time, moment) => {
+    let (first, stop) = window(moment.rows, grid.panels.at(moment.panel).title.ends-with("↑"))
+    let y(row) = heading + tops.at(row) - tops.at(first)
+    let panels = if is-split { (moment.panel,) } else { range(grid.panels.len()) }
+    let (start, end) = (grid.edges.at(panels.first()).first(), grid.edges.at(panels.last()).last())
+    let band((start, end), top, bottom, fill) = place(dx: start, dy: top, rect(width: end - start, height: bottom - top, fill: fill))
+    let rule(y, stroke) = place(dx: start, dy: y, line(length: end - start, stroke: stroke))
+    let body = {
+      for number in panels {
+        let (panel, edge) = (grid.panels.at(number), grid.edges.at(number))
+        if panel.shaded { band(edge, 0pt, y(stop), shade) }
+        on-baseline(edge.first() + inset, heading - 5.5pt, strong(panel.title))
+        for row in range(first, stop) {
+          if number == moment.panel and row in moment.rows { band(edge, y(row), y(row + 1), moment.colour.lighten(82%)) }
+          for at in range(panel.start, panel.stop) {
+            let (cell, (x, width)) = (grid.rows.at(row).at(at), grid.columns.at(at))
+            if cell.width > 0pt and cell.since <= time {
+              on-baseline(if grid.aligns.at(at).right { x + width - cell.width } else { x }, (y(row) + y(row + 1)) / 2 + 2.5pt, cell.body)
+            }
+          }
+        }
+      }
+      for row in (first, ..grid.rules).filter(row => first <= row and row < stop) { rule(y(row), thin-rule.stroke) }
+      for at in (0pt, y(stop)) { rule(at, thick-rule.stroke) }
+      if stop - first < count { // a scroll bar
+        let at(row) = heading + (y(stop) - heading) * row / count
+        band((end - 2.5pt, end), at(first), at(stop), muted)
+      }
+    }
+    let (dx, dy) = ((pane.width - zoom * (end - start)) / 2 - zoom * start, (pane.height - zoom * (heading + height)) / 2)
+    place(dx: pane.x + dx, dy: pane.y + dy, scale(zoom * 100%, origin: top + left, box(width: 1pt, height: 1pt, body)))
+  }
 }
 
-// Running text in the largest type, up to `size`, at which it fits its box.
+// Running text
+
+#let padding = (x: 16pt, y: 6pt)
+#let set-in(width, size, body) = block(width: width, text(size, par(leading: 0.55em, body)))
+
+// In the largest type, up to `size`, at which it fits.
 #let fitted(width, height, size, body) = {
-  let size = size
-  let set-in(size) = block(width: width, text(size: size, body))
-  while size > 6pt and measure(set-in(size)).height > height { size *= 0.9 }
-  box(width: width, height: height, align(horizon, set-in(size)))
+  while size > least and measure(set-in(width, size, body)).height > height { size = calc.max(least, size - 1pt) }
+  box(width: width, height: height, align(horizon, set-in(width, size, body)))
 }
 
-#let deck(title, graphs, table, moments, times) = context {
-  let panes = best-arrangement(graphs, table)
-  let heading = fitted(width - 70pt, 40pt, 22pt, title)
+// The fullest title that fits in two lines. A line breaks only between its parts.
+#let best-title(titles, width, height) = {
+  let joined(parts) = parts.map(box).join(sym.zws)
+  let fits(parts, size) = (
+    parts.all(part => measure(text(size, part)).width <= width)
+      and measure(set-in(width, size, joined(parts))).height <= height
+  )
+  for parts in titles {
+    let size = (23pt, 21pt, 19pt, 17pt, 16pt).find(size => fits(parts, size))
+    if size != none { return box(height: height, align(horizon, set-in(width, size, joined(parts)))) }
+  }
+}
+
+// What the layout has to know: the table's size in type sizes, and at each width the height of the tallest sentence.
+#let needs(grids, sentences, widths) = context {
+  let table = (0, 0, 0)
+  if grids != () {
+    let grid = measured(grids.last())
+    let tallest = calc.max(..grid.tops.windows(2).map(((top, bottom)) => bottom - top))
+    table = (grid.width, heading + grid.tops.last(), heading + calc.max(tallest, 60pt)).map(length => length / 10pt)
+  }
+  let tallest(width) = calc.max(..sentences.map(body => measure(set-in(width - 2 * padding.x, 17pt, body)).height))
+  metadata((table: table, sentences: widths.map(width => (tallest(width) + 2 * padding.y + 6pt) / 1pt)))
+}
+
+#let deck((titles, band, map, table, graphs, moments, sentences), times) = context {
+  let title = best-title(titles, 835pt, 38pt)
+  let (draw-graphs, draw-table) = (graphs.map(graph-pane), if table != none { table-pane(table.grids, table.pane) })
   for time in times {
     let moment = moments.at(time)
     page({
-      place(dx: margin, dy: 14pt, heading)
-      place(right, dx: -margin, dy: 28pt, text(14pt, rgb("#5B6778"))[#(time + 1) / #moments.len()])
-      for (draw, size, zoom, corner) in panes {
-        let body = box(width: size.at(0), height: size.at(1), draw(time, moment))
-        place(dx: margin + corner.at(0), dy: stage-top + corner.at(1), scale(zoom * 100%, origin: top + left, body))
+      place(dx: band.x, dy: 11pt, title)
+      place(right, dx: -band.x, dy: 25pt, text(least, muted)[#(time + 1) / #moments.len()])
+      if moment.graph != none { draw-graphs.at(moment.graph)(time, moment) }
+      if not moment.is-aside {
+        if table != none { draw-table(time, moment) }
+        if map != none { small-map(graphs.first(), moment, map) }
       }
-      place(dx: margin, dy: 458pt, rect(width: width, height: 66pt, fill: moment.colour.lighten(93%)))
-      place(dx: margin, dy: 458pt, rect(width: 5pt, height: 66pt, fill: moment.colour))
-      place(dx: margin + 20pt, dy: 464pt, fitted(width - 34pt, 54pt, 21pt, moment.sentence))
+      within(band, none, fill: moment.colour.lighten(93%))
+      within((..band, width: 5pt), none, fill: moment.colour)
+      let (width, height) = (band.width - 2 * padding.x, band.height - 2 * padding.y - 6pt)
+      place(dx: band.x + padding.x + 3pt, dy: band.y + padding.y + 3pt, fitted(width, height, 21pt, sentences.at(time)))
     })
   }
 }

@@ -1,11 +1,10 @@
 // Plays the script in #data. The page holds every number from the start; this only hides and lights them.
 
-const $ = (id) => document.getElementById(id);
-const { moments, panels, quiz: startsAsQuiz } = JSON.parse($("data").textContent);
+const { moments, panels, quiz: startsAsQuiz, view: firstView } = JSON.parse($("data").textContent);
 const rows = [...document.querySelectorAll("#table tbody tr")];
 const layers = [...document.querySelectorAll("#graph [data-since]")];
 const LAST = moments.length - 1;
-const SMALLEST_TYPE = 11; // pixels. A pane scrolls sooner than go below this.
+const PLACE = `exprgrad ${location.pathname} ${moments.length} ${document.title}`; // where a reload finds its step
 
 let time = 0;
 let timer = null; // set while playing
@@ -42,42 +41,26 @@ function show(verdict = "") {
   // Not `disabled`, which would take the focus away from somebody who uses the keyboard.
   for (const id of ["first", "back"]) $(id).setAttribute("aria-disabled", time === 0);
   for (const id of ["next", "last"]) $(id).setAttribute("aria-disabled", time === LAST);
+  withStorage((storage) => storage.setItem(PLACE, JSON.stringify({ time, view: main.dataset.view })));
+}
+
+/** A notebook's frame has none. */
+function withStorage(use) {
+  try {
+    return use(sessionStorage);
+  } catch {
+    return null;
+  }
 }
 
 function light(moment, asking) {
   for (const element of document.querySelectorAll(".lit")) element.classList.remove("lit", "asked");
   const cells = moment.rows.flatMap((row) => cellsOf(moment.panel, row));
-  const [cards, links] = [moment.cards.map($), moment.links.map($)];
-  for (const element of [...cells, ...cards, ...links]) element.classList.add("lit");
+  for (const element of [...cells, ...moment.lit.map($)]) element.classList.add("lit");
   // A contribution that is to be added is asked for first, in the cell before the total.
   if (asking) cells.at(quiz.done[time] - moment.questions.length).classList.add("asked");
-  const neighbours = links.flatMap((link) => [$(link.dataset.from), $(link.dataset.to)]);
-  bringIntoView($("graph"), [...neighbours, ...cards], 0);
-  if (cards.length && !isInView($("graph"), cards[0])) bringIntoView($("graph"), cards, 0);
-  const heading = $("table").querySelector("thead").offsetHeight;
-  for (const group of [cells, cells.slice(-1)]) bringIntoView($("table"), group, heading);
-}
-
-function isInView(pane, element) {
-  const [view, box] = [pane.getBoundingClientRect(), element.getBoundingClientRect()];
-  return box.left >= view.left && box.right <= view.right && box.top >= view.top && box.bottom <= view.bottom;
-}
-
-/** Scrolls the pane alone. scrollIntoView would move a notebook too. */
-function bringIntoView(pane, elements, covered) {
-  if (!elements.length) return;
-  const boxes = elements.map((element) => element.getBoundingClientRect());
-  const view = pane.getBoundingClientRect();
-  const shift = (start, end, from, length) => {
-    const [low, high] = [Math.min(...boxes.map((box) => box[start])), Math.max(...boxes.map((box) => box[end]))];
-    const margin = start === "top" ? Math.max(0, (length - (high - low)) / 4) : 6; // the rows around it matter too
-    const [before, after] = [low - from - margin, high - from - length + margin];
-    return before < 0 ? before : Math.max(0, Math.min(before, after));
-  };
-  pane.scrollBy(
-    shift("left", "right", view.left, pane.clientWidth),
-    shift("top", "bottom", view.top + covered, pane.clientHeight - covered),
-  );
+  showGraph(moment);
+  showRows(moment, cells);
 }
 
 function say(verdict, sentence, asking) {
@@ -89,40 +72,22 @@ function say(verdict, sentence, asking) {
   const said = $("said");
   said.style.fontSize = "";
   let size = parseFloat(getComputedStyle(said).fontSize);
-  while (said.scrollHeight > said.clientHeight + 1 && size > SMALLEST_TYPE) said.style.fontSize = `${--size}px`;
+  while (said.scrollHeight > said.clientHeight + 1 && size > leastType()) {
+    size = Math.max(size - 1, leastType());
+    said.style.fontSize = `${size}px`;
+  }
 }
 
-/** Shares the window between the graph and the table, so that the type of both is as large as it can be. */
 function fit() {
-  const [graph, table, main] = [$("graph"), $("table"), document.querySelector("main")];
-  const [svg, grid] = [graph.firstElementChild, table.querySelector("table")];
-  const { width, height } = svg.viewBox.baseVal;
-  const rem = parseFloat(getComputedStyle(document.documentElement).fontSize);
-  const sideBySide = getComputedStyle(main).flexDirection === "row";
-  const clamp = (least, value, most) => Math.max(least, Math.min(value, most));
-  const GRAPH_TYPE = 13, SLACK = 20; // the size of a card's type in the SVG, and room for a scroll bar
-
-  for (const narrow of [false, true]) {
-    table.classList.toggle("narrow", narrow);
-    table.style.fontSize = "16px";
-    const across = grid.offsetWidth / 16, down = grid.offsetHeight / 16; // in type sizes
-    const graphAcross = width / GRAPH_TYPE;
-    const share = clamp(0.3, graphAcross / (graphAcross + across * 1.05), 0.55);
-    main.style.setProperty("--graph-share", sideBySide ? `${100 * share}%` : "");
-    const fitsAcross = (table.offsetWidth - SLACK) / across;
-    const size = Math.min(fitsAcross, Math.max((table.offsetHeight - 4) / down, 0.8 * rem));
-    table.style.fontSize = `${clamp(SMALLEST_TYPE, size, 1.4 * rem)}px`;
-    if (fitsAcross >= 0.88 * rem) break; // or else try again without the optional columns
-  }
-  const fits = [(graph.offsetWidth - 2) / width, (graph.offsetHeight - 2) / height].map((zoom) => zoom * GRAPH_TYPE);
-  const least = Math.max(SMALLEST_TYPE - 1, 0.6 * rem);
-  // A graph that has to scroll one way may as well be easy to read.
-  const type = Math.min(...fits) >= least ? Math.min(...fits) : Math.min(0.95 * Math.max(...fits), 0.85 * rem);
-  svg.style.width = `${(width / GRAPH_TYPE) * clamp(least, type, 1.4 * rem)}px`;
-  for (const pane of [graph, table]) {
-    pane.tabIndex = pane.scrollWidth > pane.clientWidth || pane.scrollHeight > pane.clientHeight ? 0 : -1;
-  }
+  fitSpeech(moments.map((moment) => moment.sentence));
+  fitPanes(moments);
   show($("verdict").textContent);
+}
+
+function setView(view) {
+  main.dataset.view = view;
+  for (const part of ["graph", "table"]) $(`only-${part}`).setAttribute("aria-pressed", view === part);
+  fit();
 }
 
 // Moving
@@ -241,12 +206,14 @@ const actions = {
   quiz: byHand(toggleQuiz),
   check,
   reveal,
+  "only-graph": () => setView(main.dataset.view === "graph" ? "both" : "graph"),
+  "only-table": () => setView(main.dataset.view === "table" ? "both" : "table"),
   theme: () => setDark(!document.documentElement.classList.contains("dark")),
   full: () => (document.fullscreenElement ? document.exitFullscreen() : document.documentElement.requestFullscreen?.())?.catch(() => {}),
 };
 const KEYS = {
   ArrowRight: "next", PageDown: "next", " ": "next", Enter: "next", ArrowLeft: "back", PageUp: "back",
-  Home: "first", End: "last", p: "play", q: "quiz", d: "theme", f: "full",
+  Home: "first", End: "last", p: "play", q: "quiz", d: "theme", f: "full", g: "only-graph", t: "only-table",
 };
 
 function onKey(event) {
@@ -285,6 +252,10 @@ for (const row of rows) {
     }
   }
 }
+panels.forEach(({ columns }, panel) => {
+  const cells = rows.flatMap((row) => columns.map((column) => row.cells[column]));
+  for (const cell of [...cells, document.querySelectorAll("#table th")[panel]]) cell.dataset.panel = panel;
+});
 for (const [id, action] of Object.entries(actions)) $(id).addEventListener("click", action);
 document.addEventListener("keydown", onKey);
 // A pane reached with Tab scrolls with the arrows. After a click on it, they still step.
@@ -298,6 +269,9 @@ $("full").hidden = !document.fullscreenEnabled;
 const darkSystem = matchMedia("(prefers-color-scheme: dark)");
 darkSystem.addEventListener("change", () => setDark(darkSystem.matches));
 setDark(darkSystem.matches);
+const before = JSON.parse(withStorage((storage) => storage.getItem(PLACE)));
+if (before) time = before.time;
+drawMap();
 if (startsAsQuiz) toggleQuiz();
-fit();
+setView(before?.view ?? firstView);
 new ResizeObserver(fit).observe(document.body);

@@ -1,11 +1,15 @@
 """What a graph is made of, before it is laid out: cards, and links between them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from exprgrad.core.terms import phrase
 from exprgrad.views import theme
+from exprgrad.views.figures.scene import Scene
 from exprgrad.views.tables.grid import Cell
+
+TURNED_ARROWS = str.maketrans("←→", "↑↓")  # for a graph that runs down
 
 
 class Entry(NamedTuple):
@@ -26,6 +30,11 @@ class Card(NamedTuple):
     dashed: bool = False
     column: int | None = None  # cards with the same column line up
     badge: str = ""  # in small type after the heading, such as a shape
+
+
+def without_heading(card: Card) -> list[Entry]:
+    """The lines of an input's card whose heading would only repeat its name. Each becomes an equation."""
+    return [entry._replace(name=phrase(entry.name, " =")) if entry.name else entry for entry in card.entries]
 
 
 class Link(NamedTuple):
@@ -52,3 +61,4 @@ class Diagram:
     digits: int = 3
     direction: str = "right"  # or "down"
     way_round: str = ""  # what to do about a graph that is too large to lay out
+    drawing: Callable[[], Scene] | None = None  # in another style, which then stands in place of the cards

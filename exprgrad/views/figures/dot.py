@@ -1,8 +1,8 @@
 """A diagram in Graphviz's DOT language."""
 
-import re
 import textwrap
 from collections import defaultdict
+from collections.abc import Mapping
 from html import escape
 
 import graphviz
@@ -10,17 +10,20 @@ import numpy as np
 
 from exprgrad.core.terms import Number
 from exprgrad.notation.numbers import written_out
-from exprgrad.notation.speller import Speller
 from exprgrad.views import theme
-from exprgrad.views.figures.diagram import Card, Diagram, Entry, Link
+from exprgrad.views.figures.banner import title_lines
+from exprgrad.views.figures.diagram import TURNED_ARROWS, Card, Diagram, Entry, Link, without_heading
+from exprgrad.views.figures.lettering import Lettering
+from exprgrad.views.figures.scripts import set_scripts
 from exprgrad.views.tables.grid import Cell
 
+LABEL_TYPE = 11
 _LONGEST_TEXT = 160  # Graphviz cannot read very long labels, and nor can people
-_TITLE_WIDTH = 90
-_TURNED_ARROWS = {"←": "↑", "→": "↓"}
 
 
-def source(diagram: Diagram) -> str:
+def source(diagram: Diagram, places: Mapping[str, Mapping[str, str]] | None = None) -> str:
+    """`places` has further attributes by id, and those of the whole graph under ""."""
+    places = defaultdict(dict, places or {})
     labels = _Labels(diagram)
     font = {"fontname": theme.FONT, "fontcolor": theme.INK}
     rightwards = diagram.direction == "right"
@@ -36,9 +39,10 @@ def source(diagram: Diagram) -> str:
             "labelloc": "t",
             "ordering": ordering_of(diagram),
             "label": labels.banner(),
+            **places[""],
         },
         node_attr={**font, "shape": "box", "margin": "0.08,0.05", "fontsize": "13", "height": "0.4"},
-        edge_attr={**font, "color": theme.LINE, "arrowsize": "0.7", "fontsize": "11"},
+        edge_attr={**font, "color": theme.LINE, "arrowsize": "0.7", "fontsize": str(LABEL_TYPE)},
     )
     spine = spine_of(diagram)
     for card in diagram.cards:
@@ -46,12 +50,12 @@ def source(diagram: Diagram) -> str:
         style = "rounded,filled,dashed" if card.dashed else "rounded,filled"
         look = {"fillcolor": fill, "color": border, "style": style, "penwidth": f"{card.border:g}"}
         look |= {"group": "spine"} if card.id in spine else {}
-        dot.node(card.id, labels.card(card), id=card.id, tooltip=" ", **look)
+        dot.node(card.id, labels.card(card), id=card.id, tooltip=" ", **look, **places[card.id])
     pin_columns(dot, diagram)
     for link in diagram.links:
         look = {"penwidth": f"{link.thickness:.2f}", "style": "dashed" if link.dashed else "solid"}
         look |= {} if link.line == theme.LINE else {"color": link.line}
-        dot.edge(link.source, link.target, labels.link(link), id=link.id, tooltip=" ", **look)
+        dot.edge(link.source, link.target, labels.link(link), id=link.id, tooltip=" ", **look, **places[link.id])
     return dot.source
 
 
@@ -85,19 +89,10 @@ def spine_of(diagram: Diagram) -> set[str]:
     return set(path[:-1] if len(path) > 2 else ())  # the first card is left free to sit between its consumers
 
 
-def _title_lines(title: str) -> list[str]:
-    """A long title breaks between its statements where it can."""
-    lines = [""]
-    for part in re.split(r"(?<=;)(?= )|(?=  at )", title):
-        if len(lines[-1] + part) > _TITLE_WIDTH:
-            lines.append("")
-        lines[-1] += part
-    return [piece for line in lines for piece in textwrap.wrap(line.strip(), _TITLE_WIDTH)]
-
-
-def _escaped(text: str) -> str:
+def escaped(text: str) -> str:
     # Graphviz expands \N and \G even in HTML labels, and a "]" can end an XML section.
-    return escape(text).replace("\\", "\\\\").replace("]", "&#93;") if text.strip() else " "
+    text = escape(text).replace("\\", "\\\\").replace("]", "&#93;") if text.strip() else " "
+    return set_scripts(text, *(f'<{tag}><FONT POINT-SIZE="10">{{}}</FONT></{tag}>' for tag in ("SUB", "SUP")))
 
 
 def _table(rows: str, padding: int, more: str = "") -> str:
@@ -114,14 +109,11 @@ class _Labels:
 
     def __init__(self, diagram: Diagram) -> None:
         self.diagram = diagram
-        self.speller = Speller(diagram.digits)
-
-    def spell(self, cell: Cell) -> str:
-        return "" if cell is None else self.speller.words(cell) if isinstance(cell, str) else self.speller(cell)
+        self.letters = Lettering(diagram.digits)
 
     def text(self, cell: Cell) -> str:
-        text = self.spell(cell)
-        return _escaped(text if len(text) <= _LONGEST_TEXT else text[: _LONGEST_TEXT - 1] + "…")
+        text = self.letters.spell(cell)
+        return escaped(text if len(text) <= _LONGEST_TEXT else text[: _LONGEST_TEXT - 1] + "…")
 
     def content(self, cell: Cell, colour: str) -> str:
         """Text, or a small matrix as a table between two brackets."""
@@ -149,11 +141,14 @@ class _Labels:
 
     def card(self, card: Card) -> str:
         text = self.text(card.heading)
+        if card.entries and not card.badge and text == self.text(card.entries[0].name):  # it would say nothing new
+            return f"<{_table(''.join(map(self.entry, without_heading(card))), 3)}>"
+        width = max(104 if card.entries else 40, round(self.letters.width(card.heading)) + 10)
         if card.badge:
             text = _table(
                 f"<TR><TD>{text}</TD><TD>{_font('&#160;&#160;' + self.text(card.badge), theme.MUTED, 10)}</TD></TR>", 0
             )
-        heading = f'<TR><TD COLSPAN="2" WIDTH="{104 if card.entries else 40}">{text}</TD></TR>'
+        heading = f'<TR><TD COLSPAN="2" WIDTH="{width}">{text}</TD></TR>'
         entries = "<HR/>" + "".join(map(self.entry, card.entries)) if card.entries else ""
         frame = f' COLOR="{theme.HAIRLINE}"'
         return f"<{_table(heading + entries, 3, frame)}>"
@@ -161,7 +156,7 @@ class _Labels:
     def link(self, link: Link) -> str | None:
         if link.label is None:
             return None
-        arrow = link.arrow if self.diagram.direction == "right" else _TURNED_ARROWS.get(link.arrow, link.arrow)
+        arrow = link.arrow if self.diagram.direction == "right" else link.arrow.translate(TURNED_ARROWS)
         cells = f"<TD>{self.content(link.label, link.colour)}</TD>"
         if cells.startswith("<TD><FONT"):
             cells = f"<TD>{_font(f'{arrow} {self.text(link.label)}'.strip(), link.colour)}</TD>"
@@ -172,15 +167,15 @@ class _Labels:
     def banner(self) -> str:
         """The title, the legend and the notes."""
         diagram = self.diagram
-        lines = _title_lines(self.spell(diagram.title)[:1000])
-        rows = [_font(_escaped(line), theme.INK, 19) for line in lines]
+        lines, is_long = title_lines(self.letters.spell(diagram.title), 90)
+        rows = [_font(escaped(line), theme.INK, 14 if is_long else 19) for line in lines]
         if diagram.legend:
-            turn = str.maketrans(_TURNED_ARROWS if diagram.direction == "down" else {})
+            turn = TURNED_ARROWS if diagram.direction == "down" else {}
             items = (_font(self.text(item).translate(turn), colour) for item, colour in diagram.legend)
             rows.append("&#160;&#160;&#160;&#160;&#160;&#160;&#160;&#160;".join(items))
         for note in diagram.notes:
-            wrapped = textwrap.wrap(self.spell(f"Note: {note}")[:1000], 110)
-            rows.append(_font("<BR/>".join(map(_escaped, wrapped)), theme.MUTED))
+            wrapped = textwrap.wrap(self.letters.spell(f"Note: {note}")[:1000], 110)
+            rows.append(_font("<BR/>".join(map(escaped, wrapped)), theme.MUTED))
         if not rows:
             return ""
         body = "".join(f"<TR><TD>{row}</TD></TR>" for row in rows) + '<TR><TD HEIGHT="8"></TD></TR>'

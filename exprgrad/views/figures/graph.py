@@ -8,8 +8,10 @@ from html import escape
 from exprgrad.core.errors import ExprgradError
 from exprgrad.core.files import FilePath, format_of, write_file
 from exprgrad.views import GRAPH_ENDINGS
-from exprgrad.views.figures import dot, graphviz_runner, tikz
+from exprgrad.views.figures import dot, graphviz_runner, pinned_dot, svg, tikz
+from exprgrad.views.figures.banner import with_banner
 from exprgrad.views.figures.diagram import Diagram
+from exprgrad.views.formats.html import asset
 
 MOST_CARDS = 400
 MOST_CROSSINGS = 2000  # columns crossed by all links together: the layout's time grows fastest with this
@@ -30,7 +32,10 @@ class Graph:
 
     @cached_property
     def source(self) -> str:
-        """The graph in Graphviz's DOT language. There is no limit on its size."""
+        """The graph in Graphviz's DOT language. For cards there is no limit on its size."""
+        if self._diagram.drawing:
+            self._check_size()
+            return pinned_dot.of_scene(with_banner(self._diagram))
         return dot.source(self._diagram)
 
     def save(self, path: FilePath) -> None:
@@ -43,7 +48,16 @@ class Graph:
         self._check_size()
         if format in ("latex", "tikz"):
             return (tikz.document if format == "latex" else tikz.write)(self._diagram)
+        if not self._diagram.drawing:
+            return graphviz_runner.draw(pinned_dot.of_cards(self._diagram), format)
+        if format == "svg":
+            return svg.document(with_banner(self._diagram)).encode()
         return graphviz_runner.draw(self.source, format)
+
+    def _svg(self) -> bytes:
+        picture = self._file("svg")
+        assert isinstance(picture, bytes)
+        return picture
 
     def _check_size(self) -> None:
         if self._cards > MOST_CARDS:
@@ -66,16 +80,20 @@ class Graph:
 
     def _repr_svg_(self) -> str | None:
         try:
-            self._check_size()
-            return graphviz_runner.draw(self.source, "svg").decode()
+            return self._svg().decode()
         except ExprgradError:
             return None
 
     def _repr_html_(self) -> str:
-        """As an image, the graph shrinks to the notebook's width and its ids meet no other graph's."""
         try:
-            self._check_size()
-            picture = b64encode(graphviz_runner.draw(self.source, "svg")).decode()
+            return notebook_picture(self._svg(), "computational graph")
         except ExprgradError as refusal:
             return f"<p>{escape(str(refusal))}</p>"
-        return f'<img alt="computational graph" style="max-width:100%" src="data:image/svg+xml;base64,{picture}">'
+
+
+def notebook_picture(picture: bytes, description: str) -> str:
+    """As an image, an SVG shrinks to the notebook's width, keeps its ids to itself, and survives a sanitiser."""
+    return (
+        f'<style>{asset("notebook.css")}</style><img class="exprgrad-figure" alt="{description}" '
+        f'style="max-width:100%" src="data:image/svg+xml;base64,{b64encode(picture).decode()}">'
+    )

@@ -65,6 +65,6 @@ def draw(source: str, format: str) -> bytes:
             "Install one, as with `apt install fonts-dejavu-core`, or save as .svg."
         )
     if format == "png":
-        width, height = _LARGEST_PNG if "rankdir=LR" in source else _LARGEST_PNG[::-1]
+        width, height = _LARGEST_PNG if "rankdir=TB" not in source else _LARGEST_PNG[::-1]
         source = source.replace("{", f'{{\n\tgraph [dpi={_DOTS_PER_INCH} size="{width},{height}"]', 1)
     return run(source, format)

@@ -2,55 +2,60 @@
 
 import json
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import graphviz
 
 from exprgrad.views.figures import graphviz_runner
 from exprgrad.views.figures.diagram import Diagram
 from exprgrad.views.figures.dot import ordering_of, pin_columns, spine_of
+from exprgrad.views.figures.geometry import Point, Route, Size, flattened
 
-Point = tuple[float, float]
-Size = tuple[float, float]
 _POINTS_PER_INCH = 72
-_MARGIN = 8
 _MANY_CARDS = 60
 
 
 class Places(NamedTuple):
-    size: Size
     centres: Mapping[str, Point]  # of each card, and of each link's label
-    routes: Mapping[str, list[Point]]  # a start, three points for each Bézier curve, and the arrow's tip
+    routes: Mapping[str, Route]  # each ends with its arrow's tip
 
 
-def place(diagram: Diagram, sizes: Mapping[str, Size]) -> Places:
+def spacings(diagram: Diagram) -> tuple[float, ...]:
+    """In inches. A small graph is laid out again with more room for as long as a label is left without a place."""
+    return (0, 0.25, 0.6) if len(diagram.cards) <= _MANY_CARDS else (0,)
+
+
+def place(diagram: Diagram, sizes: Mapping[str, Size], spacing: float) -> Places:
     """`sizes` has every card's id, and the id of each link that needs room for a label."""
-    laid_out = json.loads(graphviz_runner.run(_skeleton(diagram, sizes), "json0"))
-    left, bottom, right, top = map(float, laid_out["bb"].split(","))
+    return places_in(json.loads(graphviz_runner.run(_skeleton(diagram, sizes, spacing), "json0")))
 
-    def point(text: str) -> Point:
-        x, y = map(float, text.split(",")[-2:])
-        return x - left + _MARGIN, top - y + _MARGIN
 
-    centres = {node["name"]: point(node["pos"]) for node in laid_out.get("objects", ()) if "pos" in node}
+def point_of(text: str) -> Point:
+    x, y = map(float, text.split(",")[-2:])
+    return x, -y
+
+
+def places_in(laid_out: Mapping[str, Any]) -> Places:
+    """From Graphviz's JSON."""
+    centres = {node["name"]: point_of(node["pos"]) for node in laid_out.get("objects", ()) if "pos" in node}
     routes = {}
     for edge in laid_out.get("edges", ()):
-        tip, *curve = map(point, edge["pos"].split())
-        routes[edge["id"]] = [*curve, tip]
+        tip, *curve = map(point_of, edge["pos"].split())
+        routes[edge["id"]] = [*flattened(curve), tip]
         if "lp" in edge:
-            centres[edge["id"]] = point(edge["lp"])
-    return Places((right - left + 2 * _MARGIN, top - bottom + 2 * _MARGIN), centres, routes)
+            centres[edge["id"]] = point_of(edge["lp"])
+    return Places(centres, routes)
 
 
-def _skeleton(diagram: Diagram, sizes: Mapping[str, Size]) -> str:
+def _skeleton(diagram: Diagram, sizes: Mapping[str, Size], spacing: float) -> str:
     """The diagram with empty boxes for text, so that the layout depends on no font."""
     dot = graphviz.Digraph(
         graph_attr={
             "rankdir": "LR" if diagram.direction == "right" else "TB",
             "ordering": ordering_of(diagram),
             "nslimit": "5" if len(diagram.cards) > _MANY_CARDS else None,  # the last straightening takes the longest
-            "nodesep": "0.25",
-            "ranksep": "0.25" if any(link.id in sizes for link in diagram.links) else "0.45",
+            "nodesep": str(0.2 + spacing),
+            "ranksep": str(0.2 + spacing if any(link.id in sizes for link in diagram.links) else 0.45),
         },
         node_attr={"shape": "box", "style": "rounded", "fixedsize": "true", "label": ""},
         edge_attr={"arrowsize": "0.7"},

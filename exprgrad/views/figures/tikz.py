@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from exprgrad.views.figures.diagram import Diagram
-from exprgrad.views.figures.layout import Point
-from exprgrad.views.figures.scene import CORNER, TURNED_ARROWS, OneLine, Scene, Stroke, Text
+from exprgrad.views.figures.cards import card_scene
+from exprgrad.views.figures.diagram import TURNED_ARROWS, Diagram
+from exprgrad.views.figures.geometry import Point
+from exprgrad.views.figures.lettering import OneLine
+from exprgrad.views.figures.scene import Stroke, Text
 from exprgrad.views.formats import latex
 from exprgrad.views.formats.latex_math import LatexSpeller, escape
 from exprgrad.views.tables.grid import Cell
@@ -54,7 +56,7 @@ def document(diagram: Diagram) -> str:
 
 class _Picture:
     def __init__(self, diagram: Diagram) -> None:
-        self.scene = Scene(diagram)
+        self.scene = diagram.drawing() if diagram.drawing else card_scene(diagram)
         self.speller = _Speller(diagram.digits)
         self.scale = min(_SCALE, _LONGEST_SIDE / max(self.scene.size))
         self.colours: set[str] = set()
@@ -77,26 +79,23 @@ class _Picture:
     def _length(self, length: float) -> str:
         return f"{length * self.scale:.2f}"
 
-    def _path(self, points: Sequence[Point], joint: str = " -- ") -> str:
-        return joint.join(f"({self._length(x)},{self._length(y)})" for x, y in points)
+    def _path(self, points: Sequence[Point]) -> str:
+        return " -- ".join(f"({self._length(x)},{self._length(y)})" for x, y in points)
 
     def _pen(self, colour: str, thickness: float, dashed: bool = False) -> str:
         return f"draw={self.colour(colour)}, line width={self._length(thickness)}pt{', dashed' * dashed}"
 
     def _drawing(self) -> Iterator[str]:
-        for link, curve, head in self.scene.arrows:
-            bends = (
-                f" .. controls {self._path(curve[at : at + 2], ' and ')} .. {self._path([curve[at + 2]])}"
-                for at in range(1, len(curve), 3)
-            )
-            pen = self._pen(link.line, link.thickness, link.dashed)
-            yield rf"\path[{pen}] {self._path(curve[:1])}{''.join(bends)};"
-            yield rf"\fill[{self.colour(link.line)}] {self._path(head)} -- cycle;"
-        for card, (x, y), (width, height) in self.scene.boxes:
-            look = f"{self._pen(card.colours[1], card.border, card.dashed)}, fill={self.colour(card.colours[0])}"
-            middle, size = self._path([(x + width / 2, y + height / 2)]), map(self._length, (width, height))
-            shape = "minimum width={}pt, minimum height={}pt".format(*size)
-            yield rf"\node[{look}, rounded corners={self._length(CORNER)}pt, {shape}] ({card.id}) at {middle} {{}};"
+        for wire in self.scene.wires:
+            pen = self._pen(wire.colour, wire.thickness, wire.dashed)
+            yield rf"\path[{pen}, line join=round] {' '.join(map(self._path, wire.routes))};"
+            if wire.head:
+                yield rf"\fill[{self.colour(wire.colour)}] {self._path(wire.head)} -- cycle;"
+        for box in self.scene.boxes:
+            look = f"{self._pen(box.colours[1], box.border, box.dashed)}, fill={self.colour(box.colours[0])}"
+            shape = "minimum width={}pt, minimum height={}pt".format(*map(self._length, box.frame.size))
+            corners = f"rounded corners={self._length(box.radius)}pt"
+            yield rf"\node[{look}, {corners}, {shape}] ({box.id}) at {self._path([box.frame.centre])} {{}};"
         for layer in self.scene.layers:
             yield from map(self._mark, layer.marks)
 
@@ -104,6 +103,6 @@ class _Picture:
         if isinstance(mark, Stroke):
             return rf"\path[{self._pen(mark.colour, 0.6)}] {self._path(mark.points)};"
         zoom = mark.size * self.scale / (13 * _SCALE)
-        text = rf"\egtext{{{self._length(mark.room)}}}{{{zoom:.3f}}}{{{self.set(mark.cell)}}}"
+        text = rf"\egtext{{{self._length(mark.frame.size[0] + 5)}}}{{{zoom:.3f}}}{{{self.set(mark.cell)}}}"
         look = f"anchor={_ANCHORS[mark.align]}, text={self.colour(mark.colour)}"
         return rf"\node[{look}] at {self._path([mark.at])} {{{text}}};"

@@ -9,7 +9,7 @@ import numpy as np
 from exprgrad.core.errors import shape_text
 from exprgrad.core.rules import INPUT
 from exprgrad.core.tangents import Tangents
-from exprgrad.core.terms import Filled, Number, Symbol, Term, Words, beside, equation, partial, phrase
+from exprgrad.core.terms import Filled, Number, Symbol, Term, Value, Words, beside, equation, partial, phrase
 from exprgrad.core.trace import Step, TraceData
 from exprgrad.core.values import magnitude
 from exprgrad.notation import notes
@@ -22,6 +22,7 @@ _MOST_TERMS_IN_A_SUM, _TERMS_ON_A_LINE = 9, 3
 _MOST_NOTES = 3
 _MOST_PINNED_COLUMNS = 4  # in a longer graph, a late input is better drawn beside its consumer
 _LONGEST_RULE = 36  # characters on a link
+_RULE_BEFORE_A_NUMBER = range(7, 17)  # characters: a shorter one says nothing
 WAY_ROUND = (
     'Draw the part near one step with graph(around="v1") (--around v1 on the command line), '
     "the strongest paths with paths().graph(), or a module's layers with graph(fold=1). "
@@ -173,9 +174,21 @@ class TraceDiagram:
                     yield link._replace(dashed=True, thickness=0.8)  # no gradient comes back here
                 else:
                     size, contribution = sizes[step.position, slot], contributions[step.position, slot]
-                    label = self._rule(step, slot) if isinstance(contribution, np.ndarray) else Number(contribution)
+                    label = self._label(step, slot, contribution)
                     thickness = 0.8 + 2.2 * (size / largest if math.isfinite(size) else 1)
                     yield link._replace(label=label, arrow="←", thickness=thickness)
+
+    def _label(self, step: Step, slot: int, contribution: Value) -> Term:
+        if isinstance(contribution, np.ndarray):
+            return self._rule(step, slot)
+        if self._has_rules and len(self.notation.speller(rule := self._rule(step, slot))) in _RULE_BEFORE_A_NUMBER:
+            return equation(rule, Number(contribution))
+        return Number(contribution)
+
+    @cached_property
+    def _has_rules(self) -> bool:
+        """Among lines on tensors, the rule of a single number is worth as much as theirs."""
+        return bool(self.trace.lines) and any(isinstance(step.value, np.ndarray) for step in self.steps)
 
     def _rule(self, step: Step, slot: int) -> Term:
         """A tensor's link shows how its contribution is made, since the cards have the numbers."""

@@ -1,5 +1,6 @@
 """PDF with no TeX: tables as Typst markup, and Typst markup as files."""
 
+import json
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -166,3 +167,13 @@ def can_show(words: str) -> bool:
 def as_pdf(body: str, title: Cell = None) -> bytes:
     """The PDF of some markup. The same markup and fonts give the same bytes."""
     return typeset(document(body, title), "pdf", pdf_tags=False)
+
+
+def measured(source: str) -> Any:
+    """The value of a whole file's one `metadata` element."""
+    typst = import_extra("typst", "pdf", "Typesetting this")
+    try:
+        found = typst.query(source.encode("utf-8", "replace"), "metadata", "value", True, font_paths=_fonts(typst))
+    except RuntimeError as error:
+        raise ExprgradError(f"Typst could not set the page ({error}). Save it as .html instead.") from error
+    return json.loads(found)

@@ -4,33 +4,68 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate, chain
 
+from exprgrad.core.terms import Term
 from exprgrad.notation.speller import Speller
 from exprgrad.views import theme
-from exprgrad.views.figures.layout import Point
-from exprgrad.views.figures.scene import CORNER, OneLine, Scene, Stroke, Text
+from exprgrad.views.figures.geometry import Point, Rect
+from exprgrad.views.figures.lettering import OneLine
+from exprgrad.views.figures.readings import PRIMAL
+from exprgrad.views.figures.scene import Scene, Stroke, Text
 from exprgrad.views.formats import pdf
 from exprgrad.views.formats.html import asset
 from exprgrad.views.formats.typst_math import TypstSpeller, string
+from exprgrad.views.steps import stage
+from exprgrad.views.steps.choice import Choice
 from exprgrad.views.steps.narration import NEW_LINE, Sentence, in_words
-from exprgrad.views.steps.script import PRIMAL, Moment, Script
+from exprgrad.views.steps.script import Script
+from exprgrad.views.steps.titles import titles
 from exprgrad.views.tables.grid import Grid, Row
 
 _TONES = {"value": theme.VALUE, "adjoint": theme.ADJOINT, "tangent": theme.TANGENT, "note": theme.MUTED}
 _LONGEST_TEXT = 600
+_BELOW_THE_TITLE = Rect(24, 58, 936, 526)
+_LEAST_BAND, _MOST_BAND = 62, 150  # the height of the sentence's
+_MAP_WIDTH = 170
 
 
 class _Speller(OneLine, TypstSpeller):
     pass
 
 
-def write(script: Script, show: str, direction: str | None) -> str:
-    """Markup that defines slides(times)."""
+class _TableSpeller(_Speller):
+    matrix = TypstSpeller.matrix
+
+
+def write(script: Script, show: str | None, choice: Choice) -> str:
+    """Markup that defines slides(times). Typst is first asked how much room the table and the sentences take."""
     speller = _Speller(script.digits)
-    graphs = _array(_graph(scene, speller) for scene in ([] if show == "table" else script.scenes(direction)))
-    table = "none" if show == "graph" else _table(script, whole=show == "table")
-    moments = _array(_moment(moment, speller) for moment in script.moments)
-    title = _running_text([script.title or ""], speller)
-    return f"{asset('slides.typ')}\n#let slides = deck.with({title}, {graphs}, {table}, {moments})\n"
+    sentences = _array(_running_text(moment.sentence, speller) for moment in script.moments)
+    tables = {"graph": [], "table": [script.grid, _compact(script.grid)]}.get(show or "", [_compact(script.grid)])
+    grids = _array(_table(script, grid) for grid in tables)
+    markup = f"{asset('slides.typ')}\n#let (sentences, grids) = ({sentences}, {grids})\n"
+    widths = [_BELOW_THE_TITLE.size[0], _BELOW_THE_TITLE.size[0] - _MAP_WIDTH]
+    needs = pdf.measured(pdf.document(f"{markup}#needs(grids, sentences, {_array(f'{x}pt' for x in widths)})"))
+
+    for width, height in zip(widths, needs["sentences"], strict=True):
+        top = _BELOW_THE_TITLE.bottom - max(_LEAST_BAND, min(height, _MOST_BAND))
+        band = _BELOW_THE_TITLE._replace(top=top, right=_BELOW_THE_TITLE.left + width)
+        room = _BELOW_THE_TITLE._replace(bottom=top - 8)
+        plan = stage.arranged(choice, show, room, stage.TableSize(*needs["table"]))
+        if plan.is_whole:
+            break
+    has_map = not plan.is_whole
+    graphs = [(plan.scene, plan.graph)] if plan.scene and plan.graph else []
+    graphs += [(scene, room) for scene in script.asides]
+    parts = {
+        "titles": _array(_title(title, speller) for title in titles(script.notation, script.title)),
+        "band": _rect(band if has_map else band._replace(right=_BELOW_THE_TITLE.right)),
+        "map": _rect(_BELOW_THE_TITLE._replace(top=band.top, left=band.right + 10)) if has_map else "none",
+        "table": f"(grids: grids, pane: {_rect(plan.table)})" if plan.table else "none",
+        "graphs": _array(_graph(scene, pane, speller) for scene, pane in graphs),
+        "moments": _array(_moments(script, graphs)),
+        "sentences": "sentences",
+    }
+    return f"{markup}#let slides = deck.with(({', '.join(f'{name}: {part}' for name, part in parts.items())}))\n"
 
 
 def _array(items: Iterable[object]) -> str:
@@ -53,44 +88,67 @@ def _running_text(sentence: Sentence, speller: TypstSpeller) -> str:
     return f"[{''.join(parts)}]"
 
 
-def _moment(moment: Moment, speller: TypstSpeller) -> str:
-    lit = _array(map(string, [*moment.cards, *moment.links]))
-    return (
-        f"(sentence: {_running_text(moment.sentence, speller)}, colour: {_colour(_TONES[moment.tone])}, "
-        f"panel: {moment.panel}, rows: {_array(moment.rows)}, lit: {lit})"
-    )
+def _rect(rect: Rect) -> str:
+    return "(x: {:.2f}pt, y: {:.2f}pt, width: {:.2f}pt, height: {:.2f}pt)".format(*rect[:2], *rect.size)
 
 
-def _graph(scene: Scene, speller: TypstSpeller) -> str:
-    def mark(mark: Text | Stroke) -> str:
-        if isinstance(mark, Stroke):
-            return f"(points: {_points(mark.points)}, colour: {_colour(mark.colour)})"
-        return (
-            f"(x: {mark.at[0]:.2f}pt, y: {mark.at[1]:.2f}pt, side: {mark.align}, room: {mark.room:.2f}pt, "
-            f"size: {mark.size}pt, colour: {_colour(mark.colour)}, body: [{pdf.cell_markup(speller, mark.cell)}])"
+def _title(parts: Sequence[Term], speller: TypstSpeller) -> str:
+    """Each part stays on one line."""
+    return _array(f"[{pdf.cell_markup(speller, part)}]" for part in parts)
+
+
+def _moments(script: Script, graphs: Sequence[tuple[Scene, Rect]]) -> Iterator[str]:
+    """The asides are the last of the graphs."""
+    first_aside = len(graphs) - len(script.asides)
+    shown = [first_aside + x.aside if x.aside is not None else 0 if first_aside else None for x in script.moments]
+    lights = [
+        [] if at is None else graphs[at][0].lit(moment.cards, moment.links)
+        for at, moment in zip(shown, script.moments, strict=True)
+    ]
+    views = [
+        stage.views(scene, pane, [lit for at, lit in zip(shown, lights, strict=True) if at == number])
+        for number, (scene, pane) in enumerate(graphs)
+    ]
+    for moment, at, lit in zip(script.moments, shown, lights, strict=True):
+        graph = "graph: none" if at is None else f"graph: {at}, view: {_rect(next(views[at]))}"
+        yield (
+            f"(colour: {_colour(_TONES[moment.tone])}, panel: {moment.panel}, rows: {_array(moment.rows)}, "
+            f"lit: {_array(map(string, lit))}, is-aside: {str(moment.aside is not None).lower()}, {graph})"
         )
 
-    arrows = (
-        f'(id: "{link.id}", curve: {_points(curve)}, head: {_points(head)}, dashed: {str(link.dashed).lower()})'
-        for link, curve, head in scene.arrows
+
+def _graph(scene: Scene, pane: Rect, speller: TypstSpeller) -> str:
+    def mark(mark: Text | Stroke) -> str:
+        if isinstance(mark, Stroke):
+            return f"(points: {_points(mark.points)}, colour: {_colour(mark.colour)}, frame: {_rect(mark.frame)})"
+        return (
+            f"(x: {mark.at[0]:.2f}pt, y: {mark.at[1]:.2f}pt, side: {mark.align}, frame: {_rect(mark.frame)}, "
+            f"colour: {_colour(mark.colour)}, body: [{pdf.cell_markup(speller, mark.cell)}])"
+        )
+
+    wires = (
+        f'(id: "{wire.id}", routes: {_array(map(_points, wire.routes))}, head: {_points(wire.head)}, '
+        f"colour: {_colour(wire.colour)}, thickness: {wire.thickness}pt, dashed: {str(wire.dashed).lower()})"
+        for wire in scene.wires
     )
     boxes = (
-        f'(id: "{card.id}", frame: {_points([corner, size])}, fill: {_colour(card.colours[0])}, '
-        f"stroke: {card.border}pt + {_colour(card.colours[1])})"
-        for card, corner, size in scene.boxes
+        f'(id: "{box.id}", frame: {_rect(box.frame)}, radius: {box.radius:.2f}pt, fill: {_colour(box.colours[0])}, '
+        f"stroke: {box.border}pt + {_colour(box.colours[1])})"
+        for box in scene.boxes
     )
     layers = (
-        f"(since: {since}, until: {'calc.inf' if until is None else until}, marks: {_array(map(mark, marks))})"
-        for marks, since, until in scene.layers
+        f"(since: {layer.since}, until: {'calc.inf' if layer.until is None else layer.until}, "
+        f"marks: {_array(map(mark, layer.marks))})"
+        for layer in scene.layers
     )
     return (
-        f"(width: {scene.size[0]:.2f}pt, height: {scene.size[1]:.2f}pt, corner: {CORNER}pt, "
-        f"line: {_colour(theme.LINE)}, arrows: {_array(arrows)}, boxes: {_array(boxes)}, layers: {_array(layers)})"
+        f"(pane: {_rect(pane)}, width: {scene.size[0]:.2f}pt, height: {scene.size[1]:.2f}pt, "
+        f"type: {stage.SCENE_TYPE:.2f}pt, wires: {_array(wires)}, boxes: {_array(boxes)}, layers: {_array(layers)})"
     )
 
 
 def _compact(grid: Grid) -> Grid:
-    """The grid without its optional columns. What such a cell alone says of its row moves into the next."""
+    """Without the working, which the sentence gives. What such a cell alone says of its row moves into the next."""
 
     def moved(row: Row) -> Row:
         cells = list(row.cells)
@@ -103,11 +161,10 @@ def _compact(grid: Grid) -> Grid:
     return whole.only(lambda _, column: not column.optional)
 
 
-def _table(script: Script, whole: bool) -> str:
-    """Beside a graph there is no room for the working, which the sentence gives."""
-    grid, speller = script.grid if whole else _compact(script.grid), TypstSpeller(script.digits)
+def _table(script: Script, grid: Grid) -> str:
+    speller = _TableSpeller(script.digits)
     panels = [number for number, (_, span) in enumerate(grid.spans()) for _ in span]
-    colours = [_TONES["value" if panel == PRIMAL else script.moments[-1].tone] for panel in panels]
+    colours = [_TONES["value" if panel == PRIMAL else "tangent" if script.tangents else "adjoint"] for panel in panels]
 
     def cells(number: int, row: Row) -> Iterator[str]:
         for at, (cell, column) in enumerate(zip(row.cells, grid.columns, strict=True)):

@@ -24,6 +24,8 @@ from exprgrad.core.terms import (
 )
 from exprgrad.core.trace import Step, Use
 from exprgrad.core.values import is_altered
+from exprgrad.core.windows import Window
+from exprgrad.notation.numbers import written_out
 from exprgrad.notation.rounding import as_shown, checkable
 from exprgrad.notation.speller import Speller
 from exprgrad.notation.symbols import Notation, on_numbers
@@ -33,7 +35,8 @@ Sentence = Sequence[str | Term]
 NEW_LINE = "\n"  # as a part of a sentence
 
 _MOST_ENTRIES_ASKED = 6
-_MOST_ENTRIES_SAID = 4
+_MOST_ENTRIES_SAID = 9
+_MOST_ENTRIES_ADDED = 4
 _MOST_LISTED = 5
 _SUM = Slot(0) + Slot(1)
 
@@ -155,7 +158,11 @@ class Narrator:
         if use.before is None:
             opening: Sentence
             opening = ["Nothing else comes back to ", used] if len(uses) == 1 else [used, " has another use to come"]
-            total = equation(adjoint, Number(use.total)) if _is_short(use.total) else phrase("that is ", adjoint)
+            total = (
+                equation(adjoint, Number(use.total))
+                if np.size(use.total) <= _MOST_ENTRIES_ADDED
+                else phrase("that is ", adjoint)
+            )
             return Speech([*sentence, *opening, ", so ", total, ending], questions)
 
         addition = self._addition(adjoint, use.before, use.contribution, use.total)
@@ -165,6 +172,19 @@ class Narrator:
         if not is_altered(use.total, use.before, use.contribution):
             questions += _asked(["With ", this, ", what is ", adjoint, " now?"], use.total, by_hand)
         return Speech([*sentence, used, f"{why}, so add: ", addition, ending], questions)
+
+    def window(self, use: Use, found: Sequence[Window], number: int) -> Speech:
+        notation, window = self.notation, found[number]
+        consumer = self.trace.steps[use.consumer_position]
+        sides = [Filled(window.formula, notation.pullback_slots(consumer)), window.numbers]
+        earlier = {entry for other in found[:number] for entry in other.targets}
+        again = " Earlier windows reached the same entries, so the terms add up." * bool(earlier & set(window.targets))
+        return Speech(
+            [
+                *(f"Window {number + 1} of {len(found)} in ", self._row(consumer), f".{again}", NEW_LINE),
+                *("To ", notation.adjoints[use.position], " it adds ", self._chain(sides), "."),
+            ]
+        )
 
     def _times_used(self, at: int) -> str:
         count = len(self.trace.steps[at].uses)
@@ -187,8 +207,10 @@ class Narrator:
     def _addition(self, adjoint: Term, before: Value, addend: Value, total: Value) -> Term:
         if is_altered(total, before, addend):
             return phrase("but PyTorch has ", self._stated([adjoint], total), ", not the sum")
-        if _is_short(total):
+        if np.ndim(total) <= 1 and np.size(total) <= _MOST_ENTRIES_ADDED:
             return equation(self._worked(_SUM, [Number(before), Number(addend)], total), Number(total))
+        if _is_short(total):
+            return phrase(adjoint, " grows to ", Number(total))
         return phrase(adjoint, " grows by that, entry by entry")
 
     def alteration(self, step: Step) -> Speech:
@@ -211,9 +233,16 @@ class Narrator:
     # The update
 
     def update(self, update: UpdateNotation, step: Step, is_first: bool) -> Speech:
-        opening: Sentence = (
-            ["Now step against the gradient, at the rate ", update.rate, ".", NEW_LINE] if is_first else []
-        )
+        gradient = [update.gradient(step)]
+        if len(step.uses) == 1 and step.uses[0].before is None:
+            gradient += self._contribution(step.uses[0])[0]
+        elif isinstance(step.adjoint, float) and 1 < len(step.uses) <= _MOST_LISTED:
+            shares: list[Term] = [Number(use.contribution) for use in step.uses]
+            gradient += [sum(shares[1:], shares[0])] * (step.uses[0].before is None)
+        if step.uses and not np.array_equal(step.uses[-1].total, step.adjoint):  # a hook changed it
+            del gradient[1:]
+        start = "Now step against the gradient. " if is_first else ""
+        opening: Sentence = [start, self._stated(gradient, step.adjoint), ".", NEW_LINE]
         sides, new = [update.rule(step)], update.new(step)
         if isinstance(new, float):
             stated: Term = equation(*sides, update.working(step), update.number(new))
@@ -225,7 +254,7 @@ class Narrator:
             else None
         )
         asks: Sentence = ["At the rate ", update.rate, ", what is the new ", update.name(step), "?"]
-        return Speech([*opening, "Update ", stated, "."], _asked(asks, new, by_hand))
+        return Speech([*opening, "At the rate ", update.rate, ", ", stated, "."], _asked(asks, new, by_hand))
 
     def outcome(self, update: UpdateNotation) -> Speech:
         notes = [part for note in update.notes() for part in (NEW_LINE, note)]
@@ -270,7 +299,7 @@ def in_words(sentence: Sentence, speller: Speller) -> str:
 
 
 def _is_short(value: Value) -> bool:
-    return np.ndim(value) <= 1 and np.size(value) <= _MOST_ENTRIES_SAID
+    return np.size(value) <= _MOST_ENTRIES_SAID and (np.ndim(value) == 0 or bool(written_out(np.asarray(value))))
 
 
 def _asked(asks: Sentence, answer: Value, by_hand: Value | None = None) -> list[Question]:

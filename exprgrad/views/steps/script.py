@@ -10,18 +10,20 @@ import numpy as np
 from exprgrad.core.descent import Descent
 from exprgrad.core.errors import ExprgradError
 from exprgrad.core.tangents import Tangents
-from exprgrad.core.terms import Number, Value
-from exprgrad.core.trace import Step, TraceData
+from exprgrad.core.terms import Number, Value, phrase
+from exprgrad.core.trace import Step, TraceData, Use
+from exprgrad.core.windows import Window
 from exprgrad.notation.symbols import Notation
 from exprgrad.notation.updates import UpdateNotation
 from exprgrad.views.figures.graph import Graph
+from exprgrad.views.figures.readings import DERIVATIVE, PRIMAL, Readings
 from exprgrad.views.figures.scene import Scene
 from exprgrad.views.figures.trace_diagram import TraceDiagram, card_id, link_id
 from exprgrad.views.steps.narration import Narrator, Question, Sentence, Speech, is_altered
+from exprgrad.views.steps.window_scene import MOST_ROWS, MOST_WINDOWS, small_windows, window_scene
 from exprgrad.views.tables.grid import Cell
 from exprgrad.views.tables.trace_tables import TraceTables
 
-PRIMAL, DERIVATIVE = 0, 1  # the panels of the table, and the entries of a card
 _MOST_NOTES = 4
 
 
@@ -33,6 +35,7 @@ class Moment(NamedTuple):
     rows: Sequence[int]  # lit in that panel
     cards: Sequence[str]  # that get a number now
     links: Sequence[str]  # that it travels along
+    aside: int | None = None  # the scene that stands in for the graph and the table. `cards` then has its cue.
 
 
 def check_size(trace: TraceData, most_steps: int, most_uses: int, what: str) -> None:
@@ -50,7 +53,12 @@ class Script:
     """Reverse mode, or forward mode if there are `tangents`. Times count the moments from 0."""
 
     def __init__(
-        self, notation: Notation, tangents: Tangents | None, digits: int, descent: Descent | None = None
+        self,
+        notation: Notation,
+        tangents: Tangents | None,
+        digits: int,
+        descent: Descent | None = None,
+        by_windows: bool = False,
     ) -> None:
         self.notation, self.trace, self.tangents, self.digits = notation, notation.trace, tangents, digits
         tables = TraceTables(notation, False, digits)
@@ -63,6 +71,7 @@ class Script:
         Graph(self.diagram)._check_size()
 
         self.moments: list[Moment] = []
+        self.asides: list[Scene] = []
         self.row_times: dict[tuple[int, int], int] = {}  # by panel and row: when it is filled in
         self._changes: dict[tuple[str, int], list[tuple[int, Cell]]] = defaultdict(list)
         self._say, self._notes = Narrator(notation, digits), grid.notes
@@ -73,14 +82,20 @@ class Script:
         if tangents:
             self._forward_mode(tangents)
         else:
-            self._reverse_mode()
+            self._reverse_mode(by_windows)
+        if by_windows and not self.asides:
+            raise ExprgradError(
+                "No step here can be shown window by window. That takes reverse mode, and a convolution, pooling, "
+                f"embedding or broadcast with 2 to {MOST_WINDOWS} windows, on tensors of up to {MOST_ROWS} rows and "
+                "columns, as a step of its own. Leave out windows (--windows on the command line)."
+            )
         if descent:
             self._update(UpdateNotation(notation, descent, digits))
 
-    def scenes(self, direction: str | None) -> list[Scene]:
-        """The graph laid out in this direction, or else in each, for a page to choose from."""
-        ways = [direction] if direction else ["right", "down"]
-        return [Scene(replace(self.diagram, direction=way), self._changes) for way in ways]
+    @property
+    def readings(self) -> Readings:
+        mode = "forward" if self.tangents else "reverse"
+        return Readings(self.notation, mode, self.tangents, self.digits, self._changes)
 
     def _number_rows(self, by_use: bool) -> None:
         """Find each step's first row in the grid. In reverse mode it has one for each use that it makes."""
@@ -132,7 +147,7 @@ class Script:
         self._add_notes()
         self._add_outputs("tangent", self._say.derivatives(tangents))
 
-    def _reverse_mode(self) -> None:
+    def _reverse_mode(self, by_windows: bool) -> None:
         trace = self.trace
         self._fill("value", self._say.inputs(), self._given)
         for step in self._computed:
@@ -153,6 +168,8 @@ class Script:
             slots = [other.slot for other in trace.uses_by[consumer]]
             row = self._rows[consumer] + slots[::-1].index(use.slot)  # the panel is read from the bottom up
             self._settle(trace.steps[consumer])
+            if by_windows and (found := small_windows(self.notation, use)):
+                self._go_through(use, found)
             self._accumulate(use.position, use.total)
             self._show(link_id(consumer, use.slot), 0)
             self._add("adjoint", self._say.use(use), [row], [use.position], [link_id(consumer, use.slot)])
@@ -163,9 +180,23 @@ class Script:
         inputs = [step.position for step in trace.parameters]
         self._add("adjoint", self._say.gradient(), inputs, inputs)
 
+    def _go_through(self, use: Use, found: Sequence[Window]) -> None:
+        aside = len(self.asides)
+        self.asides.append(window_scene(self.notation, use, found, len(self.moments), self.digits, f"aside{aside}"))
+        for number in range(len(found)):
+            self.moments.append(
+                Moment("adjoint", *self._say.window(use, found, number), DERIVATIVE, (), [str(number)], (), aside)
+            )
+
     def _update(self, update: UpdateNotation) -> None:
+        def renew(at: int, new: Value) -> None:
+            self._show(card_id(at), PRIMAL, phrase("→ ", update.number(new)) if isinstance(new, float) else Number(new))
+
         for number, step in enumerate(self.trace.parameters):
+            renew(step.position, update.new(step))
             self._add("value", self._say.update(update, step, not number), [step.position], [step.position])
+        for before, after in zip(self.trace.outputs, update.descent.after.outputs, strict=True):
+            renew(before.position, update.descent.after.steps[after.position].value)
         self._add_outputs("value", self._say.outcome(update))
 
     def _accumulate(self, at: int, total: Value) -> None:

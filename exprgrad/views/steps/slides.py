@@ -9,18 +9,19 @@ from exprgrad.core.errors import ExprgradError
 from exprgrad.core.files import FilePath, as_path, check_writable, format_of, write_file
 from exprgrad.views.formats import pdf
 from exprgrad.views.steps import SLIDE_ENDINGS, deck
+from exprgrad.views.steps.choice import Choice
 from exprgrad.views.steps.script import Script
 
-MOST_STEPS = 40
-MOST_USES = 64
+MOST_STEPS = 120
+MOST_USES = 200
 _PIXELS_PER_INCH = 144  # 1920 by 1080
 
 
 class Slides:
     """One slide for each step of a sweep. They save as one PDF, or as numbered SVG or PNG frames."""
 
-    def __init__(self, script: Script, show: str, direction: str | None) -> None:
-        self._script, self._show, self._direction = script, show, direction
+    def __init__(self, script: Script, show: str | None, style: str | None, direction: str | None) -> None:
+        self._script, self._show, self._choice = script, show, Choice(script, style, direction)
 
     def save(self, path: FilePath) -> list[Path]:
         """Write the slides, and return the files' paths. "f.png" gives f-01.png, f-02.png and so on."""
@@ -45,7 +46,7 @@ class Slides:
 
     @cached_property
     def _deck(self) -> str:
-        return deck.write(self._script, self._show, self._direction)
+        return deck.write(self._script, self._show, self._choice)
 
     def _typeset(self, format: str, times: range) -> list[bytes]:
         source = pdf.document(f"{self._deck}#slides(range({times.start}, {times.stop}))", self._script.title)

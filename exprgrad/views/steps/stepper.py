@@ -1,6 +1,7 @@
 """The step-through page that users hold."""
 
 import json
+from collections.abc import Iterator
 from functools import cached_property
 from html import escape
 from string import Template
@@ -15,22 +16,28 @@ from exprgrad.core.values import portable
 from exprgrad.notation.rounding import as_shown
 from exprgrad.notation.speller import Speller
 from exprgrad.views import theme
+from exprgrad.views.figures import svg
+from exprgrad.views.figures.graph import notebook_picture
+from exprgrad.views.figures.scene import TYPE, Scene
 from exprgrad.views.formats import html
-from exprgrad.views.steps import PAGE_ENDINGS, svg
+from exprgrad.views.steps import PAGE_ENDINGS
+from exprgrad.views.steps.choice import Choice
 from exprgrad.views.steps.hand_results import HandResults
 from exprgrad.views.steps.narration import NEW_LINE, Question, Sentence, in_words
 from exprgrad.views.steps.script import Script
+from exprgrad.views.steps.titles import titles
 
 MOST_STEPS = 200
 MOST_USES = 400
-_PANE_SHAPE = 1.1  # the width of the graph's pane over its height, on most screens
+_LEAST_ZOOM = 16 / TYPE
+_BESIDE_THE_TABLE, _ABOVE_THE_TABLE = (480, 560), (990, 420)  # the graph's room in a window of 1024 by 768
 
 
 class Stepper:
     """A page that steps through a sweep. It displays in a notebook, and saves as one HTML file."""
 
-    def __init__(self, script: Script, quiz: bool, direction: str | None) -> None:
-        self._script, self._quiz, self._direction = script, quiz, direction
+    def __init__(self, script: Script, quiz: bool, show: str, style: str | None, direction: str | None) -> None:
+        self._script, self._quiz, self._show, self._choice = script, quiz, show, Choice(script, style, direction)
         self._speller = Speller(script.digits)
 
     @property
@@ -69,13 +76,35 @@ class Stepper:
             "slacks": portable(slacks),
         }
 
+    @cached_property
+    def _scene(self) -> Scene:
+        choice = self._choice
+        if choice.styles[0] == "cards" and self._show != "graph":
+            unbroken = (scene for scene in choice.layouts("cards") if not scene.turns)
+            scene = max(unbroken, key=lambda scene: scene.zoom_in(_BESIDE_THE_TABLE))
+            if scene.zoom_in(_BESIDE_THE_TABLE) >= _LEAST_ZOOM:
+                return scene
+        return choice.best(_ABOVE_THE_TABLE, _LEAST_ZOOM)
+
+    def _moments(self) -> Iterator[dict[str, Any]]:
+        scenes = [self._scene, *self._script.asides]
+        frames = [scene.frames() for scene in scenes]
+        for moment in self._script.moments:
+            at = 0 if moment.aside is None else 1 + moment.aside
+            lit = scenes[at].lit(moment.cards, moment.links)
+            yield {
+                "tone": moment.tone,
+                "sentence": self._spell(moment.sentence),
+                "questions": list(map(self._question, moment.questions)),
+                "panel": moment.panel,
+                "rows": list(moment.rows),
+                "scene": at,
+                "lit": lit,
+                "wanted": [list(map(round, frame)) for frame in scenes[at].wanted(lit, frames[at])],
+            }
+
     def _data(self) -> str:
         script = self._script
-        moments = [
-            moment._asdict()
-            | {"sentence": self._spell(moment.sentence), "questions": list(map(self._question, moment.questions))}
-            for moment in script.moments
-        ]
         panels = [
             {
                 "columns": list(span),
@@ -84,24 +113,25 @@ class Stepper:
             }
             for number, (panel, span) in enumerate(script.grid.spans())
         ]
-        data = {"quiz": self._quiz, "moments": moments, "panels": panels}
+        data = {"quiz": self._quiz, "view": self._show, "moments": list(self._moments()), "panels": panels}
         text = json.dumps(data, ensure_ascii=False, allow_nan=False)
         return text.replace("<", "\\u003c")  # no name can end the script
 
     @cached_property
     def _page(self) -> str:
         script = self._script
-        scene = min(script.scenes(self._direction), key=lambda scene: max(scene.size[0] / _PANE_SHAPE, scene.size[1]))
+        parts = (self._spell([part]) for part in next(titles(script.notation, script.title)))
         colours = {"value": theme.VALUE, "adjoint": theme.ADJOINT, "tangent": theme.TANGENT, "line": theme.LINE}
         return Template(html.asset("stepper.html")).substitute(
             title=escape(self._spell([script.title or ""])),
-            mode="forward" if script.moments[-1].tone == "tangent" else "reverse",
+            heading="".join(f"<span>{escape(part)}</span>" for part in parts),
+            mode="forward" if script.tangents else "reverse",
             theme="".join(f"--{name}:{colour};" for name, colour in colours.items()) + f"--font:{theme.FONT}",
             style=html.asset("stepper.css"),
-            graph=svg.write(scene),
+            graph="".join(map(svg.on_a_page, [self._scene, *script.asides])),
             table=html.write(script.grid),
             data=self._data(),
-            script=html.asset("answers.js") + html.asset("stepper.js"),
+            script="".join(map(html.asset, ("answers.js", "panes.js", "stepper.js"))),
         )
 
     def __len__(self) -> int:
@@ -116,8 +146,11 @@ class Stepper:
             page = escape(self._page).replace("$", "&#36;")
         except ExprgradError as refusal:
             return f"<p>{escape(str(refusal))}</p>"
+        end = notebook_picture(svg.document(self._scene).encode(), "the graph at the end of the sweep")
         return (
-            '<div><iframe title="The sweep, step by step" sandbox="allow-scripts" allow="fullscreen *" '
-            f'style="width:100%;height:620px;border:1px solid {theme.HAIRLINE};box-sizing:border-box" '
-            f'srcdoc="{page}"></iframe></div>'
+            '<div><iframe class="exprgrad-stepper" title="The sweep, step by step" sandbox="allow-scripts" '
+            'allow="fullscreen *" style="width:100%;height:660px;box-sizing:border-box;'
+            f'border:1px solid {theme.LINE}66" '
+            f'srcdoc="{page}"></iframe><div class="exprgrad-stand-in"><p>This is the last of {len(self)} steps. '
+            f"To go through them, trust the notebook or run this cell again.</p>{end}</div></div>"
         )

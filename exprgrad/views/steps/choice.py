@@ -1,0 +1,80 @@
+"""Which style and which layout of the graph read best in the room that a page or a slide has."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+from operator import le
+
+from exprgrad.core.errors import ExprgradError
+from exprgrad.views.figures.cards import card_scene
+from exprgrad.views.figures.geometry import Rect, Size
+from exprgrad.views.figures.neurons import NoNetwork, find_network
+from exprgrad.views.figures.rows import best_wrapping, tidiness, wrappings
+from exprgrad.views.figures.scene import Scene
+from exprgrad.views.figures.styles import scene_in
+from exprgrad.views.steps.script import Script
+
+_MOST_OPERATIONS_AS_CARDS = 6  # up to here cards have room for the names that the table uses
+
+
+class Choice:
+    """A style or a direction that was asked for is kept to."""
+
+    def __init__(self, script: Script, style: str | None, direction: str | None) -> None:
+        self._script, self._direction = script, direction
+        self._asked = style or ("cards" if direction == "down" else None)
+        self._layouts: dict[str, list[Scene]] = {}
+        if style == "network":
+            self.layouts(style)  # what is no network is refused at once
+
+    def layouts(self, style: str) -> list[Scene]:
+        if style not in self._layouts:
+            self._layouts[style] = list(self._laid_out(style))
+        return self._layouts[style]
+
+    def _laid_out(self, style: str) -> Iterator[Scene]:
+        script = self._script
+        if style != "cards":
+            yield from wrappings(scene_in(style, script.readings))
+            return
+        ways = [self._direction] if self._direction else ["right", "down"]
+        scenes = [card_scene(replace(script.diagram, direction=way), script.readings.changes) for way in ways]
+        yield from scenes
+        yield from list(wrappings(scenes[0]))[1:]
+
+    @cached_property
+    def styles(self) -> list[str]:
+        """Those that suit the trace, the best first."""
+        trace = self._script.trace
+        if self._asked:
+            return [self._asked]
+        if not all(isinstance(step.value, float) for step in trace.steps):
+            return ["cards", "circuit"]  # their links have the matrix rules
+        is_small = len(trace.steps) - len(trace.inputs) <= _MOST_OPERATIONS_AS_CARDS
+        return ["network"] * self._is_network() + (["cards", "circuit"] if is_small else ["circuit"])
+
+    def _is_network(self) -> bool:
+        """By operation, most steps would pass unseen inside a neuron."""
+        trace = self._script.trace
+        try:
+            layers, loss = find_network(trace.by_operation) if trace.by_operation else ((), ())
+            hidden = sum(line[-1] in loss for line in trace.lines)
+            return len(layers) > 1 and hidden <= len(layers) and bool(self.layouts("network"))
+        except (NoNetwork, ExprgradError):
+            return False
+
+    def best(self, room: Size, least: float) -> Scene:
+        """The first style that fits whole at a zoom of `least`, or else the layout of which most is in view."""
+        for style in self.styles:
+            if (scene := best_wrapping(self.layouts(style), room, least)).zoom_in(room) >= least:
+                return scene
+
+        def in_view(scene: Scene) -> float:
+            """Mostly, how often a lit part and its neighbours can be seen together."""
+            size, frames = (room[0] / least, room[1] / least), scene.frames()
+            groups = [found for owner in scene.neighbours if (found := list(scene.wanted([owner], frames)))]
+            together = sum(all(map(le, Rect.around(x).size, size)) for x in groups) / max(len(groups), 1)
+            share = min(size[0] / scene.size[0], 1) * min(size[1] / scene.size[1], 1)
+            return (0.1 + together) * share**0.5 * tidiness(scene) * (1 if scene.style == self.styles[0] else 0.7)
+
+        return max((scene for style in self.styles for scene in self.layouts(style)), key=in_view)
