@@ -42,17 +42,24 @@ class _Sheet:
     _is_key = False
 
     def __init__(
-        self, questions: Questions, title: str = TITLE, student: str = "", digits: int = 3, stamp: bool = False
+        self,
+        questions: Questions,
+        title: str = TITLE,
+        student: str = "",
+        digits: int = 3,
+        stamp: bool = False,
+        style: str = "cards",
     ) -> None:
         check_flag("stamp", stamp)
         if not isinstance(title, str) or not isinstance(student, str):
             raise ExprgradError("The title and the student's name must be text.")
         self._questions, self._title, self._student, self._digits = questions, title, student, digits
         self._is_stamped = stamp  # in its CSV. The sheet on screen always stamps what it saves.
+        self._style = style
 
     @property
     def _document(self) -> document.Document:
-        return SheetLayout(self._questions, self._is_key, self._digits).document(self._title, self._stamp)
+        return SheetLayout(self._questions, self._is_key, self._digits, self._style).document(self._title, self._stamp)
 
     @property
     def _stamp(self) -> Stamp:

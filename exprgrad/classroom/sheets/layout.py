@@ -1,7 +1,6 @@
 """What stands on a sheet and on its key. Only the key is ever given an answer, so a sheet cannot leak one."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
@@ -19,7 +18,7 @@ from exprgrad.notation.legend import legend
 from exprgrad.notation.rounding import checkable, with_digits
 from exprgrad.notation.statements import heading
 from exprgrad.views.figures.diagram import Diagram
-from exprgrad.views.figures.trace_diagram import TraceDiagram
+from exprgrad.views.figures.styles import sheet_diagram
 from exprgrad.views.tables import grid
 from exprgrad.views.tables.grid import Column, Grid, Panel, Row
 
@@ -54,8 +53,8 @@ def _is(term: Term) -> Term:
 
 
 class SheetLayout:
-    def __init__(self, questions: Questions, is_key: bool, digits: int) -> None:
-        self.questions, self.is_key, self.digits = questions, is_key, digits
+    def __init__(self, questions: Questions, is_key: bool, digits: int, style: str = "cards") -> None:
+        self.questions, self.is_key, self.digits, self.style = questions, is_key, digits, style
         self.trace, self.notation, self.options = questions.trace, questions.notation, questions.options
 
     def document(self, title: str, stamp: Stamp) -> Document:
@@ -78,7 +77,7 @@ class SheetLayout:
         return AnswerBox(cell.id, np.squeeze(cell.truth).shape)
 
     def _diagram(self) -> Diagram:
-        return replace(TraceDiagram(self.notation, "structure").build(self.digits, "right"), title=None, legend=())
+        return sheet_diagram(self.style, self.notation, self.digits)
 
     def _instructions(self) -> Iterator[str]:
         notation, operations = self.notation, self.notation.by_operation.trace

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from exprgrad.cli import inputs, terminal
 from exprgrad.core.errors import ExprgradError
 from exprgrad.core.files import format_of, write_file
-from exprgrad.views import DOCUMENT_ENDINGS, SHEET_ENDINGS
+from exprgrad.views import DOCUMENT_ENDINGS, GRAPH_STYLES, SHEET_ENDINGS
 
 if TYPE_CHECKING:
     from exprgrad.classroom.worksheet import Worksheet
@@ -82,7 +82,8 @@ def _worksheet(arguments: argparse.Namespace) -> "Worksheet":
         trace = exercise(name=arguments.student, **shape)
     else:
         trace = inputs.read_trace(arguments)
-    return trace.worksheet(student=arguments.student, **_sheet(arguments))
+    style = vars(arguments).get("graph_style", "cards")
+    return trace.worksheet(student=arguments.student, style=style, **_sheet(arguments))
 
 
 def describe_worksheet(parser: argparse.ArgumentParser) -> None:
@@ -93,6 +94,7 @@ def describe_worksheet(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output", action="append", default=[], metavar="FILE", help=f"the sheet: {endings}")
     parser.add_argument("--key", action="append", default=[], metavar="FILE", help="the key, in the same formats")
     parser.add_argument("--student", default="", metavar="NAME", help="whose sheet it is")
+    parser.add_argument("--graph-style", choices=GRAPH_STYLES, default="cards", help="default: cards")
     _add_problem(parser)
 
 
