@@ -11,6 +11,7 @@ from torch import nn
 
 import exprgrad as eg
 from exprgrad.cli import main
+from exprgrad.views.figures import svg
 from tests.networks import examples
 from tests.presenting.traces import HOSTILE, KINDS, PAPER, chain, lesson, modes_of, options_for, trace_of
 
@@ -166,3 +167,10 @@ def test_sentences_give_few_numbers_and_the_update_as_mazur_has_it():
     said = trace.stepper(**options).sentences
     assert "[[19, 25], [37, 43]]" in said[1] and "[[27, 37], [57, 67]]" in said[-1]
     assert sum("Window" in sentence for sentence in said) == 4
+
+
+def test_the_last_moment_of_an_update_shows_the_new_values():
+    stepper = eg.trace("q = w*x; L = q^2", {"w": 3, "x": 1}, constants=["x"]).stepper(rate=0.25, style="circuit")
+    texts = written(svg.document(stepper._scene).encode())
+    assert [texts[f"step{at}_wire"][0] for at in range(4)] == ["→ 1.5", "1", "→ 1.5", "→ 2.25"]
+    assert not stepper._script.moments[-1].rows

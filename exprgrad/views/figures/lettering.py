@@ -27,8 +27,8 @@ _WIDTHS = {  # in type sizes
 
 
 class Lettering:
-    def __init__(self, digits: int) -> None:
-        self._speller = PictureSpeller(digits)
+    def __init__(self, digits: int, may_be_typeset: bool = True) -> None:
+        self._speller, self._power_room = PictureSpeller(digits), 1.5 * may_be_typeset
 
     def spell(self, cell: Cell) -> str:
         if isinstance(cell, Spelled):
@@ -44,7 +44,7 @@ class Lettering:
 
     def text_width(self, text: str) -> float:
         widths = (sum(map(_character_width, piece)) * (0.75 if sign else 1) for piece, sign in pieces(text))
-        return TYPE * (sum(widths) + 1.5 * len(_EXPONENT.findall(text)))
+        return TYPE * (sum(widths) + self._power_room * len(_EXPONENT.findall(text)))
 
     def _columns(self, rows: list[list[Number]]) -> list[float]:
         return [max(map(self.width, column)) + _COLUMN_GAP for column in zip(*rows, strict=True)]

@@ -31,7 +31,7 @@ def of_cards(diagram: Diagram) -> str:
 def _card_places(diagram: Diagram, spacing: float) -> tuple[dict[str, dict[str, str]], int]:
     room = dict.fromkeys(("nodesep", "ranksep"), str(0.3 + spacing))
     laid_out = json.loads(graphviz_runner.run(dot.source(diagram, {"": room}), "json0"))
-    (centres, routes), letters = places_in(laid_out), Lettering(diagram.digits)
+    (centres, routes), letters = places_in(laid_out), Lettering(diagram.digits, may_be_typeset=False)
     nodes = [node for node in laid_out["objects"] if "pos" in node]
     boxes = [Rect.at(centres[x["name"]], (72 * float(x["width"]), 72 * float(x["height"]))) for x in nodes]
     labels = {}

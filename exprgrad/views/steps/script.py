@@ -189,15 +189,22 @@ class Script:
             )
 
     def _update(self, update: UpdateNotation) -> None:
-        def renew(at: int, new: Value) -> None:
-            self._show(card_id(at), PRIMAL, phrase("→ ", update.number(new)) if isinstance(new, float) else Number(new))
+        def renew(at: int, new: Value, is_fine: bool = True) -> None:
+            number = update.number(new) if is_fine else Number(new)
+            self._show(card_id(at), PRIMAL, phrase("→ ", number) if isinstance(new, float) else number)
 
         for number, step in enumerate(self.trace.parameters):
             renew(step.position, update.new(step))
             self._add("value", self._say.update(update, step, not number), [step.position], [step.position])
-        for before, after in zip(self.trace.outputs, update.descent.after.outputs, strict=True):
-            renew(before.position, update.descent.after.steps[after.position].value)
-        self._add_outputs("value", self._say.outcome(update))
+        after = update.descent.after
+        ends = {old.position: new.position for old, new in zip(self.trace.outputs, after.outputs, strict=False)}
+        # A function may take another branch at the new point, and then its steps are others.
+        if [(x.name, x.op, x.shape) for x in after.steps] == [(x.name, x.op, x.shape) for x in self.trace.steps]:
+            for step in (step for step in self._computed if step.position not in ends):
+                renew(step.position, after.steps[step.position].value, is_fine=False)
+        for old, new in ends.items():
+            renew(old, after.steps[new].value)
+        self._add("value", self._say.outcome(update), (), ends)  # the table keeps the old values, so no row is lit
 
     def _accumulate(self, at: int, total: Value) -> None:
         """A card shows the running total, and beneath it "so far" until the whole sum can stand there."""
