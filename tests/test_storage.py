@@ -67,6 +67,18 @@ def test_a_file_of_version_1_opens():
     assert "q = v₄" in str(t.table()) and len(t.notes) == 2
 
 
+def test_a_pickled_trace_of_version_1_opens():
+    t = pickle.loads((DATA / "trace-v1.pickle").read_bytes())
+    assert t.formula == "q = x*x; y = q + 3*q" and [use.contribution for use in t["x"].uses] == [8, 8]
+
+
+def test_a_file_of_version_2_opens_by_line_with_its_constants():
+    """Of z = (w*x)[ix].sum(); p = sigmoid(z); loss = (p - y)**2/2, at w = [1, 2], x = [3, 0.5], ix = [1, 1], y = 1."""
+    t, p = eg.load(DATA / "trace-v2.json"), 1 / (1 + math.exp(-2))
+    assert [step.name for step in t.steps] == ["w", "x", "ix", "y", "z", "p", "loss"] and list(t.grad) == ["w"]
+    np.testing.assert_allclose(t.grad["w"], [0, (p - 1) * p * (1 - p)])
+
+
 def test_a_node_of_version_1_opens():
     y = torch.load(DATA / "node-v1.pt", weights_only=False)
     assert [output.grad.item() for output in y.get_submodule("nodes.x1").output] == [0.5, 5]
