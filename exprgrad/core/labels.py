@@ -12,8 +12,10 @@ from exprgrad.core.rules import INPUT
 def unused_names(stem: str, taken: set[str]) -> Iterator[str]:
     """stem1, stem2, ..., skipping what is taken."""
     separator = "_" if stem[-1:].isdigit() or "_" in stem else ""
+    is_canonical = canonical(first := f"{stem}{separator}1") == first  # asked once: a loop may need thousands
     for number in count(1):
-        if (key := canonical(name := f"{stem}{separator}{number}")) not in taken:
+        name = f"{stem}{separator}{number}"
+        if (key := name if is_canonical else canonical(name)) not in taken:
             taken.add(key)
             yield name
 
