@@ -1,5 +1,6 @@
 import copy
 import math
+import pickle
 
 import numpy as np
 import pytest
@@ -403,3 +404,12 @@ def test_reassigned_buffers_and_generators_are_restored(as_module):
     t = eg.trace(model if as_module else lambda x: model(x), 1.0)
     assert model.average is buffer and buffer == 0 and torch.equal(generator.get_state(), state)
     assert not [note for note in t.notes if "branches" in note]
+
+
+def test_a_step_reports_the_name_that_pytorch_has_for_it():
+    def f(x):
+        return torch.nn.functional.logsigmoid(torch.nn.functional.gelu(x, approximate="tanh")).max().min()
+
+    t = eg.trace(f, {"x": [1, 2]})
+    assert [step.op for step in t.steps[1:4]] == ["gelu", "log_sigmoid", "max"]
+    assert str(pickle.loads(pickle.dumps(t)).table()) == str(t.table())

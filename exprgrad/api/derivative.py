@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from exprgrad.analysis.programs.derivative import derivative_nodes
-from exprgrad.api.front_ends import require_one_number, traced, warn_if_frozen
+from exprgrad.api.sources import require_one_number, traced, warn_if_frozen
 from exprgrad.api.trace import Trace
 from exprgrad.core.errors import ExprgradError
 from exprgrad.core.trace import TraceData

@@ -1,7 +1,6 @@
 """The one entry point: nodes, a formula or a function in, a trace out."""
 
 import sys
-import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -9,15 +8,13 @@ from typing import Any
 from exprgrad.api.trace import Trace
 from exprgrad.core.assembly import Options, assemble
 from exprgrad.core.backprop import Tape
-from exprgrad.core.constants import constant_names
-from exprgrad.core.errors import ExprgradError, check_choice, shape_text
+from exprgrad.core.constants import check_same_values, constant_names
+from exprgrad.core.errors import ExprgradError, check_choice
 from exprgrad.core.lines.contraction import by_line
 from exprgrad.core.memory import collector_paused
-from exprgrad.core.trace import TraceData
 from exprgrad.formula.meaning import run_formula
 from exprgrad.formula.parser import parse
 from exprgrad.formula.values import given_values
-from exprgrad.notation.symbols import Notation
 
 
 def trace(
@@ -47,6 +44,8 @@ def trace(
     check_choice("grain", grain, ("operation", "line"))
     usual = Options("execution", names="own") if grain == "line" else Options()
     order, names = usual.order if order is None else order, usual.names if names is None else names
+    if isinstance(constants, Mapping) and isinstance(at, Mapping):
+        check_same_values(constants, at)
     options = Options(order, share, names, adjoints, constant_names(constants))
     if grain == "operation":
         return _by_operation(f, at, seed, options)
@@ -76,26 +75,3 @@ def _by_operation(f: Any, at: Any, seed: Any, options: Options) -> Trace:
 def _is_tensor(value: Any) -> bool:
     """Nobody has a tensor who has not imported torch."""
     return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
-
-
-def traced(f: Any, at: Any, **options: Any) -> Trace:
-    """A trace of `f`, whatever its outputs are. `f` may be one already."""
-    if not isinstance(f, Trace):
-        return trace(f, at, seed=1, **options)
-    if at is not None:
-        raise ExprgradError("A trace has its values already. Leave out `at`, or pass what was traced.")
-    return f
-
-
-def require_one_number(data: TraceData, what: str, way_out: str) -> None:
-    shape = data.steps[data.outputs[0].position].shape
-    if len(data.outputs) > 1 or not isinstance(data.outputs[0].seed, float):
-        found = f"there are {len(data.outputs)} outputs" if len(data.outputs) > 1 else f"it is {shape_text(shape)}"
-        raise ExprgradError(f"{what} needs an output of one number, but {found}. {way_out}")
-
-
-def warn_if_frozen(data: TraceData) -> None:
-    """An expression invites other values, at which a frozen branch or mask would silently be wrong."""
-    if data.frozen:
-        reason = Notation(data).sentence(data.frozen[0])
-        warnings.warn(f"The expression holds only near the traced point. {reason}", stacklevel=3)

@@ -10,7 +10,7 @@ from exprgrad.analysis.costs.counts import adjoint_operations, plural, primal_op
 from exprgrad.analysis.matrix import Axis, Matrix, Sweeps, Working, entry_names, entry_symbol
 from exprgrad.analysis.programs.accumulations import NoFormula, accumulations
 from exprgrad.analysis.programs.gradient_trace import gradient_trace
-from exprgrad.api.front_ends import require_one_number, traced
+from exprgrad.api.sources import require_one_number, traced
 from exprgrad.api.trace import Inputs, Trace
 from exprgrad.core.errors import ExprgradError, check_choice, check_count, listed
 from exprgrad.core.terms import Shape, Term, phrase

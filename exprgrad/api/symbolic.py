@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from exprgrad.analysis.symbolic.to_sympy import expressions_of
-from exprgrad.api.front_ends import traced, warn_if_frozen
+from exprgrad.api.sources import traced, warn_if_frozen
 from exprgrad.api.trace import Trace
 from exprgrad.core.errors import ExprgradError, import_extra
 

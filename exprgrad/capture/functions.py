@@ -17,7 +17,7 @@ from exprgrad.capture import reflection
 from exprgrad.capture.arguments import Arguments
 from exprgrad.capture.observer import Observer
 from exprgrad.capture.private import require
-from exprgrad.capture.randomness import Draws
+from exprgrad.capture.randomness import RandomCalls
 from exprgrad.capture.recorder import Recorder
 from exprgrad.capture.tensors import as_tensor, as_tensors, widest_float
 from exprgrad.capture.variables import Variables
@@ -35,7 +35,7 @@ class Runnable:
 
     def __init__(self, body: Body, given: Mapping[str, Any], constants: Sequence[str] = ()) -> None:
         require("Tracing a function", "torch.Tensor._base", "torch.Tensor._version")
-        self._body, self._draws = body, Draws()
+        self._body, self._draws = body, RandomCalls()
         self.passed_on = {name: value for name, value in given.items() if not _is_differentiable(value)}
         self._data = {name for name in given if canonical(name) in map(canonical, constants)}
         # Classes and masks that are named as constants are inputs, though the function gets them as they are.

@@ -16,7 +16,7 @@ from exprgrad.capture.backward import NO_EDGE
 from exprgrad.capture.calls import Function, plain_arithmetic, tensors_in
 from exprgrad.capture.frames import callers, inside_custom_function
 from exprgrad.capture.private import private
-from exprgrad.capture.randomness import Draws, may_draw
+from exprgrad.capture.randomness import RandomCalls, may_draw
 from exprgrad.capture.recorder import LINKED_IN_ORDER, Recorder
 from exprgrad.capture.reflection import word
 from exprgrad.capture.remarks import CUTS
@@ -42,7 +42,7 @@ def _is_conversion(frame: FrameType) -> bool:
 
 
 class Observer(Writes, TorchFunctionMode):
-    def __init__(self, recorder: Recorder, variables: Variables, draws: Draws) -> None:
+    def __init__(self, recorder: Recorder, variables: Variables, draws: RandomCalls) -> None:
         super().__init__(recorder)
         self.variables, self._draws = variables, draws
         self.outside = OutsideTensors()
@@ -85,14 +85,17 @@ class Observer(Writes, TorchFunctionMode):
         try:
             with self._draws.call() if may_draw(calls.name_of(func)) else nullcontext():
                 return self._call(func, args, kwargs)
-        except TORCH_REFUSALS:
+        except TORCH_REFUSALS as refusal:
             # Python's numbers are traced as floats, where PyTorch wants whole numbers for an index or a class.
             first, converted = list(args[:1]), self._as_whole_numbers([list(args), list(kwargs.values())])
             if converted is None:
                 raise
-        keywords = dict(zip(kwargs, converted[1], strict=True))
-        is_indexed = calls.name_of(func) in ("getitem", "setitem", "gather", "index_select")
-        return self._call(func, first + converted[0][1:] if is_indexed else converted[0], keywords)
+            keywords = dict(zip(kwargs, converted[1], strict=True))
+            is_indexed = calls.name_of(func) in ("getitem", "setitem", "gather", "index_select")
+            try:
+                return self._call(func, first + converted[0][1:] if is_indexed else converted[0], keywords)
+            except TORCH_REFUSALS as second:
+                raise second if isinstance(second, IndexError) else refusal from None  # out of range is news
 
     def _as_whole_numbers(self, things: Any) -> Any:
         """With each constant that is whole as a tensor of whole numbers. None if there is no such constant."""

@@ -37,7 +37,7 @@ class _State:
         return all(map(torch.equal, self._parts, other._parts))
 
 
-class Draws:
+class RandomCalls:
     """The generators are shared by all threads. They are wound back only if no other thread has drawn meanwhile."""
 
     def __init__(self) -> None:

@@ -48,7 +48,8 @@ class _Statements(dict[tuple[int, int], Passed]):
 
     def __missing__(self, way: tuple[int, int]) -> Passed:
         start, stop = way
-        passed = [names for at, names in self._ends if (start < at < stop if start < stop else not stop <= at <= start)]
+        # z[0] = x calls PyTorch from the very instruction that ends it, so `start` is passed too.
+        passed = [names for at, names in self._ends if (start <= at < stop if start < stop else not stop <= at < start)]
         # z[0] = x and z.relu_() change a variable without assigning it.
         unnamed = not all(passed) and start != stop
         self[way] = self.names if unnamed else tuple(dict.fromkeys(name for names in passed for name in names)), unnamed

@@ -43,6 +43,8 @@ def assemble(recording: Recording, options: Options) -> TraceData:
     order.arrange(recording, options.order)
     labels = [operation.label for operation in recording.operations if operation.label]
     taken = {canonical(name) for name in (*labels, *recording.aliases, *(out.name for out in recording.outputs))}
+    if options.by_line:  # a tensor of class numbers is no step, and is often called y
+        taken |= {x.name for op in recording.operations for x in op.operands if type(x) is Literal and x.name}
     _name_outputs(recording, taken)
     _name_literals(recording, taken)
     names = step_names(recording, options.names, taken)

@@ -54,15 +54,15 @@ class Tape(Runner):
     def _send_back(self, j: int, adjoint: Any) -> list[tuple[int, int, Any]]:
         """What vⱼ contributes to the vᵢ in each of its slots: v̄ⱼ × ∂vⱼ/∂vᵢ."""
         step = self.operations[j]
-        rule, slots = step.rule, [*self._numbers(step.operands), adjoint, self.values[j]]
+        rule, numbers = step.rule, [*self._numbers(step.operands), adjoint, self.values[j]]  # all a rule may read
         if not rule.elementwise:
-            return tensor_contributions(step, slots)  # the same product, with a Jacobian that is never written out
+            return tensor_contributions(step, numbers)  # the same product, with a Jacobian that is never written out
         sent = []
         for slot, i in enumerate(step.operands):
             if isinstance(i, int) and rule.general_partials[slot] is not NO_GRADIENT:
-                partial = partial_at(rule, slot, slots)
-                contribution = adjoint * partial
-                sent.append((slot, i, summed_to(gated(contribution, rule, slot, slots), self.operations[i].shape)))
+                contribution = adjoint * partial_at(rule, slot, numbers)  # the chain rule
+                contribution = gated(contribution, rule, slot, numbers)  # a closed relu sends back 0, even of NaN
+                sent.append((slot, i, summed_to(contribution, self.operations[i].shape)))  # a broadcast is many uses
         return sent
 
     def _numbers(self, operands: Any) -> list[Any]:

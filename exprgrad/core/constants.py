@@ -1,7 +1,9 @@
 """Data and hyperparameters: inputs that keep their names and values, and get no adjoint."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from exprgrad.core.errors import ExprgradError, UnknownName, listed, suggestion
 from exprgrad.core.names import canonical
@@ -22,6 +24,17 @@ def constant_names(given: Any) -> tuple[str, ...]:
     return () if given is None else tuple(names)
 
 
+def check_same_values(constants: Mapping[Any, Any], at: Mapping[Any, Any]) -> None:
+    """A dict of data may stand for its names. Its values are not read, so they must not differ."""
+    for name, value in constants.items():
+        if name in at and value is not at[name] and _differs(value, at[name]):
+            raise ExprgradError(f"constants only names inputs. Give {name} its one value in `at`.")
+
+
+def _differs(one: Any, other: Any) -> bool:
+    return not np.array_equal(*(x.tolist() if hasattr(x, "tolist") else x for x in (one, other)))
+
+
 def hold_constants(recording: Recording, names: Sequence[str]) -> set[int]:
     """Take the gradient away from these inputs, and from what is made of them alone. Returns their positions."""
     if not names:
@@ -29,11 +42,15 @@ def hold_constants(recording: Recording, names: Sequence[str]) -> set[int]:
     operations = recording.operations
     inputs = {op.label or "": position for position, op in enumerate(operations) if op.rule is INPUT}
     spellings = {canonical(name): position for name, position in inputs.items()} | inputs
+    constants = set()
     for name in names:
-        if name not in spellings and canonical(name) not in spellings:
+        if (position := spellings.get(name, spellings.get(canonical(name)))) is not None:
+            constants.add(position)
+        elif layer := [position for label, position in inputs.items() if label.startswith(f"{name}.")]:
+            constants.update(layer)
+        else:
             hint = suggestion(name, inputs) or f" The inputs are {listed(inputs)}."
             raise UnknownName(f"constants names {name!r}, which is no input.{hint}")
-    constants = {spellings[name if name in spellings else canonical(name)] for name in names}
     if len(constants) == len(inputs):
         raise ExprgradError("Every input is a constant, so there is nothing to differentiate. Leave the weights out.")
     outputs = {output.position for output in recording.outputs}

@@ -15,8 +15,8 @@ import numpy as np
 from exprgrad.core.recording import Literal, Operation
 from exprgrad.core.rules import INPUT, RULES, Case, Rule, Site, evaluate
 from exprgrad.core.rules.evaluation import value_of
-from exprgrad.core.rules.tensor import ENTRYWISE, chain, transposed, unbroadcast
-from exprgrad.core.terms import SEED, Apply, Slot, Term, Value, apply, as_term, rewrite
+from exprgrad.core.rules.tensor import ENTRYWISE, chain, unbroadcast
+from exprgrad.core.terms import AS_ROW, SEED, Apply, Slot, Term, Value, apply, as_term, rewrite
 from exprgrad.core.trace import Step, TraceData
 from exprgrad.core.values import shaped
 
@@ -123,9 +123,9 @@ def _is_row_times(rule: Rule, site: Site) -> bool:
     return rule is RULES["matmul"] and len(site.shapes[0]) == 1
 
 
-def _with_transpose(part: Term) -> Term:
+def with_row(part: Term) -> Term:
     if isinstance(part, Apply) and part.op == "matmul":
-        return replace(part, args=(transposed(part.args[0]), part.args[1]))
+        return replace(part, args=(apply("transpose", part.args[0], form=AS_ROW), part.args[1]))
     return part
 
 
@@ -135,7 +135,7 @@ def _operation(rule: Rule, site: Site) -> Term:
         operands[1] = as_term(site.literals[1])  # so that it can be set as a superscript
     operation = Apply(_shown_name(rule), tuple(operands), site.settings, rule.form)
     if _is_row_times(rule, site):
-        return _with_transpose(operation)
+        return with_row(operation)
     return entrywise(operation, site) if rule.elementwise else operation
 
 
@@ -151,7 +151,7 @@ class Formulas:
         self.pullbacks = pullbacks(rule, site)
         self.pushforward = pushforward(rule, site, moving)
         if self.pushforward and _is_row_times(rule, site):
-            self.pushforward = rewrite(self.pushforward, _with_transpose)
+            self.pushforward = rewrite(self.pushforward, with_row)
 
 
 @lru_cache(maxsize=4096)

@@ -46,7 +46,9 @@ class Rerun:
     def values(self) -> list[Value] | None:
         """One for each step of the trace. None if the function took another branch, with other steps."""
         operations = [self.runner.operations[at] for at in self.ran_at]
-        if [(op.rule.name, op.shape) for op in operations] != [(step.op, step.shape) for step in self.trace.steps]:
+        if [(x.rule.op or x.rule.name, x.shape) for x in operations] != [
+            (step.op, step.shape) for step in self.trace.steps
+        ]:
             return None
         return [operation.value for operation in operations]
 

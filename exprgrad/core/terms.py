@@ -31,6 +31,7 @@ class Form:
 CALL = Form("call")  # max(a, b)
 PREFIX = Form("prefix")  # sin a
 SIDE_BY_SIDE = Form("product", " ")  # w x
+AS_ROW = Form("transpose", "row")  # the ᵀ of wᵀx, which changes no number
 SILENT = Form("silent")  # just a: for bookkeeping that a course would not write
 
 

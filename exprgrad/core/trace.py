@@ -46,7 +46,7 @@ class Step(NamedTuple):
 
     @property
     def op(self) -> str:
-        return self.rule.name
+        return self.rule.op or self.rule.name
 
     @property
     def is_constant(self) -> bool:

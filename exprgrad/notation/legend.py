@@ -43,14 +43,14 @@ def legend(notation: Notation, forward: bool = False) -> Iterator[str]:
     alike: dict[object, list[tuple[Step, list[Term]]]] = {}
     shown: dict[Term | None, None] = {}
     for step in trace.steps:
-        if step.operands and step.op not in RESERVED:  # the classic operations have no short forms
+        if step.operands and step.rule.name not in RESERVED:  # the classic operations have no short forms
             formulas = notation.formulas[step.position]
             used = [formulas.pullbacks[use.slot] for use in trace.uses_by[step.position]]
             used = [formulas.pushforward] if forward else used
             shown |= dict.fromkeys(used)
             if names := named_parts(used):
                 slots = notation.tangent_slots(step) if forward else notation.pullback_slots(step)
-                kind = step.op, tuple(names), repr(step.settings)
+                kind = step.rule, tuple(names), repr(step.settings)
                 alike.setdefault(kind, []).append((step, definitions(used, slots)))
     for (step, equations), *others in alike.values():
         more = listed((notation.sentence([other.position]) for other, _ in others), most=4)

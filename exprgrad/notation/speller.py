@@ -8,7 +8,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from exprgrad.core.names import HIGH_BAR, MARKS, SUBSCRIPTS, SUPERSCRIPTS, brack
 from exprgrad.core.rules import RULES
 from exprgrad.core.rules.rule import OWN
 from exprgrad.core.terms import (
+    AS_ROW,
     CALL,
     Apply,
     Filled,
@@ -258,6 +259,13 @@ class Speller:
 
     def _product(self, term: Apply, form: Form, first: bool, last: bool) -> str:
         left, right = term.args
+        if (
+            _is_row(left)
+            and isinstance(inner := left.args[0], Apply)
+            and inner.op == "matmul"
+            and _is_row(inner.args[0])
+        ):
+            left = inner  # uᵀ A is a row already
         # a/b c could be read as a/(b c), and a ⊙ b c either way.
         while isinstance(left, Apply) and _form(left).kind == "silent":
             left = left.args[0]
@@ -371,3 +379,7 @@ def _index_text(part: Any) -> str:
         kind = "mask" if part.dtype == bool else "indices"
         return str(part.tolist()) if part.size <= 8 and kind == "indices" else kind
     return "..." if part is Ellipsis else str(part)
+
+
+def _is_row(term: Term) -> TypeGuard[Apply]:
+    return isinstance(term, Apply) and term.form is AS_ROW

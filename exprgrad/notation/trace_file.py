@@ -121,7 +121,7 @@ def _pack_step(trace: TraceData, step: Step, literals: dict[Literal, int]) -> di
     return {
         "name": step.name,
         "label": step.label,
-        "op": step.op,
+        "op": step.rule.name,
         "rule": _rule_kind(step.rule),
         "operands": [{"literal": literals[x]} if isinstance(x, Literal) else x for x in step.operands],
         "settings": {name: _pack(value) for name, value in step.settings.items()},

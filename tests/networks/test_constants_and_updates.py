@@ -132,3 +132,20 @@ def test_the_command_line(tmp_path, capsys):
     assert cli.main(["hessian", *words[:4], "--constant", "x,y"]) == 0
     for bad in (["--rate", "fast"], ["--update", "u.csv"], ["--rate", "1", "--format", "json"], ["--constant", "q"]):
         assert cli.main([*words, *bad]) == 2
+
+
+def test_a_layer_is_held_still_by_its_name():
+    model = torch.nn.Sequential(torch.nn.Linear(1, 1), torch.nn.Linear(1, 1))
+    assert list(eg.trace(model, {"x": [1.0]}, constants=["x", "0"]).grad) == ["1.weight", "1.bias"]
+
+
+def test_whole_data_goes_through_a_model_of_single_precision():
+    layer = torch.nn.Linear(2, 1)
+    t = eg.trace(lambda x, w: (w * layer(x)).sum(), {"x": [1.0, 2.0], "w": 1}, constants="x")
+    assert t.grad["w"] == pytest.approx(layer(torch.tensor([1.0, 2.0])).item(), abs=1e-6)
+
+
+def test_a_dict_of_constants_cannot_hold_other_values():
+    assert list(eg.trace("w x", {"w": 1, "x": [2, 3]}, seed=1, constants={"x": np.array([2, 3])}).grad) == ["w"]
+    with pytest.raises(eg.ExprgradError, match="one value"):
+        eg.trace("w x", {"w": 1, "x": 2}, constants={"x": 7})

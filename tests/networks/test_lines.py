@@ -223,3 +223,26 @@ def test_a_dot_product_keeps_its_transpose():
         by_line("z = w^T x", MATRICES | {"w": [1, 2]}),
     ):
         assert "= wᵀ x" in str(t.table()) and "ẇᵀ x + wᵀ ẋ" in str(t.table("forward", wrt={"w": 1}))
+
+
+def test_a_vector_is_a_column_on_either_side_of_a_matrix():
+    at = {"A": [[0.1, -0.2], [0.4, 0.3]], "u": [1, 2], "v": [3, -1]}
+    t = by_line("z = u^T A; s = z^T v + u^T A v + (A u)^T v", at)
+    assert (formula_for(t, "z", "A"), formula_for(t, "z", "u")) == ("u z̄ᵀ", "A z̄")
+    assert "s = zᵀ v + uᵀ A v + (A u)ᵀ v" in str(t.table()) and not check_formulas(t)
+
+
+def test_each_statement_that_writes_in_place_is_a_step():
+    def scaled(W, x):
+        z = W @ x
+        z[0] = 5 * z[1]
+        z.mul_(3)
+        return z.sum()
+
+    t = by_line(scaled, {"W": [[1, 2], [3, 4]], "x": [1, 1]})
+    assert [np.asarray(step.value).tolist() for step in t.steps[2:]] == [[3, 7], [35, 7], [105, 21], 126]
+
+
+def test_the_output_does_not_take_the_name_of_the_labels():
+    t = by_line(lambda z, y: nn.functional.cross_entropy(z, y), {"z": [[1, 2]], "y": torch.tensor([1])})
+    assert "f = cross_entropy(z, y)" in str(t.table())

@@ -127,3 +127,10 @@ def test_each_box_on_screen_stands_beside_its_own_id(grain, notation, options):
     page = sheet._document.file("html")
     beside = re.findall(r'<input name="([^"]+)"[^>]*></td><td[^>]*>(?:<[^>]+>)*([^<]+)', page)
     assert beside == [(id, id) for id in sheet.cells] and "▭" not in page
+
+
+def test_an_old_value_in_place_of_the_new_one_is_named():
+    sheet = sheet_for(rate=0.1)
+    marks = sheet.mark(sheet.key().answers | {"w_new": 0.4, "b_new": 0.6})
+    assert [mistake.kind for mistake in marks.mistakes] == ["no-step", "no-step"]
+    assert "ō stands for ∂E/∂o" in str(sheet)

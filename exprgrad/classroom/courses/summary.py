@@ -68,12 +68,18 @@ def _cells(marks: Sequence[Marks]) -> Grid:
 
 def _task(questions: Questions, cell: SheetCell, in_detail: bool) -> str:
     steps = questions.trace.steps
+
+    def operation(position: int) -> str:
+        return f"the line for {steps[position].name}" if questions.trace.lines else steps[position].op
+
+    if cell.role == "update":
+        return f"the new value of {cell.step.label}"
     if cell.use:
         what = "the derivative of" if cell.role == "formula" else "a contribution through"
-        return f"{what} {steps[cell.use.consumer_position].op}"
+        return f"{what} {operation(cell.use.consumer_position)}"
     if cell.role == "value":
-        return f"the value of {cell.step.op}"
-    consumers = [steps[use.consumer_position].op for use in cell.step.uses]
+        return f"the value of {operation(cell.step.position)}"
+    consumers = [operation(use.consumer_position) for use in cell.step.uses]
     if questions.is_shared(cell.step):
         return "the adjoint of a shared step" + f", through {' and '.join(consumers)}" * in_detail
     return f"an adjoint through {consumers[0]}" if consumers else "the seed"

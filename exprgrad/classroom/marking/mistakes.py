@@ -39,6 +39,7 @@ KINDS = {
     "index-once": "Counted a repeated index once",
     "uphill": "Added the gradient in an update, where it is subtracted",
     "no-rate": "Left the rate out of an update",
+    "no-step": "Gave the old value as the new one",
     "too-rough": "Kept too few digits",
     "trivial": "Repeated a wrong number, or 0, with no work to show",
     "unknown": "Something that no known mistake explains",
@@ -172,6 +173,7 @@ def _through(term: Term, slot: int, result: Term) -> tuple[Term | None, list[Mis
 def in_updates(rate: float) -> Iterator[Misrule]:
     """Wrong new values, from the old one `a` and its gradient `b`."""
     yield Misrule("uphill", a + rate * b, "This step goes uphill. Subtract rate × gradient from the old value.")
+    yield Misrule("no-step", a, "This is still the old value. Keep enough decimals to see the step.")
     if rate != 1:
         yield Misrule(
             "no-rate", a - b, f"The rate is missing. Multiply the gradient by {rate:g} before you subtract it."

@@ -82,10 +82,11 @@ class SheetLayout:
     def _instructions(self) -> Iterator[str]:
         notation, operations = self.notation, self.notation.by_operation.trace
         steps = [step for step in operations.steps if not step.is_constant]
-        last = notation.symbols[-1]
+        at = -2 if notation.speller(notation.symbols[-1]) == notation.speller(notation.objective) else -1
+        last = notation.symbols[at]  # ∂L/∂L would explain nothing
         yield "Work out the values going forward, then the adjoints coming back."
         if notation.has_bars and len(last.base) == 1:
-            yield notation.sentence([notation.adjoints[-1], " stands for ", partial(notation.objective, last), "."])
+            yield notation.sentence([notation.adjoints[at], " stands for ", partial(notation.objective, last), "."])
         small = ", and two significant digits in a number below 0.1" * bool(self.options.significant)
         yield f"Keep two decimals or more{small}."
         if decimals := [

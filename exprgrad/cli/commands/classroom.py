@@ -61,7 +61,9 @@ def _exercise(arguments: argparse.Namespace) -> dict[str, Any] | None:
     if arguments.formula and "operations" in shape:
         raise ExprgradError("--exercise takes no formula. If those are operations, join them by commas: plus,sin.")
     if has_formula or inputs.trace_options(arguments):
-        raise ExprgradError("--exercise makes the formula and its notation. Leave out either it or your own.")
+        own = "your formula" if has_formula else f"--{next(iter(inputs.trace_options(arguments)))}"
+        own = own.replace("--constants", "--constant")
+        raise ExprgradError(f"--exercise makes the formula and its notation. Leave out either it or {own}.")
     from exprgrad.classroom.exercises.generator import recipe
 
     recipe(shape.get("size", 6), shape.get("inputs", 2), shape.get("operations"))

@@ -15,12 +15,12 @@ from typing import Any
 import numpy as np
 
 from exprgrad.core.errors import ExprgradError
-from exprgrad.core.formulas import operation_of, pullbacks, pushforward, slot_values
+from exprgrad.core.formulas import operation_of, pullbacks, pushforward, slot_values, with_row
 from exprgrad.core.lines.algebra import Algebra, identity, size
 from exprgrad.core.lines.contraction import read_by
 from exprgrad.core.recording import Literal, Operand
 from exprgrad.core.rules import RULES, Site, evaluate
-from exprgrad.core.rules.tensor import ENTRYWISE, transposed
+from exprgrad.core.rules.tensor import ENTRYWISE
 from exprgrad.core.simplify import is_constant, negated
 from exprgrad.core.terms import (
     OUT,
@@ -236,7 +236,7 @@ class LineFormulas:
                 between_tensors = all(np.size(self._value(arg)) != 1 for arg in part.args)
                 return self._without_sign(replace(part, form=ENTRYWISE if between_tensors else None))
             if isinstance(part, Apply) and part.op == "matmul" and np.ndim(self._value(part.args[0])) == 1:
-                return replace(part, args=(transposed(part.args[0]), part.args[1]))
+                return with_row(part)
             return part
 
         return rewrite(term, marked)

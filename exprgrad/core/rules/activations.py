@@ -62,7 +62,7 @@ rule("hardtanh",   where(a >= c, c, where(a <= b, b, a)),
                   (equal((a >= c) + (a <= b), 0), apply("mask", a <= b, equal(a >= c, 0)), None)),),
      kinks=(Case(equal(a, b) + equal(a, c), "its operand is on a bound, where PyTorch takes the slope as 0"),))
 rule("silu",       a * sigmoid(a), sigmoid(a) * (1 + a * (1 - sigmoid(a))), options=IN_PLACE, aliases=("swish",))
-rule("logsigmoid", ln(sigmoid(a)), sigmoid(-a), aliases=("log_sigmoid",),
+rule("logsigmoid", ln(sigmoid(a)), sigmoid(-a), aliases=("log_sigmoid",), op="log_sigmoid",
      compute=lambda a: -np.logaddexp(0, np.negative(a)), python="np.negative(np.logaddexp(0, -({0})))")
 
 rule("normal_pdf", exp(-(a**2) / 2) / sqrt(2 * PI),     -a * pdf, form=PDF)
@@ -70,7 +70,8 @@ rule("normal_cdf", (1 + apply("erf", a / sqrt(2))) / 2, pdf,      form=CDF, torc
 rule("gelu",       a * cdf,                             cdf + a * pdf,
      options={"approximate": "none"}, hands_over=by_approximation)
 rule("gelu_tanh",  a * (1 + gate) / 2, (1 + gate + a * (1 - gate**2) * sqrt(2 / PI) * (1 + 0.134145 * a**2)) / 2,
-     options={"approximate": "tanh"}, in_torch=lambda torch, a: torch.nn.functional.gelu(a, approximate="tanh"))
+     op="gelu", options={"approximate": "tanh"},
+     in_torch=lambda torch, a: torch.nn.functional.gelu(a, approximate="tanh"))
 # fmt: on
 
 

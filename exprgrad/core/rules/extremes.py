@@ -86,8 +86,8 @@ def entry_in_torch(name: str, torch: Any, a: Any, dim: int | None = None, keepdi
 
 extreme("amax", largest, in_torch=lambda torch, a, dim=(), keepdim=False: a.amax(dim, keepdim))
 extreme("amin", smallest, in_torch=lambda torch, a, dim=(), keepdim=False: a.amin(dim, keepdim))
-extreme("max_entry", largest, "argmax", in_torch=partial(entry_in_torch, "max"), form=Form("call", "max"))
-extreme("min_entry", smallest, "argmin", in_torch=partial(entry_in_torch, "min"), form=Form("call", "min"))
+extreme("max_entry", largest, "argmax", in_torch=partial(entry_in_torch, "max"), form=Form("call", "max"), op="max")
+extreme("min_entry", smallest, "argmin", in_torch=partial(entry_in_torch, "min"), form=Form("call", "min"), op="min")
 
 
 def place_of_extreme(name: str) -> None:

@@ -62,10 +62,12 @@ def check_product(name: str, left: Shape, right: Shape) -> None:
 
 
 def matmul_pullback(site: Site) -> Terms:
-    """For z = W x: W̄ = z̄ xᵀ and x̄ = Wᵀ z̄. A vector is a row on the left, a column on the right."""
+    """For z = W x: W̄ = z̄ xᵀ and x̄ = Wᵀ z̄. Every vector is written as a column."""
     left, right = site.shapes
     if len(left) == len(right) == 1:
         return seed * b, seed * a
+    if (len(left), len(right)) == (1, 2):  # z = xᵀ W
+        return b @ seed, apply("outer", a, seed)
     left, right = (1, *left) if len(left) == 1 else left, (*right, 1) if len(right) == 1 else right
     batch = np.broadcast_shapes(left[:-2], right[:-2])
     z = viewed(seed, (*batch, left[-2], right[-1]), site.shape)

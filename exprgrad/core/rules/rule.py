@@ -57,6 +57,7 @@ class Rule:
     compute: Callable[..., Any] | None = None  # on numpy arrays
     form: Form = CALL
     aliases: tuple[str, ...] = ()  # other names, in formulas and in PyTorch
+    op: str = ""  # what a step reports, where one name of PyTorch's stands for several entries
     typed: bool = True  # False for what only rules and recorded functions use
     signature: Callable[..., Bound] | None = None  # for what takes more than its operands
     hands_over: Callable[..., str | None] | None = None  # the rule that takes a call instead, as for max(X)

@@ -1,0 +1,33 @@
+"""What the analyses ask of the thing that they are given."""
+
+import warnings
+from typing import Any
+
+from exprgrad.api.front_ends import trace
+from exprgrad.api.trace import Trace
+from exprgrad.core.errors import ExprgradError, shape_text
+from exprgrad.core.trace import TraceData
+from exprgrad.notation.symbols import Notation
+
+
+def traced(f: Any, at: Any, **options: Any) -> Trace:
+    """A trace of `f`, whatever its outputs are. `f` may be one already."""
+    if not isinstance(f, Trace):
+        return trace(f, at, seed=1, **options)
+    if at is not None:
+        raise ExprgradError("A trace has its values already. Leave out `at`, or pass what was traced.")
+    return f
+
+
+def require_one_number(data: TraceData, what: str, way_out: str) -> None:
+    shape = data.steps[data.outputs[0].position].shape
+    if len(data.outputs) > 1 or not isinstance(data.outputs[0].seed, float):
+        found = f"there are {len(data.outputs)} outputs" if len(data.outputs) > 1 else f"it is {shape_text(shape)}"
+        raise ExprgradError(f"{what} needs an output of one number, but {found}. {way_out}")
+
+
+def warn_if_frozen(data: TraceData) -> None:
+    """An expression invites other values, at which a frozen branch or mask would silently be wrong."""
+    if data.frozen:
+        reason = Notation(data).sentence(data.frozen[0])
+        warnings.warn(f"The expression holds only near the traced point. {reason}", stacklevel=3)
