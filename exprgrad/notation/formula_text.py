@@ -83,6 +83,8 @@ class _Unabridged(Notation):
         """Brackets around one number would only group it, and there is no way to type none."""
         if literal.written or not literal.shape or (min(literal.shape) > 0 and max(literal.shape) > 1):
             return literal.term
+        if 0 not in literal.shape and all(step.shape == literal.shape for step in self.trace.inputs):
+            return literal.term  # nodes hold their numbers as 1×1
         if 0 in literal.shape:
             return apply("reshape", Apply("tensor", (Words("[]"),)), shape=literal.shape)
         return Apply("tensor", (Number(np.full(literal.shape, literal.value), exact=True),))
@@ -96,7 +98,7 @@ class _Unabridged(Notation):
         if not (rule.compute or rule.elementwise):
             return formulas_of(self.trace, step).operation  # under a name that the parser refuses
         name, form = rule.name, rule.form
-        if name == "power" and len(shapes[0]) == 2 and shapes[0][0] == shapes[0][1]:
+        if name == "power" and len(shapes[0]) == 2 and shapes[0][0] == shapes[0][1] != 1:
             form = _PYTHON_POWER  # ^ may be a power of the matrix
         elif name == "transpose":
             form = form if len(shapes[0]) < 3 else CALL

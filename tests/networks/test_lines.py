@@ -227,7 +227,7 @@ def test_a_dot_product_keeps_its_transpose():
 
 def test_a_vector_is_a_column_on_either_side_of_a_matrix():
     at = {"A": [[0.1, -0.2], [0.4, 0.3]], "u": [1, 2], "v": [3, -1]}
-    t = by_line("z = u^T A; s = z^T v + u^T A v + (A u)^T v", at)
+    t = by_line("z = u^T A; s = z @ v + u^T A v + (A u)^T v", at)
     assert (formula_for(t, "z", "A"), formula_for(t, "z", "u")) == ("u z̄ᵀ", "A z̄")
     assert "s = zᵀ v + uᵀ A v + (A u)ᵀ v" in str(t.table()) and not check_formulas(t)
 

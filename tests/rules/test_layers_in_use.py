@@ -235,7 +235,7 @@ def test_a_loop_that_fills_a_tensor_is_titled_as_it_was_written():
     t = eg.trace(
         overwriting, {"x": [1, 2]}, seed=1
     )  # the sum is of the earlier version, which so has a name of its own
-    assert str(t).startswith("v₁[0] = x; early = Σ(v₁); h = v₁; h[0, 1] = 5 × early")
+    assert str(t).startswith("h₁[0] = x; early = Σ(h₁); h = h₁; h[0, 1] = 5 × early")
     assert "assign(assign" not in t.formula
 
 

@@ -12,7 +12,7 @@ from tests.support import randn
 def test_tensor_rule(name, function, shapes):
     values = [randn(*shape, seed=number) for number, shape in enumerate(shapes)]
     t = oracle.traced(function, values)
-    assert t.steps[-1].op == name
+    assert t.steps[-1].rule.name == name
     oracle.check_backward(t)
     oracle.check_forward(t, function, values)
     oracle.check_reruns(t)

@@ -36,6 +36,7 @@ def _sheet(arguments: argparse.Namespace) -> dict[str, Any]:
     return (
         options
         | {"given": given, "rate": inputs.read_rate(arguments)}
+        | ({} if arguments.stamp is None else {"stamp": arguments.stamp})
         | ({"title": arguments.title.strip()} if arguments.title else {})
     )
 
@@ -74,6 +75,11 @@ def _add_problem(parser: argparse.ArgumentParser) -> None:
     inputs.add_formula(parser)
     _add_exercise(parser)
     _add_sheet(parser)
+    parser.add_argument(
+        "--stamp",
+        action=argparse.BooleanOptionalAction,
+        help="the CSV says whose it is and which sheet it answers (default: only for assign)",
+    )
     inputs.add_notation(parser)
 
 
@@ -131,6 +137,8 @@ def run_mark(arguments: argparse.Namespace) -> None:
         marks.save(path)
     if not arguments.output:
         terminal.say(str(marks))
+    elif marks.notes:
+        terminal.say("\n".join(f"Note: {note}" for note in marks.notes))
 
 
 def _add_format(parser: argparse.ArgumentParser, default: str) -> None:

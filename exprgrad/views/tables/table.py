@@ -12,7 +12,7 @@ from exprgrad.views.stdout import can_write, writable
 from exprgrad.views.tables.grid import Grid, Record
 
 ROWS_ON_SCREEN = 200
-_NOTEBOOK_WIDTH = 145  # in characters
+_NOTEBOOK_WIDTH = 120  # in characters
 
 
 class Table:
