@@ -43,7 +43,7 @@ def test_imports_point_downward(layer):
     assert [name for name in used if LEVEL.get(name, len(LEVELS)) >= LEVEL[layer]] == []
 
 
-@pytest.mark.parametrize("layer", ["core", "notation", "views", "formula", "analysis", "classroom", "cli"])
+@pytest.mark.parametrize("layer", ["core", "notation", "views", "formula", "analysis", "auditor", "classroom", "cli"])
 def test_no_torch(layer):
     assert [name for name in imports(layer) if name.split(".")[0] == "torch"] == []
 
