@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from make_gallery import shrink
+
 import exprgrad as eg
 
 
@@ -21,3 +23,5 @@ def make(folder: Path) -> None:
         "W_v": [[1, 2], [-1, 1]],
     }
     eg.trace(head, at, seed=[[1, 0], [0, 0], [0, 1]], names="own").graph(digits=2).save(folder / "attention.png")
+    for name in ("baydin", "two-layer-network", "attention"):
+        shrink(folder / f"{name}.png", folder / f"{name}.png")

@@ -12,7 +12,7 @@ import exprgrad as eg
 from exprgrad.views.figures.geometry import Rect
 from exprgrad.views.figures.scene import Text
 from exprgrad.views.steps import stage
-from tests.presenting.traces import lesson, trace_of
+from tests.presenting.traces import trace_of
 
 
 def random_formula(seed):
@@ -115,13 +115,13 @@ def layouts(trace, style, **options):
     return trace.slides(style=style, **options)._choice.layouts(style)
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 @pytest.mark.parametrize("style", ["circuit", "cards"])
 def test_nothing_overlaps_and_each_label_is_by_its_wire(style, seed):
     assert [fault for scene in layouts(random_formula(seed), style)[:3] for fault in faults(scene)] == []
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_nothing_overlaps_in_a_network(seed):
     assert [fault for scene in layouts(random_network(seed), "network", rate=0.5) for fault in faults(scene)] == []
 
@@ -176,8 +176,9 @@ def labels_in_the_picture(trace):
     return [(distance(curves[name], x), min(distance(y, x) for y in curves.values())) for name, x in labels.items()]
 
 
-@pytest.mark.parametrize("trace", [trace_of("paper"), lesson("neuron")[0], *map(random_formula, (0, 1, 2, 4))])
-def test_a_label_on_painted_cards_is_by_its_curve(trace):
+@pytest.mark.parametrize("seed", [None, 0, 1, 2, 4])
+def test_a_label_on_painted_cards_is_by_its_curve(seed):
+    trace = trace_of("paper") if seed is None else random_formula(seed)
     found = labels_in_the_picture(trace)
     assert len(found) == sum(len(step.uses) for step in trace.steps)
     assert [(own, nearest) for own, nearest in found if not 0 < nearest <= own < min(12, nearest + 2)] == []

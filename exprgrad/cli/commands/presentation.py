@@ -43,9 +43,7 @@ def describe_stepper(parser: argparse.ArgumentParser) -> None:
 def describe_slides(parser: argparse.ArgumentParser) -> None:
     parser.description = "Write one slide for each step of the sweep. frame.png gives frame-01.png, frame-02.png ..."
     parser.epilog = f"example:\n  exprgrad slides {inputs.EXAMPLE} -o sweep.pdf -o frame.png"
-    _describe(parser, SLIDE_ENDINGS).add_argument(
-        "--show", choices=PARTS, help="default: both if they fit, or the graph"
-    )
+    _describe(parser, SLIDE_ENDINGS).add_argument("--show", choices=PARTS, help="default: both if they fit")
 
 
 def _options(arguments: argparse.Namespace, endings: Mapping[str, str], what: str) -> dict[str, Any]:

@@ -53,7 +53,8 @@ function fitPanes(moments) {
     const wide = Math.min(width - gap - form.across * least - BAR, Math.max(across * least + 2, (width - gap) * across / (across + form.across)));
     if (wide > 0.25 * width) plans.push({ stacked: false, graph: [wide, height], table: [width - wide - gap, height], worth });
   }
-  const score = (plan) => plan.worth * inView(...plan.graph) ** 2 * Math.min(1, plan.table[1] / least / forms[1].down) ** 0.25;
+  const score = (plan) => plan.worth * (inView(...plan.graph) < 1 ? 0.8 * inView(...plan.graph) ** 2 : 1)
+    * Math.min(1, plan.table[1] / least / forms[1].down) ** 0.25;
   const whole = { stacked: false, graph: [width, height], table: [width, height] };
   const plan = view === "both" ? plans.reduce((best, other) => (score(other) > score(best) ? other : best)) : whole;
   main.classList.toggle("stacked", plan.stacked);

@@ -183,7 +183,10 @@
 // Running text
 
 #let padding = (x: 16pt, y: 6pt)
-#let set-in(width, size, body) = block(width: width, text(size, par(leading: 0.55em, body)))
+#let set-in(width, size, body) = block(width: width, {
+  set par(leading: 0.55em)
+  text(size, body)
+})
 
 // In the largest type, up to `size`, at which it fits.
 #let fitted(width, height, size, body) = {
@@ -193,7 +196,7 @@
 
 // The fullest title that fits in two lines. A line breaks only between its parts.
 #let best-title(titles, width, height) = {
-  let joined(parts) = parts.map(box).join(sym.zws)
+  let joined(parts) = par(leading: 0.72em, parts.map(box).join(sym.zws))
   let fits(parts, size) = (
     parts.all(part => measure(text(size, part)).width <= width)
       and measure(set-in(width, size, joined(parts))).height <= height
@@ -217,12 +220,12 @@
 }
 
 #let deck((titles, band, map, table, graphs, moments, sentences), times) = context {
-  let title = best-title(titles, 835pt, 38pt)
+  let title = best-title(titles, 835pt, 40pt)
   let (draw-graphs, draw-table) = (graphs.map(graph-pane), if table != none { table-pane(table.grids, table.pane) })
   for time in times {
     let moment = moments.at(time)
     page({
-      place(dx: band.x, dy: 11pt, title)
+      place(dx: band.x, dy: 9pt, title)
       place(right, dx: -band.x, dy: 25pt, text(least, muted)[#(time + 1) / #moments.len()])
       if moment.graph != none { draw-graphs.at(moment.graph)(time, moment) }
       if not moment.is-aside {

@@ -1,7 +1,7 @@
 """The style "network": neurons in columns, with each weight and its gradient on its edge."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import pairwise, product
 
@@ -52,6 +52,9 @@ class _Plan:
         for unit in parts.units:  # all of one kind in a column are alike
             kin = [x for x in parts.units if (x.kind, self.columns[x]) == (unit.kind, self.columns[unit])]
             self.sizes[unit] = max(self.sizes[x][0] for x in kin), max(self.sizes[x][1] for x in kin)
+        below = [unit for unit in parts.units if unit.kind == "data" and self._is_aside(unit)]
+        crowds = Counter(self.columns[unit] for unit in below for _ in self.targets[unit])
+        self.staggered = {unit for unit in below if crowds[self.columns[unit]] > 1}
         self.count = 1 + max(self.columns.values())
 
     def block(self, lines: Sequence[Line]) -> Size:
@@ -71,8 +74,8 @@ class _Plan:
             return False
         if unit.kind == "data":
             fed = self.targets[unit]
-            others = [x for x in self.sources[fed[0]] if x is not unit]
-            return len(fed) == 1 and len(others) == 1 and (others[0].kind == "neuron" or not self._is_state(unit))
+            others = [x for x in self.sources[fed[0]] if x.kind == "neuron" or self._is_state(x)]
+            return len({x.depth for x in fed}) == 1 and bool(others) and not self._is_state(unit)
         feeds_on = any(target.kind == "neuron" for target in self.targets[unit])
         return unit.kind == "neuron" and not feeds_on and [x.kind for x in self.sources[unit]] == ["neuron"]
 
@@ -161,6 +164,8 @@ class _Drawing:
             centre = self._middles[plan.columns[unit]], plan.rows[unit] * plan.pitch(more[1])
             if unit in targets:
                 centre = self._around_the_loss(targets.index(unit), targets, plan.pitch(more[1]))
+            elif unit in plan.staggered:  # so that its edges can fan out
+                centre = centre[0] - 0.45 * (centre[0] - self._middles[plan.columns[unit] - 1]), centre[1]
             yield unit, Rect.at(centre, plan.sizes[unit])
 
     def _around_the_loss(self, number: int, targets: list[Unit], pitch: float) -> Point:
@@ -249,7 +254,12 @@ class _Drawing:
         """A bias comes in from above or below, by preference from outside the network."""
         frame, siblings = self._frames[edge.target], self._plan.biases[edge.target]
         x = frame.centre[0] + (siblings.index(edge) - (len(siblings) - 1) / 2) * (size[0] + 8)
-        for side in (1, -1) if self._plan.rows[edge.target] > 0 else (-1, 1):
+
+        def is_crossed(side: int) -> bool:
+            stub = Rect.at((x, frame.centre[1] + side * (frame.size[1] + _STUB) / 2), (2, _STUB))
+            return bool(self._taken.under(stub, lines_only=True))
+
+        for side in sorted((1, -1) if self._plan.rows[edge.target] > 0 else (-1, 1), key=is_crossed):
             y = frame.centre[1] + side * (frame.size[1] / 2 + _STUB)
             start = rim(frame, _radius(edge.target, frame), frame.centre, (x, y))
             yield Rect.at((x, y + side * size[1] / 2), size), [[(x, y), start]]

@@ -84,8 +84,9 @@ class NetworkParts:
             if max(len(step.uses), self._times_used[at] * (at in self._marks)) < 2:
                 continue
             name, count = self._name(at), max(len(step.uses), self._times_used[at])
-            words = f" is {'shared by' if self._times_used[at] > 1 else 'used in'} {count} "
-            lines = [Line([(0, phrase(name or "", words, "edges" if count == self._times_used[at] else "places"))], "")]
+            is_on_edges = count == self._times_used[at] and size_of(step) == 1
+            words = f" is shared by {count} edges" if is_on_edges else f" is used {count} times"
+            lines = [Line([(0, phrase(name or "", words))], "")]
             if (history := self._readings.derivative(self._line[at])) and self._readings.mode == "reverse":
                 shares: list[Term] = [Number(use.contribution) for use in step.uses]
                 sides = [self._notation.adjoint(name or Symbol(step.name))]

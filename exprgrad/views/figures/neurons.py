@@ -198,7 +198,7 @@ class _Finder:
 
     def _check(self, layers: list[NeuronLayer], loss: list[int]) -> None:
         if not layers:
-            raise NoNetwork("it has no sum of weights times the entries of one sample")
+            raise NoNetwork("it has no sum of named weights times named inputs, for one sample")
         terms = [term for layer in layers for term in layer.weightings]
         weights, sources = {term.weight for term in terms}, {term.source for term in terms}
         biases = {bias.position for layer in layers for bias in layer.biases}

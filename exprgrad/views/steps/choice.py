@@ -23,6 +23,7 @@ class Choice:
     def __init__(self, script: Script, style: str | None, direction: str | None) -> None:
         self._script, self._direction = script, direction
         self._asked = style or ("cards" if direction == "down" else None)
+        self.has_tensors = not all(isinstance(step.value, float) for step in script.trace.steps)
         self._layouts: dict[str, list[Scene]] = {}
         if style == "network":
             self.layouts(style)  # what is no network is refused at once
@@ -48,7 +49,7 @@ class Choice:
         trace = self._script.trace
         if self._asked:
             return [self._asked]
-        if not all(isinstance(step.value, float) for step in trace.steps):
+        if self.has_tensors:
             return ["cards", "circuit"]  # their links have the matrix rules
         is_small = len(trace.steps) - len(trace.inputs) <= _MOST_OPERATIONS_AS_CARDS
         return ["network"] * self._is_network() + (["cards", "circuit"] if is_small else ["circuit"])
@@ -66,7 +67,9 @@ class Choice:
     def best(self, room: Size, least: float) -> Scene:
         """The first style that fits whole at a zoom of `least`, or else the layout of which most is in view."""
         for style in self.styles:
-            if (scene := best_wrapping(self.layouts(style), room, least)).zoom_in(room) >= least:
+            scene = best_wrapping(self.layouts(style), room, least)
+            is_tangled = scene.turns > 2 and style != self.styles[0] and self.has_tensors
+            if scene.zoom_in(room) >= least and not is_tangled:
                 return scene
 
         def in_view(scene: Scene) -> float:
@@ -75,6 +78,6 @@ class Choice:
             groups = [found for owner in scene.neighbours if (found := list(scene.wanted([owner], frames)))]
             together = sum(all(map(le, Rect.around(x).size, size)) for x in groups) / max(len(groups), 1)
             share = min(size[0] / scene.size[0], 1) * min(size[1] / scene.size[1], 1)
-            return (0.1 + together) * share**0.5 * tidiness(scene) * (1 if scene.style == self.styles[0] else 0.7)
+            return (0.1 + together) * share**0.5 * tidiness(scene) * (1 if scene.style == self.styles[0] else 0.6)
 
         return max((scene for style in self.styles for scene in self.layouts(style)), key=in_view)

@@ -55,7 +55,7 @@ def write(script: Script, show: str | None, choice: Choice) -> str:
             break
     has_map = not plan.is_whole
     graphs = [(plan.scene, plan.graph)] if plan.scene and plan.graph else []
-    graphs += [(scene, room) for scene in script.asides]
+    graphs += [(aside(0.85 * room.size[0]), room) for aside in script.asides]
     parts = {
         "titles": _array(_title(title, speller) for title in titles(script.notation, script.title)),
         "band": _rect(band if has_map else band._replace(right=_BELOW_THE_TITLE.right)),

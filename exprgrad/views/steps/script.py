@@ -1,8 +1,9 @@
 """The script of a sweep: its moments in order, and when each part of the table and the graph appears."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -71,7 +72,7 @@ class Script:
         Graph(self.diagram)._check_size()
 
         self.moments: list[Moment] = []
-        self.asides: list[Scene] = []
+        self.asides: list[Callable[[float], Scene]] = []  # each for a given width
         self.row_times: dict[tuple[int, int], int] = {}  # by panel and row: when it is filled in
         self._changes: dict[tuple[str, int], list[tuple[int, Cell]]] = defaultdict(list)
         self._say, self._notes = Narrator(notation, digits), grid.notes
@@ -182,7 +183,9 @@ class Script:
 
     def _go_through(self, use: Use, found: Sequence[Window]) -> None:
         aside = len(self.asides)
-        self.asides.append(window_scene(self.notation, use, found, len(self.moments), self.digits, f"aside{aside}"))
+        self.asides.append(
+            partial(window_scene, self.notation, use, found, len(self.moments), self.digits, f"aside{aside}")
+        )
         for number in range(len(found)):
             self.moments.append(
                 Moment("adjoint", *self._say.window(use, found, number), DERIVATIVE, (), [str(number)], (), aside)

@@ -12,6 +12,7 @@ SCENE_TYPE = 1.2 * TYPE  # a scene leaves room for a broader typeface than the s
 LEAST_TYPE, _MOST_TYPE = 14.2, 27.0
 LEAST_ZOOM = LEAST_TYPE / SCENE_TYPE
 _GAP = 14
+_TOO_LITTLE = 0.2  # of a graph in view
 
 
 class TableSize(NamedTuple):
@@ -42,7 +43,9 @@ def arranged(choice: Choice, show: str | None, room: Rect, table: TableSize) -> 
             if wholes := [pair for scene in scenes for pair in _both_whole(scene, room, table)]:
                 return max(wholes, key=lambda pair: pair[0])[1]
     if show != "both":
-        return Stage(choice.best(room.size, LEAST_ZOOM), room)
+        alone = Stage(choice.best(room.size, LEAST_ZOOM), room)
+        # Of many lines on tensors a slide would show a card or two, and the table has their formulas.
+        return Stage(table=room) if show is None and choice.has_tensors and _in_view(alone) < _TOO_LITTLE else alone
     return _both_in_part(choice, room, table)
 
 
@@ -76,12 +79,13 @@ def _both_in_part(choice: Choice, room: Rect, table: TableSize) -> Stage:
             length = min(length, scene.size[axis] * LEAST_ZOOM * 1.1)
             stages.append(Stage(scene, *_split(room, axis, length)))
 
-    def in_view(stage: Stage) -> float:
-        assert stage.scene and stage.graph
-        across, down = (min(stage.graph.size[axis] / LEAST_ZOOM / stage.scene.size[axis], 1) for axis in (0, 1))
-        return across * down
+    return max(stages, key=_in_view)
 
-    return max(stages, key=in_view)
+
+def _in_view(stage: Stage) -> float:
+    assert stage.scene and stage.graph
+    across, down = (min(stage.graph.size[axis] / LEAST_ZOOM / stage.scene.size[axis], 1) for axis in (0, 1))
+    return across * down
 
 
 def views(scene: Scene, pane: Rect, lights: Iterable[Sequence[str]]) -> Iterator[Rect]:

@@ -29,6 +29,7 @@ from exprgrad.views.steps.titles import titles
 
 MOST_STEPS = 200
 MOST_USES = 400
+_ON_A_PHONE = 320
 _LEAST_ZOOM = 16 / TYPE
 _BESIDE_THE_TABLE, _ABOVE_THE_TABLE = (480, 560), (990, 420)  # the graph's room in a window of 1024 by 768
 
@@ -86,8 +87,12 @@ class Stepper:
                 return scene
         return choice.best(_ABOVE_THE_TABLE, _LEAST_ZOOM)
 
+    @cached_property
+    def _scenes(self) -> list[Scene]:
+        return [self._scene, *(aside(_ON_A_PHONE) for aside in self._script.asides)]
+
     def _moments(self) -> Iterator[dict[str, Any]]:
-        scenes = [self._scene, *self._script.asides]
+        scenes = self._scenes
         frames = [scene.frames() for scene in scenes]
         for moment in self._script.moments:
             at = 0 if moment.aside is None else 1 + moment.aside
@@ -128,7 +133,7 @@ class Stepper:
             mode="forward" if script.tangents else "reverse",
             theme="".join(f"--{name}:{colour};" for name, colour in colours.items()) + f"--font:{theme.FONT}",
             style=html.asset("stepper.css"),
-            graph="".join(map(svg.on_a_page, [self._scene, *script.asides])),
+            graph="".join(map(svg.on_a_page, self._scenes)),
             table=html.write(script.grid),
             data=self._data(),
             script="".join(map(html.asset, ("answers.js", "panes.js", "stepper.js"))),
@@ -149,7 +154,7 @@ class Stepper:
         end = notebook_picture(svg.document(self._scene).encode(), "the graph at the end of the sweep")
         return (
             '<div><iframe class="exprgrad-stepper" title="The sweep, step by step" sandbox="allow-scripts" '
-            'allow="fullscreen *" style="width:100%;height:660px;box-sizing:border-box;'
+            'allow="fullscreen *" style="width:100%;height:700px;box-sizing:border-box;'
             f'border:1px solid {theme.LINE}66" '
             f'srcdoc="{page}"></iframe><div class="exprgrad-stand-in"><p>This is the last of {len(self)} steps. '
             f"To go through them, trust the notebook or run this cell again.</p>{end}</div></div>"

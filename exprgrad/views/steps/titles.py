@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
-from exprgrad.core.terms import Apply, Term, Words, phrase
+from exprgrad.core.terms import Term, Words, phrase
 from exprgrad.notation.speller import Speller
 from exprgrad.notation.symbols import Notation
+from exprgrad.views.figures.banner import title_parts
 from exprgrad.views.tables.grid import Cell
 
 _LONGEST_NAME = 40
@@ -12,12 +13,9 @@ _LONGEST_NAME = 40
 
 def titles(notation: Notation, heading: Cell) -> Iterator[list[Term]]:
     """Each is a list of parts, between which a line may break."""
-    pieces = heading.args if isinstance(heading, Apply) else ()
-    starts_point = [isinstance(piece, Words) and piece.text == "  at " for piece in pieces]
-    end = starts_point.index(True) if any(starts_point) else len(pieces)
-    statements: list[Term] = [phrase(*pieces[at : min(at + 2, end)]) for at in range(0, end, 2)]
-    if end < len(pieces):
-        yield [*statements, phrase(*pieces[end:])]
+    statements, point = title_parts(heading)
+    if point:
+        yield [*statements, *point]
     yield statements
     for kept in range(min(len(statements) - 2, 6), 0, -1):
         yield [*statements[:kept], Words("…; "), statements[-1]]

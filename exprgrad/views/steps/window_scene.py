@@ -18,7 +18,6 @@ MOST_WINDOWS = 16
 MOST_ROWS = 8  # and columns
 _CELL_HEIGHT = 28
 _SPACE = 34
-_WIDEST = 760
 
 
 class _Grid(NamedTuple):
@@ -40,8 +39,10 @@ def small_windows(notation: Notation, use: Use) -> list[Window]:
     return list(found) if len(found) > 1 else []
 
 
-def window_scene(notation: Notation, use: Use, found: Sequence[Window], start: int, digits: int, name: str) -> Scene:
-    """The first window shows at the time `start`. The cue of each is its number."""
+def window_scene(
+    notation: Notation, use: Use, found: Sequence[Window], start: int, digits: int, name: str, widest: float
+) -> Scene:
+    """The first window shows at the time `start`. The cue of each is its number. Past `widest` it takes two rows."""
     trace, step = notation.trace, notation.trace.steps[use.consumer_position]
     used, targets = trace.steps[use.position], [window.targets for window in found]
     given = [
@@ -66,7 +67,7 @@ def window_scene(notation: Notation, use: Use, found: Sequence[Window], start: i
     scene, letters = Scene("windows", digits), Lettering(digits)
     sizes = {grid.id: _size(grid, letters) for grid in (*given, *made)}
     y = 0.0
-    for row in [given + made] if sum(width + _SPACE for width, _ in sizes.values()) <= _WIDEST else [given, made]:
+    for row in [given + made] if sum(width + _SPACE for width, _ in sizes.values()) <= widest else [given, made]:
         x = -sum(sizes[grid.id][0] + _SPACE for grid in row) / 2
         for grid in row:
             _draw(scene, letters, grid, x + sizes[grid.id][0] / 2, y)
