@@ -9,13 +9,12 @@ from pathlib import Path
 from PIL import Image
 
 PAGE = Path(__file__).parent.parent / "docs" / "gallery.md"
-WIDEST = 1500  # pixels
 
 
-def shrink(source: Path, target: Path) -> None:
+def shrink(source: Path, target: Path, widest: int = 1500) -> None:
     """Line drawings need few colours, and a palette takes a third of the bytes."""
     picture = Image.open(source).convert("RGB")
-    picture.thumbnail((WIDEST, 4 * WIDEST), Image.Resampling.LANCZOS)
+    picture.thumbnail((widest, 4 * widest), Image.Resampling.LANCZOS)
     picture.quantize(160, Image.Quantize.MEDIANCUT, dither=Image.Dither.NONE).save(target, optimize=True)
 
 

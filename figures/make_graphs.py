@@ -24,4 +24,4 @@ def make(folder: Path) -> None:
     }
     eg.trace(head, at, seed=[[1, 0], [0, 0], [0, 1]], names="own").graph(digits=2).save(folder / "attention.png")
     for name in ("baydin", "two-layer-network", "attention"):
-        shrink(folder / f"{name}.png", folder / f"{name}.png")
+        shrink(folder / f"{name}.png", folder / f"{name}.png", widest=3000)

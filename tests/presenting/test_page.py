@@ -337,6 +337,18 @@ def test_the_view_can_be_changed_and_a_reload_keeps_it_and_the_step(visit, paper
     assert (panes(), page.inner_text("#count")) == (["graph"], "1 / 17")
 
 
+def test_a_quiz_on_a_circuit_shows_a_local_derivative_only_with_its_answer(visit):
+    def locals_seen():
+        return [text for text in seen(page) if text.startswith("local")]
+
+    page = visit(eg.trace("3*sin(x)", {"x": 5}).stepper(style="circuit"))
+    page.fill("#slider", "6")
+    assert locals_seen() == ["local 3"]
+    press(page, "q", "PageDown")
+    assert locals_seen() == []
+    assert answer(page, "3 cos(5)").startswith("✓") and locals_seen() == ["local 0.284"]
+
+
 def test_windows_light_the_entries_that_they_read(visit):
     trace, options = lesson("convolution")
     stepper = trace.stepper(**options)

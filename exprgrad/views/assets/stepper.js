@@ -22,7 +22,8 @@ function show(verdict = "") {
   document.body.dataset.tone = moment.tone;
   for (const layer of layers) {
     const { since, until = Infinity } = layer.dataset;
-    layer.classList.toggle("unseen", known < Number(since) || known >= Number(until));
+    const isStale = Boolean(question) && "remark" in layer.dataset;
+    layer.classList.toggle("unseen", isStale || known < Number(since) || known >= Number(until));
   }
   panels.forEach(({ times }, panel) => times.forEach((since, row) => {
     cellsOf(panel, row).forEach((cell, at, cells) => {
@@ -256,6 +257,9 @@ panels.forEach(({ columns }, panel) => {
   const cells = rows.flatMap((row) => columns.map((column) => row.cells[column]));
   for (const cell of [...cells, document.querySelectorAll("#table th")[panel]]) cell.dataset.panel = panel;
 });
+for (const heading of document.querySelectorAll("#table th")) {
+  heading.textContent = heading.textContent.replace(/ (?=.$)/, "\u00a0"); // its arrow stays with its last word
+}
 for (const [id, action] of Object.entries(actions)) $(id).addEventListener("click", action);
 document.addEventListener("keydown", onKey);
 // A pane reached with Tab scrolls with the arrows. After a click on it, they still step.

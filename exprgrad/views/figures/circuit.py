@@ -314,4 +314,4 @@ class _Circuit:
             places = [Rect.at((x + shift, y - rise), size) for rise in (0, 8, 18) for shift in shifts]
             place = min(places, key=lambda rect: len(self._taken.under(rect._replace(left=rect.left - 2))))
             marks = self._letters.marks(label, place.centre, theme.INK)
-            self.scene.layers.append(Layer(part.id, marks, time, time + 1))
+            self.scene.layers.append(Layer(part.id, marks, time, time + 1, is_remark=True))

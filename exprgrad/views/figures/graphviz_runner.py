@@ -2,8 +2,9 @@
 
 import os
 import threading
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, redirect_stderr, suppress
 from functools import cache
+from io import StringIO
 from types import ModuleType
 
 import graphviz
@@ -45,7 +46,10 @@ def run(source: str, format: str) -> bytes:
             raise ExprgradError(f"Graphviz's `dot` could not draw the graph: {error.stderr!r}") from None
     with _ONE_AT_A_TIME:
         _load_fonts_quietly(pygraphviz)
-        with pygraphviz.AGraph(string=source) as graph:  # freeing it is a call of Graphviz too
+        with ExitStack() as stack:
+            graph = stack.enter_context(pygraphviz.AGraph(string=source))  # freeing it is a call of Graphviz too
+            if len(graph) > 1000:  # it would print that the layout may be slow, but so large a graph has one already
+                stack.enter_context(redirect_stderr(StringIO()))
             return graph.draw(format=format, prog="dot")
 
 

@@ -221,10 +221,11 @@ class _Drawing:
             choices, self.clashes = [(next(beside(route, size)), [route])], self.clashes + 1
         pieces = choices[0][1]
         if edge.label:
+            room = _CLEARANCE * (2 if len(pieces) == 2 else 1)  # in a gap, it has only its place to show whose it is
             own = {edge.id} if route else {edge.target.id}
-            free = (choice for choice in choices if self._taken.under(choice[0].grown(_CLEARANCE)) <= own)
+            free = (choice for choice in choices if self._taken.under(choice[0].grown(room)) <= own)
             place, pieces = next(free, None) or choices[0]
-            self.clashes += not self._taken.under(place.grown(_CLEARANCE)) <= own
+            self.clashes += not self._taken.under(place.grown(room)) <= own
             self.strays += len(pieces) == 2 and math.dist(*pieces[0][:2]) + 8 < math.dist(*pieces[1][-2:])
             is_astride = route is not None and _is_level(route) and len(edge.label) == 2
             self._write(edge.id, edge.label, place.centre, LINE_HEIGHT + 6 * is_astride)
@@ -245,7 +246,7 @@ class _Drawing:
         elif not _is_level(route) and abs(route[0][0] - route[-1][0]) > 1 and lines:
             for at in sorted(fractions, key=lambda x: abs(x - 0.5) + (x < 0.5)):  # by preference, nearer its neuron
                 pieces = outside(route, place := Rect.at(along(route, at)[0], size))
-                if len(pieces) == 2 and min(math.dist(piece[0], piece[-1]) for piece in pieces) > 12:
+                if len(pieces) == 2 and min(math.dist(piece[0], piece[-1]) for piece in pieces) > 15:
                     yield place, pieces
         else:
             yield from ((place, [route]) for place in beside(route, size))

@@ -57,6 +57,7 @@ class Layer(NamedTuple):
     marks: Sequence[Text | Stroke]
     since: int = 0
     until: int | None = None
+    is_remark: bool = False  # on one moment alone, so it does not stay while a quiz asks about the next
 
     @property
     def frame(self) -> Rect:

@@ -61,10 +61,10 @@ def _shapes(scene: Scene) -> Iterator[str]:
 
 def _texts(scene: Scene, is_played: bool) -> Iterator[str]:
     letters = Lettering(scene.digits)
-    for owner, marks, since, until in scene.layers:
+    for owner, marks, since, until, is_remark in scene.layers:
         if is_played or until is None:
             passing = "" if until is None else f' data-until="{until}" class="unseen"'
-            times = f' data-since="{since}"{passing}' * is_played
+            times = f' data-since="{since}"{passing}{" data-remark" * is_remark}' * is_played
             yield f'<g data-of="{owner}"{times}>{"".join(_mark(letters, mark) for mark in marks)}</g>'
 
 
