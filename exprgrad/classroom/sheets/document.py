@@ -4,6 +4,7 @@ import re
 from base64 import b64encode
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from exprgrad.classroom.sheets.form import AnswerBox, AnswerForm, asset
 from exprgrad.core.errors import ExprgradError
@@ -11,6 +12,7 @@ from exprgrad.core.names import printable
 from exprgrad.core.terms import Apply, Term
 from exprgrad.notation.speller import Speller
 from exprgrad.views.figures import tikz
+from exprgrad.views.figures.banner import title_parts
 from exprgrad.views.figures.diagram import Diagram
 from exprgrad.views.figures.graph import Graph
 from exprgrad.views.formats import html, latex, latex_math, markdown, pdf, text
@@ -55,6 +57,11 @@ def _breakable(page: str) -> str:
         return f"<math>{''.join(pieces)}</math>"
 
     return re.sub(r"<math>(.*?)</math>", cut, page)
+
+
+def _typst_title(speller: Any, formula: Term) -> str:
+    """A box is not broken unless it is wider than the page, so lines end between statements."""
+    return " ".join(f"#box[{pdf.wrapping(speller, part)}]" for part in title_parts(formula)[0])
 
 
 def _html_title(formula: Term, for_notebook: bool) -> str:
@@ -219,7 +226,7 @@ class Document:
         blocks = [
             _TYPST,
             f"#block[#text(1.5em, weight: 700)[{pdf.escape(self.title)}] #h(1fr) #box[{''.join(name)}]]",
-            *(f"#block(text(1.2em)[{x}])" for x in self._formula(lambda term: pdf.wrapping(speller, term))),
+            *(f"#block(text(1.2em)[{x}])" for x in self._formula(lambda term: _typst_title(speller, term))),
             *(f"#block[{pdf.escape(paragraph)}]" for paragraph in self.paragraphs),
         ]
         if svg := self._svg():
