@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from exprgrad.core.memory import collector_paused
+
 PATIENCE = 1.0  # seconds of processor time, for a formula that takes microseconds
 _SHORT_PATIENCE = 0.2  # once an engine is known to hang
 _SLOW_STARTERS = ("importlib", "numba")  # a first call may import or compile
@@ -69,7 +71,8 @@ class Guard:
         try:
             try:
                 self._deadline = time.process_time(), patience or (PATIENCE if self._hangs < 2 else _SHORT_PATIENCE)
-                return Outcome(action())
+                with collector_paused():  # in a large process one collection can take longer than our patience
+                    return Outcome(action())
             finally:
                 with self._lock:
                     self._deadline = None

@@ -109,6 +109,8 @@ class Causes:
         if usage is None and failure.kind not in ("aliasing", "overwrite"):
             return self._sweep(backward)
         written = footprints.visits[: footprints.changes[-1]] if footprints.changes else []
+        if failure.kind == "overwrite" and len(footprints.changes) == 1 and written:
+            written = _up_to_unseen_write(footprints.visits, len(written))
         if usage is None or (failure.kind == "aliasing" and trial.fault == "gradient" and usage.name in "+-"):
             return written[-1].place if written else self._sweep(backward)
 
@@ -195,6 +197,16 @@ class Causes:
         functions = self._own(usage).forward_functions
         others = (other for other in self.record.usages if other.name != usage.name and (other.passed or other.failed))
         return any(set() < self._own(other).forward_functions < functions for other in others)
+
+
+def _up_to_unseen_write(visits: list[Visit], seen: int) -> list[Visit]:
+    """In x + x the second write leaves the number as it was. It is a later line that assigns the same thing."""
+    first = visits[seen - 1].place
+    target = first.source.partition("=")[0]
+    for at, (place, *_) in enumerate(visits[seen:], seen + 1):
+        if place != first and place.method == first.method and place.source.startswith(f"{target}="):
+            return visits[:at]
+    return visits[:seen]
 
 
 def _rarest(visits: Sequence[Visit], shared: Counter[Place]) -> list[Visit]:
