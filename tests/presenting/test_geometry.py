@@ -115,7 +115,7 @@ def layouts(trace, style, **options):
     return trace.slides(style=style, **options)._choice.layouts(style)
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(12))
 @pytest.mark.parametrize("style", ["circuit", "cards"])
 def test_nothing_overlaps_and_each_label_is_by_its_wire(style, seed):
     assert [fault for scene in layouts(random_formula(seed), style)[:3] for fault in faults(scene)] == []

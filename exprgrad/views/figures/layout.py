@@ -22,7 +22,7 @@ class Places(NamedTuple):
 
 def spacings(diagram: Diagram) -> tuple[float, ...]:
     """In inches. A small graph is laid out again with more room for as long as a label is left without a place."""
-    return (0, 0.25, 0.6) if len(diagram.cards) <= _MANY_CARDS else (0,)
+    return (0, 0.25, 0.6, 1.0) if len(diagram.cards) <= _MANY_CARDS else (0,)
 
 
 def place(diagram: Diagram, sizes: Mapping[str, Size], spacing: float) -> Places:
