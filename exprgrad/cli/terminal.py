@@ -3,11 +3,13 @@
 import os
 import shutil
 import sys
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, TextIO
 
 from exprgrad.views.stdout import can_write, writable
 
 if TYPE_CHECKING:
+    from exprgrad.views.formats.text import StyledLine
     from exprgrad.views.tables.table import Table
 
 _STYLES = {"rule": "dim", "value": "bright_blue", "adjoint": "dark_orange3", "bold": "bold"}
@@ -36,8 +38,18 @@ def show(table: "Table", format: str = "text", ascii_only: bool = False) -> None
     on_screen = sys.stdout.isatty()
     width = max(shutil.get_terminal_size().columns, 20) if on_screen or "COLUMNS" in os.environ else None
     grid = table._grid.elided(ROWS_ON_SCREEN) if on_screen else table._grid
-    lines = text.lines(grid, width, ascii_only or not can_write(_SIGNS))
-    if not on_screen:
+    show_lines(text.lines(grid, width, ascii_only or not has_signs()))
+
+
+def has_signs() -> bool:
+    return can_write(_SIGNS)
+
+
+def show_lines(lines: "Sequence[StyledLine]") -> None:
+    """In colour on a screen, and as plain text elsewhere."""
+    from exprgrad.views.formats import text
+
+    if not sys.stdout.isatty():
         say(text.joined(lines))
         return
 

@@ -13,7 +13,6 @@ from exprgrad.auditor.files.process import MEGABYTES, SECONDS, audit_in_process,
 from exprgrad.cli import terminal
 from exprgrad.core.errors import ExprgradError, check_count
 from exprgrad.core.files import as_path, check_writable, format_of, write_file
-from exprgrad.views.stdout import can_write
 
 if TYPE_CHECKING:
     from exprgrad.auditor.reports.report import AuditReport
@@ -100,19 +99,7 @@ def _check(arguments: argparse.Namespace) -> dict[str, str]:
 
 def _show(report: "AuditReport", ascii_only: bool) -> None:
     from exprgrad.auditor.reports.report import WIDTH
-    from exprgrad.views.formats import text
 
     on_screen = sys.stdout.isatty()
     width = max(shutil.get_terminal_size().columns, 40) if on_screen or "COLUMNS" in os.environ else WIDTH
-    lines = report._lines(report._blocks(), width, ascii_only or not can_write(terminal._SIGNS))
-    if not on_screen:
-        return terminal.say(text.joined(lines))
-
-    from rich.console import Console
-    from rich.text import Text
-
-    console = Console(highlight=False, soft_wrap=True)
-    for line in lines:
-        console.print(
-            Text.assemble(*((part, " ".join(terminal._STYLES[n] for n in style.split())) for part, style in line))
-        )
+    terminal.show_lines(report._lines(report._blocks(), width, ascii_only or not terminal.has_signs()))
