@@ -1,4 +1,4 @@
-"""The figures of tutorials/07-vanishing-gradients.ipynb, drawn by that notebook's own code, and two of Llamas."""
+"""The figures of tutorials/10-vanishing-gradients.ipynb, drawn by that notebook's own code, and two of Llamas."""
 
 import contextlib
 import io
@@ -10,7 +10,7 @@ import torch
 
 import exprgrad as eg
 
-TUTORIAL = Path(__file__).parents[1] / "tutorials" / "07-vanishing-gradients.ipynb"
+TUTORIAL = Path(__file__).parents[1] / "tutorials" / "10-vanishing-gradients.ipynb"
 
 
 def llama(layers: int, *, lora: bool) -> Any:
