@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 import exprgrad as eg
-from exprgrad.core.formulas import formulas_of, site_of
+from exprgrad.core.derivatives import formulas_of, site_of
 from exprgrad.core.rules import evaluate
 from exprgrad.core.values import shaped
 

@@ -9,7 +9,7 @@ import sympy
 import torch
 
 import exprgrad as eg
-from exprgrad.core.formulas import pullbacks, site_of
+from exprgrad.core.derivatives import pullbacks, site_of
 from exprgrad.core.rules import RULES, evaluate, scalar, tensor
 from exprgrad.core.terms import Slot, apply
 from exprgrad.nodes.node import applied

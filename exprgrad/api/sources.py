@@ -28,6 +28,6 @@ def require_one_number(data: TraceData, what: str, way_out: str) -> None:
 
 def warn_if_frozen(data: TraceData) -> None:
     """An expression invites other values, at which a frozen branch or mask would silently be wrong."""
-    if data.frozen:
-        reason = Notation(data).sentence(data.frozen[0])
+    if data.caveats:
+        reason = Notation(data).sentence(data.caveats[0])
         warnings.warn(f"The expression holds only near the traced point. {reason}", stacklevel=3)

@@ -117,7 +117,7 @@ class Runnable:
                 recorder.output(name, Literal(frozen(array), array.shape))
         observer.variables.finish(observer.known_position)
         recorder.recording.remarks = observer.remarks.sentences()
-        recorder.recording.frozen = [*recorder.recording.remarks, *observer.remarks.frozen()]
+        recorder.recording.caveats = [*recorder.recording.remarks, *observer.remarks.caveats()]
 
 
 def _is_differentiable(value: Any) -> bool:

@@ -61,7 +61,7 @@ class Remarks:
         if place := _place():
             self._frozen.setdefault(place, position)
 
-    def frozen(self) -> list[Remark]:
+    def caveats(self) -> list[Remark]:
         """What is no cut, since it has no gradient to lose, and yet holds only near this point."""
         after = " is frozen as it was here. At another point it may be out of date."
         found = list(self._frozen.items())[:_MOST_REMARKS]

@@ -181,7 +181,7 @@ class FunctionReplay(MeasuredReplay):
 
     def more_precise(self) -> Sequence[Replay]:
         # The steps know nothing of a branch or a cut gradient.
-        return [self.in_float64(), *[Replay(self.trace)] * (not self.trace.frozen)]
+        return [self.in_float64(), *[Replay(self.trace)] * (not self.trace.caveats)]
 
 
 def _objective(recorder: Recorder) -> torch.Tensor:

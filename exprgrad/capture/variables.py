@@ -31,7 +31,7 @@ Passed = tuple[tuple[str, ...], bool]  # the variables assigned, and whether ano
 current: ContextVar[Variables | None] = ContextVar("variables", default=None)
 
 
-class _Statements(dict[tuple[int, int], Passed]):
+class _StatementEnds(dict[tuple[int, int], Passed]):
     """For two places in one function's code, what lies on the way from the first to the second."""
 
     def __init__(self, code: CodeType) -> None:
@@ -56,7 +56,7 @@ class _Statements(dict[tuple[int, int], Passed]):
         return self[way]
 
 
-_statements_of = lru_cache(maxsize=512)(_Statements)
+_statements_of = lru_cache(maxsize=512)(_StatementEnds)
 
 
 class _Running:

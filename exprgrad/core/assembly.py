@@ -75,7 +75,7 @@ def link(recording: Recording, names: Sequence[str], options: Options, constants
         tuple(recording.remarks),
         options.names,
         options.adjoints,
-        tuple(recording.frozen),
+        tuple(recording.caveats),
         frozenset(recording.line_ends),
     )
 

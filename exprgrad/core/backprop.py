@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from exprgrad.core.formulas import tensor_contributions
+from exprgrad.core.derivatives import tensor_contributions
 from exprgrad.core.recording import Literal, Operand, Operation
 from exprgrad.core.rules import INPUT, Rule
 from exprgrad.core.rules.evaluation import gated, partial_at, result_of, summed_to

@@ -74,5 +74,5 @@ def _move(recording: Recording, kept: Sequence[int], moved: Sequence[int]) -> No
     recording.aliases = {name: moved[position] for name, position in recording.aliases.items()}
     recording.variables = [(name, moved[position]) for name, position in recording.variables]
     recording.line_ends = {moved[position] for position in recording.line_ends}
-    for remarks in (recording.remarks, recording.frozen):
+    for remarks in (recording.remarks, recording.caveats):
         remarks[:] = [tuple(moved[x] if type(x) is int else x for x in remark) for remark in remarks]

@@ -58,6 +58,6 @@ class Recording:
     packing: str = "single"  # how the outputs came: "single", "tuple" or "dict"
     aliases: dict[str, int] = field(default_factory=dict)  # further names for steps
     remarks: list[Remark] = field(default_factory=list)
-    frozen: list[Remark] = field(default_factory=list)  # why at another point the code may take other steps
+    caveats: list[Remark] = field(default_factory=list)  # why the steps may not hold at another point
     variables: list[tuple[str, int]] = field(default_factory=list)  # Python's names for steps, as they were given
     line_ends: set[int] = field(default_factory=set)  # steps that end a written line and have no name

@@ -14,8 +14,8 @@ import numpy as np
 from exprgrad.core.assembly import Options, assemble, link
 from exprgrad.core.backprop import Tape
 from exprgrad.core.constants import hold_constants
+from exprgrad.core.derivatives import formulas_of, slot_values
 from exprgrad.core.errors import ExprgradError
-from exprgrad.core.formulas import formulas_of, slot_values
 from exprgrad.core.recording import Recording
 from exprgrad.core.rules import NotComputable, evaluate
 from exprgrad.core.rules.evaluation import cannot_run
@@ -120,7 +120,7 @@ class Replay:
     def moved(self, changes: Mapping[str, Value]) -> Replay:
         """The same computation at another point, with the same seeds. Its `trace` is the trace there."""
         trace = self.trace
-        if trace.frozen:
+        if trace.caveats:
             raise ExprgradError(
                 "The function branched, cut a gradient or used a mask, so at another point its steps may not hold. "
                 "A loaded trace cannot run it again: trace the original."

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from exprgrad.core.derivatives import formulas_of, pushforward, site_of
 from exprgrad.core.errors import ExprgradError, listed
-from exprgrad.core.formulas import formulas_of, pushforward, site_of
 from exprgrad.core.recording import Literal
 from exprgrad.core.rules import INPUT, NotComputable, evaluate
 from exprgrad.core.terms import Term, Value

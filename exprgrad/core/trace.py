@@ -68,7 +68,7 @@ class TraceData:
     remarks: tuple[Remark, ...]  # what only the recorder could see, such as a branch or a cut gradient
     names: str  # "paper", "from1" or "own"
     adjoints: str  # "bar" or "partial"
-    frozen: tuple[Remark, ...] = ()  # see Recording
+    caveats: tuple[Remark, ...] = ()  # why the steps may not hold at another point
     line_ends: frozenset[int] = frozenset()
     by_operation: TraceData | None = None  # for a trace by line, the one that it was made from
     lines: tuple[tuple[int, ...], ...] = ()  # and for each of its steps, their positions there

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from exprgrad.core.derivatives import formulas_of, site_of, slot_values
 from exprgrad.core.errors import ExprgradError
-from exprgrad.core.formulas import formulas_of, site_of, slot_values
 from exprgrad.core.recording import Remark
 from exprgrad.core.rules import unknown_rule
 from exprgrad.core.rules.evaluation import value_of
@@ -35,7 +35,7 @@ def verified(trace: TraceData) -> TraceData:
         (f"The rule for {step.op} does not give the numbers of ", step.position, f", {_WHY}")
         for step in false[:_MOST_NOTED]
     ]
-    return replace(trace, steps=tuple(steps), remarks=(*trace.remarks, *notes), frozen=(*trace.frozen, *notes))
+    return replace(trace, steps=tuple(steps), remarks=(*trace.remarks, *notes), caveats=(*trace.caveats, *notes))
 
 
 def _follows_rule(trace: TraceData, step: Step) -> bool:

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from exprgrad.core.formulas import entrywise, partials, site_of
+from exprgrad.core.derivatives import entrywise, partials, site_of
 from exprgrad.core.rules import Rule, Site, evaluate
 from exprgrad.core.rules.indexing import picked, scatter_in_stages
 from exprgrad.core.rules.rule import Key, Share

@@ -1,7 +1,9 @@
 """Formulas as people type and paste them. The text is parsed, never evaluated as Python.
 
-    text → tokens, layout → parser → parsed (a flat list) → meaning, tensor_signs → a runner
-
-Start with `expressions.py`, which holds the grammar. The parser is one object, and each of these files adds to the
-one before: cursor, variables, doubts, brackets, calls, indices, sums, expressions, parser.
+source, tokens, layout    cut the text into tokens, and point at them in errors
+parser, grammar/          read the statements, and the expressions in them
+words, libraries          say what a word means
+parsed                    is the result: a flat list of operations
+meaning, tensor_signs     run that list, once the shapes say what each sign means
+preview, values           give numbers early where the grammar needs them, and read values that are text
 """

@@ -7,14 +7,14 @@ from exprgrad.core.errors import ExprgradError
 from exprgrad.core.names import canonical, name_parts
 from exprgrad.core.recording import Operand
 from exprgrad.core.rules import INPUT
-from exprgrad.formula.cursor import SEPARATORS, Reading
-from exprgrad.formula.expressions import Expressions
-from exprgrad.formula.indices import Indexed, indexed
+from exprgrad.formula.grammar.cursor import SEPARATORS, Reading
+from exprgrad.formula.grammar.expressions import Expressions
+from exprgrad.formula.grammar.indices import Indexed, indexed
+from exprgrad.formula.grammar.names import Name
 from exprgrad.formula.layout import prepare
 from exprgrad.formula.parsed import ParsedFormula
 from exprgrad.formula.preview import Preview
 from exprgrad.formula.source import Source
-from exprgrad.formula.variables import Name
 from exprgrad.formula.words import Vocabulary
 
 _UPDATES = {"+=": "plus", "-=": "minus", "*=": "multiply", "/=": "divide"}
@@ -28,11 +28,11 @@ def parse(text: str, given: Iterable[str] = ()) -> ParsedFormula:
     With their values too, in a mapping, they decide whether u[k] is an index, and how far Σᵢ runs.
     """
     values = given if isinstance(given, Mapping) else dict.fromkeys(given)
-    program = ParsedFormula(Source(text, values))
-    prepare(program.source)
-    statements = _Statements(program, Vocabulary(program, values), Preview(program, values, parse))
+    formula = ParsedFormula(Source(text, values))
+    prepare(formula.source)
+    statements = _Statements(formula, Vocabulary(formula, values), Preview(formula, values, parse))
     statements.run(statements.read())
-    return program
+    return formula
 
 
 class _Statements(Expressions):
@@ -40,20 +40,20 @@ class _Statements(Expressions):
         self.results = {}
         self.listed: list[str] = []  # inputs in the order of f(x, y)
         self.at += self.source.is_spreadsheet and self._skip_separators()
-        tokens, program = self.tokens, self.program
+        tokens, formula = self.tokens, self.formula
         first = end = -1  # of the latest statement
         while self._skip_separators():
             if first >= 0:
                 if tokens[self.at].kind in ("+", "-") and self.last.kind == "newline":
                     message = "This line is ambiguous: it may go on from the one before, or stand alone. "
                     raise self.error(message + "Join the two lines, or name this one: y = ...", self.at)
-                if not program.output_name:
+                if not formula.output_name:
                     message = (
                         "This statement has no name, so nothing can use it. Name it (q = ...), or join it to the next."
                     )
                     raise self.source.error(message, first, end)
             is_first, first = first < 0, self.at
-            program.output_name, program.output = yield from self._statement()
+            formula.output_name, formula.output = yield from self._statement()
             end = self.at
             if tokens[end].kind not in SEPARATORS:
                 self._end_statement()
@@ -61,16 +61,16 @@ class _Statements(Expressions):
             raise ExprgradError('The formula is empty. Give one such as "ln(x1) + x1*x2 - sin(x2)".')
         if not is_first:
             self._check_output(first, end)
-        order = [*self.listed, *program.inputs, *self.words.given]
-        program.inputs = {name: self.words.input(name) for name in order}
+        order = [*self.listed, *formula.inputs, *self.words.given]
+        formula.inputs = {name: self.words.input(name) for name in order}
 
     def _check_output(self, first: int, end: int) -> None:
         """A pasted fraction or a trailing "w = 2" must not silently take the place of the formula."""
         names = {self.name_at(at).key for at in range(first, end) if self.tokens[at].kind == "name"}
-        earlier = self.words.assigned - {canonical(self.program.output_name)}
+        earlier = self.words.assigned - {canonical(self.formula.output_name)}
         stands_alone = not earlier & {*names, *(token.key for token in self.tokens[first:end])}
-        is_stray = self.tokens[first - 1].kind == "newline" and not self.program.output_name
-        if stands_alone and (not isinstance(self.program.output, int) or (is_stray and not self.terms)):
+        is_stray = self.tokens[first - 1].kind == "newline" and not self.formula.output_name
+        if stands_alone and (not isinstance(self.formula.output, int) or (is_stray and not self.terms)):
             raise self.source.error(
                 "The last statement is the output, but this one uses nothing from those before it. "
                 "If it is part of the line before, join them. If it gives a value, move it to the front.",
@@ -151,7 +151,7 @@ class _Statements(Expressions):
     # Statements
 
     def _statement(self) -> Reading:
-        tokens, operations = self.tokens, self.program.operations
+        tokens, operations = self.tokens, self.formula.operations
         self.bar_before_operand = None
         start, made_before = self.at, len(operations)
         word = tokens[start]
@@ -194,7 +194,7 @@ class _Statements(Expressions):
     def _assign(
         self, targets: list[tuple[str, str, list[str]]], value: Operand, made_before: int
     ) -> tuple[str, Operand]:
-        is_new = isinstance(value, int) and value >= made_before and self.program.operations[value].rule is not INPUT
+        is_new = isinstance(value, int) and value >= made_before and self.formula.operations[value].rule is not INPUT
         may_be_input = not is_new and not self._is_last()
         output_name = ""
         for key, word, arguments in targets:
@@ -246,7 +246,7 @@ class _Statements(Expressions):
         return self._in_turn(start, letters, mentions)
 
     def _for_all_entries(self, target: Indexed, body: int, tensors: Mapping[str, Operand]) -> Reading:
-        made_before, self.at = len(self.program.operations), body
+        made_before, self.at = len(self.formula.operations), body
         with self.bound(tensors, is_entrywise=True):
             value = self.operand((yield self.sum()))
         return self._assign([(target.named([]), target.named([]), [])], value, made_before)
@@ -282,11 +282,11 @@ class _Statements(Expressions):
             return name, value
         if len(letters) > 1:
             raise self.error("The output cannot have two indices. Write it with whole matrices.", start)
-        made_before, whole = len(self.program.operations), targets[-1].named([])
+        made_before, whole = len(self.formula.operations), targets[-1].named([])
         return self._assign([(whole, whole, [])], self.operand(list(made)), made_before)
 
     def _one_turn(self, target: Indexed, letters: list[str], used: dict[tuple[Operand, int], set[int]]) -> Reading:
-        start, made_before = self.at, len(self.program.operations)
+        start, made_before = self.at, len(self.formula.operations)
         self.at = self.name_at(start).end + 1
         mentions, _ = self.mentions(self.at, self._end_of_statement(self.at), letters)
         with self.bound(self.entries(mentions, start, used), is_entrywise=False):

@@ -33,11 +33,11 @@ def read_value(text: str, what: str) -> Any:
     if not text:
         raise ExprgradError(f"{what} is missing. Give a number, such as 2 or pi/2, or a vector, such as [1,2,3].")
     try:
-        program = parse(text)
-        if program.inputs or program.output_name:
+        formula = parse(text)
+        if formula.inputs or formula.output_name:
             raise ExprgradError("It must be a number, not an assignment.")
         with Tape.conditions():
-            tape = run_formula(program, {}, Tape())
+            tape = run_formula(formula, {}, Tape())
         return tape.values[tape.results[0][1]]
     except ExprgradError as error:
         reason = re.sub(r" has no value\. Give it one, as in .*?\}\)\.", " is not a number.", str(error), count=1)

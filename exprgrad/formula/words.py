@@ -39,8 +39,8 @@ def functions() -> dict[str, Rule]:
 class Vocabulary:
     """The names that a formula may use, as its statements go by. A key is a name's canonical spelling."""
 
-    def __init__(self, program: ParsedFormula, given: Iterable[str]) -> None:
-        self.program, self.source = program, program.source
+    def __init__(self, formula: ParsedFormula, given: Iterable[str]) -> None:
+        self.formula, self.source = formula, formula.source
         self.spellings: dict[str, str] = {}  # of each variable, by key
         self.values: dict[str, Operand] = {}  # of those that have appeared
         self.assigned: set[str] = set()
@@ -70,12 +70,12 @@ class Vocabulary:
         return self._functions.get(key) or (self._functions.get(key.lower()) if len(key) > 1 else None)
 
     def input(self, name: str) -> int:
-        """An input joins the program where it first appears."""
-        if name not in self.program.inputs:
-            self.program.inputs[name] = len(self.program.operations)
-            self.program.emit(INPUT, (), 0, 0)
-            self.program.operations[-1].label = name
-        return self.program.inputs[name]
+        """An input joins the formula where it first appears."""
+        if name not in self.formula.inputs:
+            self.formula.inputs[name] = len(self.formula.operations)
+            self.formula.emit(INPUT, (), 0, 0)
+            self.formula.operations[-1].label = name
+        return self.formula.inputs[name]
 
     def value(self, key: str) -> Operand:
         if key not in self.values:
@@ -87,16 +87,16 @@ class Vocabulary:
         if is_first := key not in self.spellings:
             self.spellings[key] = word
             self.has_superscripts |= "^" in key or "'" in key
-        name, aliases = self.spellings[key], self.program.aliases
+        name, aliases = self.spellings[key], self.formula.aliases
         if aliases:
             aliases.pop(name, None)
         if isinstance(value, int):
-            if is_new and not (made := self.program.operations[value]).label:
+            if is_new and not (made := self.formula.operations[value]).label:
                 made.label = name
             else:
                 aliases[name] = value
         elif is_first and may_be_input and not self.given:
-            self.program.defaults[name] = value  # x = 2 in the text, where no values came with it
+            self.formula.defaults[name] = value  # x = 2 in the text, where no values came with it
             value = self.input(name)
         self.values[key] = value
         self.assigned.add(key)

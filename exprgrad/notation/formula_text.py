@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from exprgrad.core.formulas import formulas_of
+from exprgrad.core.derivatives import formulas_of
 from exprgrad.core.names import canonical, symbol_of
 from exprgrad.core.recording import Literal
 from exprgrad.core.terms import CALL, Apply, Form, Number, Slot, Symbol, Term, Words, apply

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from exprgrad.core.derivatives import site_of
 from exprgrad.core.errors import listed
-from exprgrad.core.formulas import site_of
 from exprgrad.core.rules import RESERVED, RULES
 from exprgrad.core.terms import Apply, Term, equation, named_parts, substitute
 from exprgrad.core.trace import Step

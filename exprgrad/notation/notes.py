@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from exprgrad.core.derivatives import holds, site_of
 from exprgrad.core.errors import listed
-from exprgrad.core.formulas import holds, site_of
 from exprgrad.core.rules import INPUT, RULES, Case
 from exprgrad.core.rules.indexing import scatter
 from exprgrad.core.tangents import Tangents

@@ -11,12 +11,12 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from exprgrad.core.formulas import Formulas, formulas_of
-from exprgrad.core.lines.formulas import LineFormulas
+from exprgrad.core.derivatives import Formulas, formulas_of
+from exprgrad.core.lines.derivatives import LineFormulas
 from exprgrad.core.names import MARKS, is_letter, symbol_of
 from exprgrad.core.recording import Literal, Operand
 from exprgrad.core.rules import INPUT
-from exprgrad.core.simplify import ONE, negated
+from exprgrad.core.simplification import ONE, negated
 from exprgrad.core.terms import (
     CALL,
     SEED,

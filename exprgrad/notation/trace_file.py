@@ -42,7 +42,7 @@ def _dumps(trace: TraceData, merging: dict[str, str] | None) -> str:
         "packing": trace.packing,
         "aliases": dict(trace.aliases),
         "remarks": [_pack_remark(remark, notation) for remark in trace.remarks],
-        "frozen": [_pack_remark(remark, notation) for remark in trace.frozen],
+        "frozen": [_pack_remark(remark, notation) for remark in trace.caveats],
         "line_ends": sorted(trace.line_ends),
         "by_line": merging,
         "rules": {name: {"arity": rule.arity, "partials": _pack(rule.partials)} for name, rule in own_rules.items()},
@@ -160,8 +160,8 @@ def _unpack_trace(content: dict[str, Any]) -> TraceData:
         for step in content["steps"]
     ]
     outputs = [Output(output["name"], output["step"], _number(output["seed"])) for output in content["outputs"]]
-    remarks, frozen = (list(map(tuple, content[field])) for field in ("remarks", "frozen"))
-    recording = Recording(operations, outputs, content["packing"], content["aliases"], remarks, frozen)
+    remarks, caveats = (list(map(tuple, content[field])) for field in ("remarks", "frozen"))
+    recording = Recording(operations, outputs, content["packing"], content["aliases"], remarks, caveats)
     recording.line_ends = set(content["line_ends"])
     names = [step["name"] for step in content["steps"]]
     constants = {position for position, operation in enumerate(operations) if operation.adjoint is None}

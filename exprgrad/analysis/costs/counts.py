@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from exprgrad.analysis.programs.accumulations import Accumulation, with_literals
-from exprgrad.core.formulas import formulas_of, site_of, slot_values
+from exprgrad.core.derivatives import formulas_of, site_of, slot_values
 from exprgrad.core.rules import INPUT, RULES, Rule, Site, evaluate
-from exprgrad.core.simplify import is_constant, unsigned
+from exprgrad.core.simplification import is_constant, unsigned
 from exprgrad.core.terms import Apply, Settings, Shape, Term, named_parts
 from exprgrad.core.trace import Step, TraceData
 

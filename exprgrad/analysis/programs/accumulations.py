@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from exprgrad.core.derivatives import formulas_of, pullbacks, site_of, slot_values
 from exprgrad.core.errors import ExprgradError
-from exprgrad.core.formulas import formulas_of, pullbacks, site_of, slot_values
 from exprgrad.core.recording import Literal
 from exprgrad.core.rules import evaluate
-from exprgrad.core.simplify import is_number, simplify
+from exprgrad.core.simplification import is_number, simplify
 from exprgrad.core.terms import Apply, Slot, Term, rewrite
 from exprgrad.core.trace import Step, TraceData, Use
 

@@ -4,10 +4,10 @@ from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
 from exprgrad.analysis.programs.accumulations import NoFormula, accumulations, with_literals
-from exprgrad.core.formulas import pushforward, site_of
+from exprgrad.core.derivatives import pushforward, site_of
 from exprgrad.core.recording import Literal, Operand, Operation
 from exprgrad.core.rules import RULES, evaluate
-from exprgrad.core.simplify import ONE, ZERO, is_constant, is_number, negated, simplify, unsigned
+from exprgrad.core.simplification import ONE, ZERO, is_constant, is_number, negated, simplify, unsigned
 from exprgrad.core.terms import Apply, Number, Shape, Slot, Term, Value, apply, rewrite, substitute
 from exprgrad.core.trace import Step, TraceData
 from exprgrad.core.values import shaped

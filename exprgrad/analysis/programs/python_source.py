@@ -8,11 +8,11 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from exprgrad.analysis.programs.accumulations import NoFormula, accumulations, with_literals
 from exprgrad.analysis.programs.python_terms import PythonWriter, literal
-from exprgrad.core.formulas import site_of
+from exprgrad.core.derivatives import site_of
 from exprgrad.core.names import printable
 from exprgrad.core.recording import Literal
 from exprgrad.core.rules import INPUT
-from exprgrad.core.simplify import simplify
+from exprgrad.core.simplification import simplify
 from exprgrad.core.terms import Apply, Number, Slot, Term, named_parts
 from exprgrad.core.trace import Step, TraceData
 from exprgrad.core.values import shaped
@@ -44,7 +44,7 @@ class _Source:
         floats += [f"{name} = {literal(shaped(x.value, x.shape))}" for x, name in self.constants.items()]
         gradient = ", ".join(f"{step.label!r}: {self.adjoints[step.position]}" for step in self.inputs)
         blocks = [
-            [*(f"# {printable(remark)}" for remark in map(Notation(self.trace).sentence, self.trace.frozen)), *floats],
+            [*(f"# {printable(remark)}" for remark in map(Notation(self.trace).sentence, self.trace.caveats)), *floats],
             ["# Forward", *self._forward()],
             ["# Backward", *self._backward()],
             [f"return {self._result()}, {{{gradient}}}"],

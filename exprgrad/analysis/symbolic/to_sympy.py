@@ -104,7 +104,7 @@ def expressions_of(trace: TraceData, real: bool) -> list[Any]:
 
 def precise_slope(trace: TraceData, by: Step) -> Any:
     """The derivative to some 40 digits, as a central difference with 100. None where sympy cannot run the steps."""
-    if trace.frozen or len(trace.steps) > _MOST_PRECISE_STEPS:
+    if trace.caveats or len(trace.steps) > _MOST_PRECISE_STEPS:
         return None
 
     def objective(h: Any) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from exprgrad.classroom.sheets.cells import Questions
-from exprgrad.core.formulas import partials, site_of
+from exprgrad.core.derivatives import partials, site_of
 from exprgrad.core.rules import RULES, evaluate
 from exprgrad.core.terms import OUT, Apply, Slot, Term
 from exprgrad.core.trace import Step, Use

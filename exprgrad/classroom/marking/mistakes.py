@@ -11,10 +11,10 @@ from operator import add
 
 from exprgrad.classroom.marking.tensor_mistakes import CONVOLUTIONS, Misrule, flipped_kernel, in_tensor_contributions
 from exprgrad.classroom.sheets.cells import Questions
-from exprgrad.core.formulas import partials
-from exprgrad.core.lines.formulas import LineFormulas
+from exprgrad.core.derivatives import partials
+from exprgrad.core.lines.derivatives import LineFormulas
 from exprgrad.core.rules import RULES, Site, evaluate
-from exprgrad.core.simplify import is_constant
+from exprgrad.core.simplification import is_constant
 from exprgrad.core.terms import OUT, SEED, Apply, Filled, Slot, Term, apply, as_term, rewrite, substitute
 from exprgrad.core.trace import Step, Use
 

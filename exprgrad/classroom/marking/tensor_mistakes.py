@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from exprgrad.classroom.sheets.cells import Questions
-from exprgrad.core.formulas import site_of
+from exprgrad.core.derivatives import site_of
 from exprgrad.core.rules import Site, evaluate
 from exprgrad.core.rules.indexing import scatter_in_stages
 from exprgrad.core.rules.rule import Key, Share

@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from exprgrad.classroom.sheets.stamp import code_of
+from exprgrad.core.derivatives import partials, site_of
 from exprgrad.core.errors import ExprgradError, listed, shape_text, suggestion
-from exprgrad.core.formulas import partials, site_of
-from exprgrad.core.lines.formulas import LineFormulas
+from exprgrad.core.lines.derivatives import LineFormulas
 from exprgrad.core.names import canonical
 from exprgrad.core.recording import Literal
 from exprgrad.core.rules import INPUT

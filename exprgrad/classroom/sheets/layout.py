@@ -8,8 +8,8 @@ from exprgrad.classroom.sheets.cells import Questions, SheetCell
 from exprgrad.classroom.sheets.document import BLANK, Document
 from exprgrad.classroom.sheets.form import AnswerBox, AnswerForm
 from exprgrad.classroom.sheets.stamp import Stamp
+from exprgrad.core.derivatives import holds, site_of
 from exprgrad.core.errors import shape_text
-from exprgrad.core.formulas import holds, site_of
 from exprgrad.core.rules import INPUT, RESERVED
 from exprgrad.core.terms import Filled, Number, Term, apply, beside, equation, partial, phrase
 from exprgrad.core.trace import Step, Use

@@ -6,13 +6,13 @@ hold one family of tensor operations each, written in the vocabulary of `tensor.
 
 from exprgrad.core.rules import (  # noqa: F401  (they fill it)
     activations,
-    algebra,
     attention,
     class_losses,
     convolution,
     einsum,
     extremes,
     indexing,
+    linear_algebra,
     losses,
     normalization,
     norms,

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from exprgrad.core.formulas import slot_values
+from exprgrad.core.derivatives import slot_values
 from exprgrad.core.recording import Literal
 from exprgrad.core.rules import NotComputable, evaluate
 from exprgrad.core.terms import Apply, Filled, Number, Symbol, Term, phrase

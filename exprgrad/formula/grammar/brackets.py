@@ -9,8 +9,8 @@ import numpy as np
 from exprgrad.core.recording import Literal, Operand
 from exprgrad.core.rules import RULES
 from exprgrad.core.terms import Slot
-from exprgrad.formula.cursor import COMPARISONS, Parsed, Reading
-from exprgrad.formula.doubts import Doubts
+from exprgrad.formula.grammar.cursor import COMPARISONS, Parsed, Reading
+from exprgrad.formula.grammar.doubts import Doubts
 from exprgrad.formula.layout import CLOSERS
 
 WORDS = {"True": True, "False": False, "None": None}
@@ -112,7 +112,7 @@ class Brackets(Doubts):
             raise self.source.error("This bar is never closed. Add the other, or write abs(...).", start, start + 1)
         self.expect(closing)
         self.open_bars.pop()
-        made = self.program.operations[value] if isinstance(value, int) else None
+        made = self.formula.operations[value] if isinstance(value, int) else None
         is_doubled = made and made.sign == "|" and (made.start, made.end) == (start + 1, self.at - 1)
         if "‖" not in closing and not is_doubled:
             return self.emit("abs", [value], start, "|")

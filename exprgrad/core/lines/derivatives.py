@@ -14,14 +14,14 @@ from typing import Any
 
 import numpy as np
 
+from exprgrad.core.derivatives import operation_of, pullbacks, pushforward, slot_values, with_row
 from exprgrad.core.errors import ExprgradError
-from exprgrad.core.formulas import operation_of, pullbacks, pushforward, slot_values, with_row
 from exprgrad.core.lines.algebra import Algebra, identity, size
 from exprgrad.core.lines.contraction import read_by
 from exprgrad.core.recording import Literal, Operand
 from exprgrad.core.rules import RULES, Site, evaluate
 from exprgrad.core.rules.tensor import ENTRYWISE
-from exprgrad.core.simplify import is_constant, negated
+from exprgrad.core.simplification import is_constant, negated
 from exprgrad.core.terms import (
     OUT,
     SEED,

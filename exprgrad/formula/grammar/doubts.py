@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from exprgrad.core.recording import Literal, Operand
-from exprgrad.formula.cursor import COMPARISONS, SEPARATORS, Parsed, Reading
-from exprgrad.formula.variables import Variables
+from exprgrad.formula.grammar.cursor import COMPARISONS, SEPARATORS, Parsed, Reading
+from exprgrad.formula.grammar.names import Names
 from exprgrad.formula.words import E
 
 _EQUATION_NUMBER = re.compile(r"\d+(?:[.-]\d+)*|(?P<lettered>\d+(?:\.\d+)*[a-z]|[A-Z]\.?\d+)")
@@ -25,7 +25,7 @@ def _is_flat(item: Parsed) -> bool:
     return not isinstance(item, list) or all(isinstance(x, Literal) for x in item)
 
 
-class Doubts(Variables):
+class Doubts(Names):
     def function_follows(self, ahead: int = 0) -> bool:
         """Nobody reads sin x cos x as sin(x cos x)."""
         token = self.peek(ahead)
@@ -102,7 +102,7 @@ class Doubts(Variables):
         elif token.kind == "[" and token.gap.isspace() and not isinstance(left, list):
             self._spaced_index(left, self.squares.get(first, []), previous, first)
         elif token.kind == "|":
-            made = self.program.operations[right] if isinstance(right, int) else None
+            made = self.formula.operations[right] if isinstance(right, int) else None
             has_comparison = any(x.kind in COMPARISONS for x in self.tokens[first : self.at])
             if has_comparison or (made and made.rule.name == "abs" and self.is_mask(made.operands[0])):
                 raise self.error("| is no logical or here. Write max(a > 0, b > 0).", first)
@@ -123,7 +123,7 @@ class Doubts(Variables):
         is_lone = len(inside) == 1 + (inside[0].kind == "-")
         value = self.words.value(key)
         is_computed = key in self.words.assigned and isinstance(value, int)
-        is_computed = is_computed and self.words.spellings[key] not in self.program.defaults
+        is_computed = is_computed and self.words.spellings[key] not in self.formula.defaults
         is_touching = not self.tokens[opening].spaced
         has_only_numbers = all(x.kind != "name" or self._is_number(x.key) for x in inside)
         if (is_touching or is_lone) and has_only_numbers and self.shape(value):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from exprgrad.core.names import SUBSCRIPTS, canonical, symbol_of
 from exprgrad.core.recording import Operand
-from exprgrad.formula.cursor import Cursor
+from exprgrad.formula.grammar.cursor import Cursor
 from exprgrad.formula.layout import CLOSERS
 from exprgrad.formula.tokens import Token, name_token
 
@@ -23,7 +23,7 @@ class Name(NamedTuple):
     is_transposed: bool = False  # W^{(1)T}
 
 
-class Variables(Cursor):
+class Names(Cursor):
     def is_subscript(self, at: int) -> bool:
         """Whether the token is a subscript that stands by itself, as after a norm or a superscript."""
         token = self.tokens[at]

@@ -12,7 +12,7 @@ import numpy as np
 
 from exprgrad.core.names import canonical, name_parts
 from exprgrad.core.recording import Literal, Operand
-from exprgrad.formula.calls import Calls
+from exprgrad.formula.grammar.calls import Calls
 
 _SLOT = re.compile(r"([^\W\d_])([-+]\d+)?")
 MOST_TERMS = 20_000  # that are written out one by one, in a whole formula

@@ -30,8 +30,8 @@ _FRAMES_PER_BRACKET = 4
 
 
 class Cursor(ABC):
-    def __init__(self, program: ParsedFormula, words: Vocabulary, preview: Preview) -> None:
-        self.program, self.source, self.words = program, program.source, words
+    def __init__(self, formula: ParsedFormula, words: Vocabulary, preview: Preview) -> None:
+        self.formula, self.source, self.words = formula, formula.source, words
         self.tokens = self.source.tokens
         self.at = 0
         self.open_bars: list[str] = []
@@ -146,7 +146,7 @@ class Cursor(ABC):
         if depth > MOST_AXES or not parsed:
             raise self.error(f"A typed tensor has at least one entry, and at most {MOST_AXES} axes.", self.at - 1)
         items = [self.operand(item, depth + 1) for item in parsed]
-        return self.program.emit(RULES["stack"], items, self.at - 1, self.at, "[")
+        return self.formula.emit(RULES["stack"], items, self.at - 1, self.at, "[")
 
     def emit(
         self, name: str, operands: Sequence[Any], start: int, sign: str = "", settings: Settings = NO_SETTINGS
@@ -155,7 +155,7 @@ class Cursor(ABC):
             if type(operand) is not int and type(operand) is not Literal:
                 operands = list(map(self.operand, operands))
                 break
-        return self.program.emit(RULES[name], operands, start, self.at, "" if self.is_entrywise else sign, settings)
+        return self.formula.emit(RULES[name], operands, start, self.at, "" if self.is_entrywise else sign, settings)
 
     def numbers(self, operand: Operand) -> Any:
         """An operand's value. Asking runs what has been read so far, so only rare forms do."""
@@ -181,8 +181,8 @@ class Cursor(ABC):
 
     def note(self, start: int, reading: str, end: int | None = None) -> None:
         """Say how a form was read, where others would read it differently. Once is enough."""
-        if reading not in self.program.notes:
-            self.program.notes[reading] = f"{self.text(start, end)} is read as {reading}."
+        if reading not in self.formula.notes:
+            self.formula.notes[reading] = f"{self.text(start, end)} is read as {reading}."
 
     def unexpected(self) -> ExprgradError:
         token, before, after = self.next, self.last, self.peek(1)

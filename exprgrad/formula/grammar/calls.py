@@ -7,8 +7,8 @@ import numpy as np
 from exprgrad.core.recording import Literal, Operand
 from exprgrad.core.rules import RESERVED, RULES, Rule
 from exprgrad.core.values import frozen
-from exprgrad.formula.brackets import WORDS, Brackets
-from exprgrad.formula.cursor import Parsed, Reading
+from exprgrad.formula.grammar.brackets import WORDS, Brackets
+from exprgrad.formula.grammar.cursor import Parsed, Reading
 from exprgrad.formula.layout import CLOSERS
 from exprgrad.formula.libraries import METHODS, as_in_library
 

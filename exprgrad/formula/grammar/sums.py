@@ -15,8 +15,8 @@ import numpy as np
 from exprgrad.core.names import canonical, name_parts
 from exprgrad.core.recording import Operand
 from exprgrad.core.rules import RULES
-from exprgrad.formula.cursor import AFTER_A_TERM, Reading
-from exprgrad.formula.indices import MOST_TERMS, Indexed, Indices
+from exprgrad.formula.grammar.cursor import AFTER_A_TERM, Reading
+from exprgrad.formula.grammar.indices import MOST_TERMS, Indexed, Indices
 from exprgrad.formula.layout import CLOSERS
 
 _LOWER_LIMIT = re.compile(r"(?P<letters>[^\W\d_](?:,?[^\W\d_]){0,2})(?:=(?P<first>.+))?")

@@ -19,8 +19,8 @@ from dataclasses import replace
 
 from exprgrad.core.recording import Literal, Operand
 from exprgrad.core.rules import RESERVED, RULES
-from exprgrad.formula.cursor import AFTER_A_TERM, Parsed, Reading
-from exprgrad.formula.sums import Sums
+from exprgrad.formula.grammar.cursor import AFTER_A_TERM, Parsed, Reading
+from exprgrad.formula.grammar.sums import Sums
 from exprgrad.formula.words import E
 
 _PRODUCTS = {**dict.fromkeys(("*", "·", "×", "⊙", ".*"), "multiply"), "/": "divide", "@": "matmul"}
@@ -175,7 +175,7 @@ class Expressions(Sums):
 
     def _is_pair(self, value: Parsed) -> bool:
         """In PyTorch, X.max(1) gives the values and their places."""
-        made = self.program.operations[value] if isinstance(value, int) else None
+        made = self.formula.operations[value] if isinstance(value, int) else None
         is_extreme = made and made.rule.name in ("max_entry", "min_entry") and "dim" in made.settings
         return bool(made and is_extreme and made.end == self.at and made.sign.startswith(("torch.", "method.")))
 
