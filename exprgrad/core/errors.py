@@ -10,6 +10,9 @@ from types import ModuleType
 class ExprgradError(Exception):
     """Bad input. The message names the cause and the way out."""
 
+    span: tuple[int, int] | None = None  # the characters of a formula that are at fault
+    missing = ""  # the name, if all that is wrong is that it has no value
+
 
 class UnknownName(ExprgradError, KeyError):
     """A lookup by name failed. It is also a KeyError, as `mapping[name]` promises."""

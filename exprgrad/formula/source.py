@@ -49,9 +49,10 @@ class Source:
         place, after = _shown(self.text[start:end]), _shown(self.text[end:last]) + "…" * (last < line_end)
         if "\n" in self.text.strip():
             message = f"Line {self.text.count(chr(10), 0, start) + 1}: {message}"
-        return ExprgradError(
-            f"{message}\n    {before}{place}{after}\n    {' ' * _width(before)}{'^' * max(_width(place), 1)}"
-        )
+        carets = " " * _width(before) + "^" * max(_width(place), 1)
+        error = ExprgradError(f"{message}\n    {before}{place}{after}\n    {carets}")
+        error.span = start, end
+        return error
 
     def ambiguous(self, why: str, start: int, end: int, readings: Sequence[str]) -> ExprgradError:
         return self.error(f"{self.between(start, end)} is ambiguous: {why}. Write {' or '.join(readings)}.", start, end)

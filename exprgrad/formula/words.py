@@ -154,4 +154,6 @@ class Vocabulary:
             guess = guess or f" The functions are {listed(sorted({r.name for r in self._functions.values()}), 200)}."
             return self.source.error(f"{typed} is not a known function.{guess}", at, end)
         message = f"{typed} has no value. Give it one, as in {word}=2 (in Python, at={{{word!r}: 2}}).{guess}"
-        return self.source.error(message, at, end)
+        error = self.source.error(message, at, end)
+        error.missing = word
+        return error
