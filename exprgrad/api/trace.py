@@ -196,12 +196,12 @@ class Trace:
         windows: bool = False,
     ) -> Stepper:
         """A page that steps through the "reverse" or the "forward" sweep. With `quiz`, it opens as a quiz."""
-        from exprgrad.views.steps import stepper
+        from exprgrad.views.steps import playback, stepper
         from exprgrad.views.steps.script import check_size
 
         check_flag("quiz", quiz)
         check_choice("show", show, PARTS)
-        check_size(self._data, stepper.MOST_STEPS, stepper.MOST_USES, "a step-through page")
+        check_size(self._data, playback.MOST_STEPS, playback.MOST_USES, "a step-through page")
         return stepper.Stepper(
             self._script(mode, wrt, digits, direction, rate, style, windows), quiz, show, style, direction
         )

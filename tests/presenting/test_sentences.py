@@ -92,7 +92,7 @@ def test_the_last_answer_about_each_input_is_its_derivative(formula):
 def test_every_number_gets_a_time_to_appear(kind, mode):
     script = trace_of(kind).stepper(**options_for(kind, mode))._script
     for card in script.diagram.cards:
-        assert all((card.id, entry) in script._changes for entry in range(len(card.entries)))
+        assert all((card.id, entry) in script.changes for entry in range(len(card.entries)))
     rows = [row for section in script.grid.sections for row in section]
     constants = len(trace_of(kind)._data.literals)
     for panel, (_, span) in enumerate(script.grid.spans()):

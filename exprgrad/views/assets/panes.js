@@ -2,21 +2,21 @@
 
 const $ = (id) => document.getElementById(id);
 const main = document.querySelector("main");
-const scenes = [...$("graph").children]; // the graph, and then what stands in for it window by window
+const scenes = $("graph").children; // the graph, and then what stands in for it window by window
 const SCENE_TYPE = 13; // the size of a scene's text, in its own units
 const BAR = 18; // room for a scroll bar
 const mapped = new Map(); // for each shape of the graph, its copy on the map
 
 const clamp = (least, value, most) => Math.max(least, Math.min(value, most));
 const rem = () => parseFloat(getComputedStyle(document.documentElement).fontSize);
-/** In pixels. A pane scrolls sooner than go below this. */
-const leastType = () => (Math.min(innerWidth, 1.6 * innerHeight) < 700 ? 14 : Math.max(16.05, 0.85 * rem()));
+const forARoom = () => (Math.min(innerWidth, 1.6 * innerHeight) < 700 ? 14 : Math.max(16.05, 0.85 * rem()));
+/** In pixels. A pane scrolls sooner than go below this. A page that is read from close by sets its own. */
+const leastType = (of = "text") => parseFloat(getComputedStyle(document.body).getPropertyValue(`--least-${of}`)) || forARoom();
 const sizeOf = (scene) => ["width", "height"].map((side) => scene.viewBox.baseVal[side] / SCENE_TYPE); // in type sizes
 
 /** Makes room for the longest sentence, so that nothing moves later. */
 function fitSpeech(sentences) {
   const [said, sentence] = [$("said"), $("sentence")];
-  document.querySelector("h1").classList.toggle("long", document.title.length > 90);
   said.style.fontSize = `${leastType()}px`;
   const heights = [...sentences].sort((a, b) => b.length - a.length).slice(0, 3).map((text) => {
     sentence.textContent = text;
@@ -40,17 +40,17 @@ function tableForms() {
 }
 
 function fitPanes(moments) {
-  const least = leastType(), most = Math.max(least, 1.5 * rem()), gap = 0.7 * rem();
+  const least = leastType(), small = leastType("graph"), most = Math.max(least, 1.5 * rem()), gap = 0.7 * rem();
   const [width, height] = [main.clientWidth, main.clientHeight];
   const [across, down] = sizeOf(scenes[0]), forms = tableForms(), view = main.dataset.view;
-  const inView = (w, h) => Math.min(1, w / least / across) * Math.min(1, h / least / down);
+  const inView = (w, h) => Math.min(1, w / small / across) * Math.min(1, h / small / down);
   const typeIn = (w, h) => Math.min((w - 2) / across, (h - 2) / down);
 
   // Above the table, the graph leaves it a few rows. Beside it, the graph leaves it its width.
-  const tall = clamp(0.3 * height, down * clamp(least, (width - 2) / across, 1.2 * rem()) + 2, height - Math.min(8 * least, 0.4 * height) - gap);
+  const tall = clamp(0.3 * height, down * clamp(small, (width - 2) / across, 1.2 * rem()) + 2, height - Math.min(8 * least, 0.4 * height) - gap);
   const plans = [{ stacked: true, graph: [width, tall], table: [width, height - tall - gap], worth: 1 }];
   for (const [form, worth] of [[forms[1], 1], [forms[2], 0.85]]) {
-    const wide = Math.min(width - gap - form.across * least - BAR, Math.max(across * least + 2, (width - gap) * across / (across + form.across)));
+    const wide = Math.min(width - gap - form.across * least - BAR, Math.max(across * small + 2, (width - gap) * across / (across + form.across)));
     if (wide > 0.25 * width) plans.push({ stacked: false, graph: [wide, height], table: [width - wide - gap, height], worth });
   }
   const score = (plan) => plan.worth * (inView(...plan.graph) < 1 ? 0.8 * inView(...plan.graph) ** 2 : 1)
@@ -65,15 +65,15 @@ function fitPanes(moments) {
   $("table").className = form.look;
   $("table").style.fontSize = `${clamp(least, Math.min(room / form.across, (plan.table[1] - 4) / form.down), most)}px`;
 
-  scenes.forEach((scene, number) => {
+  [...scenes].forEach((scene, number) => {
     const [[w, h], [across, down]] = [number ? whole.graph : plan.graph, sizeOf(scene)];
     // On a phone, one card may be wider than the screen.
     const firsts = moments.filter((moment) => moment.scene === number && moment.wanted.length).map((moment) => moment.wanted[0]);
     const widest = Math.max(...firsts.map(([left, , right]) => right - left)) / SCENE_TYPE;
-    const floor = least < 16 ? clamp(11, w / widest, least) : least;
+    const floor = small < 16 ? Math.min(Math.max(11, w / widest), small) : small;
     scene.style.width = `${across * clamp(floor, Math.min((w - 2) / across, (h - 2) / down), 1.25 * most)}px`;
   });
-  const isPart = view !== "table" && typeIn(...plan.graph) < least - 0.1;
+  const isPart = view !== "table" && typeIn(...plan.graph) < small - 0.1;
   $("map").toggleAttribute("hidden", !isPart);
   document.body.classList.toggle("mapped", isPart);
   for (const pane of [$("graph"), $("table")]) {
@@ -126,6 +126,7 @@ function bringIntoView(pane, [left, top, right, bottom], covered) {
 function drawMap() {
   $("map").setAttribute("viewBox", scenes[0].getAttribute("viewBox"));
   $("map").innerHTML = '<rect class="seen"/>';
+  mapped.clear();
   for (const shape of scenes[0].querySelectorAll(".link, .card")) {
     mapped.set(shape, $("map").appendChild(shape.cloneNode(true)));
     mapped.get(shape).removeAttribute("id");

@@ -2,10 +2,12 @@
 
 import os
 import threading
+from collections.abc import Callable
 from contextlib import ExitStack, redirect_stderr, suppress
 from functools import cache
 from io import StringIO
 from types import ModuleType
+from typing import Any
 
 import graphviz
 
@@ -15,6 +17,8 @@ from exprgrad.views import theme
 _ONE_AT_A_TIME = threading.Lock()  # Graphviz keeps its state in globals
 _DOTS_PER_INCH = 144
 _LARGEST_PNG = (120, 36)  # in inches, along the graph's direction and across it; a larger picture is scaled down
+
+in_browser: Callable[[str, str], str] | None = None  # Graphviz's wasm build, which the playground's worker puts here
 
 
 @cache
@@ -29,8 +33,21 @@ def _load_fonts_quietly(pygraphviz: ModuleType) -> None:
         pygraphviz.AGraph(string="digraph { a }").draw(format="plain", prog="dot")
 
 
+def _read(pygraphviz: ModuleType, source: str) -> Any:
+    """Graphviz reads only from a file. Where the system allows, that is one in memory."""
+    if not hasattr(os, "memfd_create"):
+        return pygraphviz.AGraph(string=source)
+    with open(os.memfd_create("graph"), "w+b") as file:
+        file.write(source.encode())
+        file.seek(0)
+        (graph := pygraphviz.AGraph()).read(file)
+    return graph
+
+
 def run(source: str, format: str) -> bytes:
     """Lay out DOT source and write it in one of Graphviz's formats."""
+    if in_browser:
+        return in_browser(source, format).encode()
     try:
         import pygraphviz
     except (ImportError, OSError) as missing:
@@ -47,7 +64,7 @@ def run(source: str, format: str) -> bytes:
     with _ONE_AT_A_TIME:
         _load_fonts_quietly(pygraphviz)
         with ExitStack() as stack:
-            graph = stack.enter_context(pygraphviz.AGraph(string=source))  # freeing it is a call of Graphviz too
+            graph = stack.enter_context(_read(pygraphviz, source))  # freeing it is a call of Graphviz too
             if len(graph) > 1000:  # it would print that the layout may be slow, but so large a graph has one already
                 stack.enter_context(redirect_stderr(StringIO()))
             return graph.draw(format=format, prog="dot")

@@ -16,6 +16,7 @@ from exprgrad.core.trace import Step, TraceData, Use
 from exprgrad.core.windows import Window
 from exprgrad.notation.symbols import Notation
 from exprgrad.notation.updates import UpdateNotation
+from exprgrad.views.figures.diagram import Diagram
 from exprgrad.views.figures.graph import Graph
 from exprgrad.views.figures.readings import DERIVATIVE, PRIMAL, Readings
 from exprgrad.views.figures.scene import Scene
@@ -50,6 +51,12 @@ def check_size(trace: TraceData, most_steps: int, most_uses: int, what: str) -> 
             )
 
 
+def with_even_links(diagram: Diagram) -> Diagram:
+    """A link's thickness would give its number away."""
+    links = [link if link.dashed else link._replace(thickness=1.2) for link in diagram.links]
+    return replace(diagram, links=links, way_round="Trace a smaller part of it, or read its table.")
+
+
 class Script:
     """Reverse mode, or forward mode if there are `tangents`. Times count the moments from 0."""
 
@@ -64,17 +71,15 @@ class Script:
         self.notation, self.trace, self.tangents, self.digits = notation, notation.trace, tangents, digits
         tables = TraceTables(notation, False, digits)
         grid = tables.forward(tangents) if tangents else tables.reverse()
-        diagram = TraceDiagram(notation, "forward" if tangents else "reverse", tangents).build(digits, "right")
-        # A link's thickness would give its number away, and the notes get moments of their own.
-        links = [link if link.dashed else link._replace(thickness=1.2) for link in diagram.links]
-        self.title, self.grid = grid.title, replace(grid, title=None, notes=())
-        self.diagram = replace(diagram, links=links, way_round="Trace a smaller part of it, or read its table.")
+        self.title, self.grid = grid.title, replace(grid, title=None, notes=())  # notes get moments of their own
+        self.mode = "forward" if tangents else "reverse"
+        self.diagram = with_even_links(TraceDiagram(notation, self.mode, tangents).build(digits, "right"))
         Graph(self.diagram)._check_size()
 
         self.moments: list[Moment] = []
         self.asides: list[Callable[[float], Scene]] = []  # each for a given width
         self.row_times: dict[tuple[int, int], int] = {}  # by panel and row: when it is filled in
-        self._changes: dict[tuple[str, int], list[tuple[int, Cell]]] = defaultdict(list)
+        self.changes: dict[tuple[str, int], list[tuple[int, Cell]]] = defaultdict(list)
         self._say, self._notes = Narrator(notation, digits), grid.notes
         self._operations = self.trace.steps[len(self.trace.inputs) :]
         self._given = [*self.trace.inputs, *(step for step in self._operations if step.is_constant)]
@@ -95,15 +100,14 @@ class Script:
 
     @property
     def readings(self) -> Readings:
-        mode = "forward" if self.tangents else "reverse"
-        return Readings(self.notation, mode, self.tangents, self.digits, self._changes)
+        return Readings(self.notation, self.mode, self.tangents, self.digits, self.changes)
 
     def _number_rows(self, by_use: bool) -> None:
         """Find each step's first row in the grid. In reverse mode it has one for each use that it makes."""
-        self._rows = list(range(len(self.trace.inputs)))
+        self.first_rows = list(range(len(self.trace.inputs)))
         row = len(self.grid.sections[0])
         for step in self._operations:
-            self._rows.append(row)
+            self.first_rows.append(row)
             row += max(len(self.trace.uses_by[step.position]), 1) if by_use else 1
         self._output_rows = range(row, row + len(self.trace.outputs))
 
@@ -117,7 +121,7 @@ class Script:
 
     def _show(self, owner: str, entry: int, content: Cell = None) -> None:
         """From the next moment on, the entry shows this, or by default what the finished graph has there."""
-        self._changes[owner, entry].append((len(self.moments), content))
+        self.changes[owner, entry].append((len(self.moments), content))
 
     def _fill(self, tone: str, speech: Speech, steps: Sequence[Step]) -> None:
         """A moment at which these steps get their values, or their tangents."""
@@ -126,7 +130,7 @@ class Script:
             self._show(card_id(step.position), PRIMAL if tone == "value" else DERIVATIVE)
             links += [link_id(step.position, slot) for slot, x in enumerate(step.operands) if isinstance(x, int)]
         positions = [step.position for step in steps]
-        self._add(tone, speech, [self._rows[at] for at in positions], positions, links)
+        self._add(tone, speech, [self.first_rows[at] for at in positions], positions, links)
 
     def _add_outputs(self, tone: str, speech: Speech) -> None:
         self._add(tone, speech, self._output_rows, [output.position for output in self.trace.outputs])
@@ -167,7 +171,7 @@ class Script:
         for use in trace.sweep:
             consumer = use.consumer_position
             slots = [other.slot for other in trace.uses_by[consumer]]
-            row = self._rows[consumer] + slots[::-1].index(use.slot)  # the panel is read from the bottom up
+            row = self.first_rows[consumer] + slots[::-1].index(use.slot)  # the panel is read from the bottom up
             self._settle(trace.steps[consumer])
             if by_windows and (found := small_windows(self.notation, use)):
                 self._go_through(use, found)
@@ -218,7 +222,7 @@ class Script:
         for entry in range(DERIVATIVE + 1, len(card.entries)):
             if not self._to_come[at]:
                 self._show(card.id, entry)
-            elif entry == DERIVATIVE + 1 and (card.id, entry) not in self._changes:
+            elif entry == DERIVATIVE + 1 and (card.id, entry) not in self.changes:
                 self._show(card.id, entry, "so far")
 
     def _settle(self, step: Step) -> None:
