@@ -16,6 +16,7 @@ LEVELS = [
     {"nodes"},
     {"analysis", "auditor", "classroom", "watching"},
     {"api"},
+    {"playground"},
     {"cli"},
 ]
 LEVEL = {name: number for number, names in enumerate(LEVELS) for name in names}
@@ -43,7 +44,9 @@ def test_imports_point_downward(layer):
     assert [name for name in used if LEVEL.get(name, len(LEVELS)) >= LEVEL[layer]] == []
 
 
-@pytest.mark.parametrize("layer", ["core", "notation", "views", "formula", "analysis", "auditor", "classroom", "cli"])
+@pytest.mark.parametrize(
+    "layer", ["core", "notation", "views", "formula", "analysis", "auditor", "classroom", "playground", "cli"]
+)
 def test_no_torch(layer):
     assert [name for name in imports(layer) if name.split(".")[0] == "torch"] == []
 

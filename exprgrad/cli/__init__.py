@@ -11,7 +11,7 @@ from exprgrad.cli.parser import Parser
 from exprgrad.core.errors import ExprgradError
 
 # Each of these has COMMANDS, its commands' names with a summary, and for each describe_<name> and run_<name>.
-_MODULES = ("analysis", "presentation", "classroom", "audit")
+_MODULES = ("play", "analysis", "presentation", "classroom", "audit")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

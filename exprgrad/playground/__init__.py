@@ -1,0 +1,7 @@
+"""The playground: one page, and one back end that runs on this machine or in the browser.
+
+    link → inputs → a trace → stage (figure, table, script), descent or practice → backend.answer → the page
+
+The page sends its link with every change, and shows what comes back. It does no mathematics itself.
+`server.py` carries the requests to a process here. `site.py` writes a folder in which a worker answers them.
+"""

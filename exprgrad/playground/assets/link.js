@@ -1,0 +1,38 @@
+// The page's state: the fields of its link, as text. link.py says what they mean, and checks them.
+
+let fields = new Map();
+
+const field = (key) => fields.get(key) ?? SETTINGS.usual[key] ?? "";
+const named = (group) => [...fields].filter(([key]) => key.startsWith(`${group}.`)).map(([key, text]) => [key.slice(group.length + 1), text]);
+
+function put(key, text) {
+  text = String(text);
+  if (text === (SETTINGS.usual[key] ?? "") && !key.startsWith("at.")) fields.delete(key);
+  else fields.set(key, text);
+}
+
+function forget(group) {
+  for (const [name] of named(group)) fields.delete(`${group}.${name}`);
+}
+
+function fieldsOf(link) {
+  // A link that was cut off may end inside a character, and one written by hand may have a bare %.
+  const decode = (text) => text.replace(/(%[0-9a-f]{2})+/gi, (run) => new TextDecoder().decode(Uint8Array.from(run.slice(1).split("%"), (x) => parseInt(x, 16))));
+  const pairs = link.replace(/^#/, "").split("&").filter(Boolean).map((part) => part.split(/=(.*)/s));
+  return new Map([["v", "1"], ...pairs.map(([key, text = ""]) => [decode(key), decode(text)])]);
+}
+
+function currentLink() {
+  // Mail and Markdown would end a link at a bracket or a star.
+  const encode = (text) => encodeURIComponent(text.replace(/\p{Surrogate}/gu, "\ufffd")).replace(/[!'()*]/g, (x) => `%${x.charCodeAt().toString(16).toUpperCase()}`);
+  return [...fields].map((pair) => pair.map(encode).join("=")).join("&");
+}
+
+const fullLink = () => `${location.href.split("#")[0]}#${currentLink()}`;
+
+let remembering;
+/** Not at once: browsers refuse more than a few changes of address in a second. */
+function remember() {
+  clearTimeout(remembering);
+  remembering = setTimeout(() => history.replaceState(null, "", fullLink()), 300);
+}

@@ -1,0 +1,55 @@
+// The worksheet: its answers go into the link, and the back end marks them.
+
+let sheetId = "";
+let solution = ""; // the link that steps through it
+
+const answerBoxes = () => [...$("sheet").querySelectorAll("[data-wanted]")];
+
+function showPractice(practice, sent) {
+  if (practice.sheet) {
+    sheetId = practice.id;
+    $("sheet").innerHTML = practice.sheet;
+    $("sheet-graph").innerHTML = practice.graph.replace(/ id="/g, ' data-id="'); // the stage has the same ones
+    $("sheet-graph").firstChild.style.maxWidth = `${$("sheet-graph").firstChild.viewBox.baseVal.width / 11}rem`;
+    for (const box of answerBoxes()) box.closest("tr").lastElementChild.replaceChildren();
+  }
+  solution = practice.solution ?? "";
+  $("marks").textContent = practice.score ?? "";
+  for (const box of answerBoxes()) {
+    const key = `answer.${box.name}`;
+    if (box.value !== field(key)) box.value = field(key);
+    const verdict = sent.get(key) === fields.get(key) && practice.verdicts?.[box.name];
+    judgeBox(box, verdict);
+  }
+}
+
+function judgeBox(box, verdict) {
+  const place = box.closest("tr").lastElementChild, id = `verdict-${answerBoxes().indexOf(box)}`;
+  box.setAttribute("aria-invalid", Boolean(verdict) && !verdict.right);
+  box.setAttribute("aria-describedby", id);
+  place.replaceChildren();
+  if (verdict) place.append(made("span", { id, className: `verdict${verdict.right ? " right" : ""}`, textContent: `${verdict.right ? "✓" : "✗"} ${verdict.sentence}` }));
+}
+
+function startExercise(seed) {
+  forget("answer");
+  change({ exercise: seed, marked: 0 });
+}
+
+const freshSeed = () => Math.random().toString(36).slice(2, 8) || "0";
+
+$("sheet").addEventListener("input", ({ target }) => {
+  put(`answer.${target.name}`, target.value);
+  judgeBox(target, null); // what is being typed is not marked until it is handed in again
+  remember();
+});
+$("sheet").addEventListener("keydown", (event) => {
+  const boxes = answerBoxes();
+  if (event.key !== "Enter" || event.target.tagName !== "INPUT") return;
+  (boxes[boxes.indexOf(event.target) + 1] ?? $("mark")).focus();
+  event.preventDefault();
+});
+$("mark").onclick = () => change({ marked: 1 });
+$("fresh").onclick = () => startExercise(freshSeed());
+$("own").onclick = () => startExercise("");
+$("solution").onclick = () => (solution ? (location.hash = solution) : change({ task: "step", step: 1 }));

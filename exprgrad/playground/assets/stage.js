@@ -1,0 +1,64 @@
+// Puts the back end's figure and table on the player's stage. Through a drag, only what has changed is touched.
+
+let onStage = null; // its id, its parts, and what they hold now
+
+function showStage(stage) {
+  const { fixed } = stage, wasPlayed = onStage?.isPlayed, isPlayed = "asides" in stage;
+  if (quiz && (fixed || !isPlayed)) toggleQuiz();
+  if (fixed) {
+    $("heading").innerHTML = fixed.heading;
+    $("graph").innerHTML = fixed.graph;
+    $("table").innerHTML = fixed.table;
+    document.body.classList.toggle("forward", fixed.mode === "forward");
+    load({ moments: stage.moments, panels: fixed.panels });
+    const cells = [...$("table").querySelectorAll("tbody td")];
+    onStage = { ...fixed, id: stage.id, isPlayed, texts: $("graph").querySelectorAll("text"), cells, first: new Map(), held: new Map(), rooms: [] };
+  }
+  const { texts, cells, first, held } = onStage;
+  const write = (element, markup) => held.get(element) !== markup && held.set(element, (element.innerHTML = markup));
+  for (const [at, markup] of Object.entries(stage.texts)) write(texts[at], markup);
+  for (const at of Object.keys(stage.cells)) if (!first.has(at)) first.set(at, cells[at].firstChild.innerHTML);
+  for (const [at, markup] of first) write(cells[at].firstChild, stage.cells[at] ?? markup);
+  if (stage.asides) {
+    while (scenes.length > 1) scenes[1].remove();
+    $("graph").insertAdjacentHTML("beforeend", stage.asides);
+    layers = [...$("graph").querySelectorAll("[data-since]")];
+  }
+
+  const [before] = moments, [now] = stage.moments;
+  if (!isPlayed) pause();
+  time = isPlayed ? Math.max(0, Number(field("step")) - 1 || 0) : 0;
+  retell(stage.moments);
+  if (fixed || stage.asides || wasPlayed !== isPlayed) {
+    if (fixed) keepRoom(true);
+    fit();
+  } else if (isPlayed || String(before.lit) !== String(now.lit)) {
+    show();
+  } else if ($("sentence").textContent !== now.sentence) {
+    $("sentence").textContent = now.sentence;
+  }
+  if (!fixed) requestAnimationFrame(() => keepRoom(false));
+}
+
+/** A column of numbers starts with room to spare, and never gets narrower, so that the table stands still. */
+function keepRoom(isFirst) {
+  const pane = $("table"), look = pane.className;
+  if (isFirst) Object.assign(pane, { className: "" }).style.display = "flex";
+  const size = parseFloat(getComputedStyle(pane).fontSize);
+  const widths = [...rows[0].cells].map((cell) => cell.getBoundingClientRect().width / size);
+  for (const { columns } of panels) {
+    for (const at of columns.slice(-2)) {
+      const room = isFirst ? widths[at] + (at === columns.at(-1) ? 1.3 : 2.6) * (widths[at] > 2) : widths[at];
+      if (room > (onStage.rooms[at] ?? 0) + 0.05) rows[0].cells[at].style.setProperty("--room", `${(onStage.rooms[at] = room)}em`);
+    }
+  }
+  if (isFirst) Object.assign(pane, { className: look }).style.display = "";
+}
+
+/** The step that was clicked, in the figure or in the table. */
+function stepAt(target) {
+  const row = rows.indexOf(target.closest("tr"));
+  for (let at = row; at >= 0; at--) if (at in onStage.rowOwners) return onStage.rowOwners[at];
+  const part = target.closest("[data-of], .card, .link");
+  return onStage.owners[part?.dataset.of ?? part?.id];
+}

@@ -1,0 +1,143 @@
+"""A figure that keeps its layout while the numbers in it change."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from exprgrad.core.errors import ExprgradError
+from exprgrad.core.tangents import Tangents
+from exprgrad.core.terms import Apply, Filled, Number, Term
+from exprgrad.notation.symbols import Notation
+from exprgrad.playground.stand_ins import StandIns, numbers_of, places_for
+from exprgrad.views.figures import svg
+from exprgrad.views.figures.gates import local_derivative
+from exprgrad.views.figures.lettering import Lettering
+from exprgrad.views.figures.scene import Layer, Scene, Text
+from exprgrad.views.figures.trace_diagram import link_id
+from exprgrad.views.steps.choice import Choice
+from exprgrad.views.steps.playback import scene_for_a_page
+from exprgrad.views.steps.script import Script
+
+_LEAST_TYPE = 13  # in pixels, for a reader at their own screen
+_TIGHTEST = 0.7  # a number that outgrows its room is set smaller, down to this, before the figure is laid out again
+_CUT_SHORT = re.compile(r"−[78].*…")
+
+
+class Outgrown(Exception):
+    """The layout does not hold these numbers."""
+
+
+class _Place(NamedTuple):
+    """Text that changes."""
+
+    at: int  # among all the figure's texts
+    cell: Term
+    room: int  # in characters
+
+
+class SteadyFigure:
+    def __init__(self, script: Script, style: str, places: Sequence[int] = ()) -> None:
+        """`places` are those of an earlier layout, so that room only ever grows."""
+        numbers, self._digits = numbers_of(script.trace, script.tangents), script.digits
+        self.places = [places_for(number, script.digits) for number in numbers]
+        self.places = list(map(max, self.places, places or self.places))
+        stand_ins = StandIns(numbers, self.places)
+        self._homes, self.notice = stand_ins.homes, ""
+        self.scene = self._laid_out(stand_ins.script(script), style)
+        self._only_for: bytes | None = None
+        if any(isinstance(text.cell, str) and _CUT_SHORT.search(text.cell) for _, text in _texts(self.scene)):
+            # A line that was cut short would show its stand-ins. So this figure is laid out for each point.
+            self.scene, self._homes, self._only_for = self._laid_out(script, style), {}, _fingerprint(numbers)
+        sweep = {link_id(use.consumer_position, use.slot): at for at, use in enumerate(script.trace.sweep)}
+        self._use_at = {
+            time: sweep[x] for time, moment in enumerate(script.moments) for x in moment.links if x in sweep
+        }
+
+    def _laid_out(self, script: Script, style: str) -> Scene:
+        try:
+            choice = Choice(script, style or None, None)
+        except ExprgradError as refusal:
+            self.notice, choice = str(refusal), Choice(script, None, None)
+        return scene_for_a_page(choice, least_type=_LEAST_TYPE)
+
+    def view(self, is_played: bool) -> "View":
+        """With all that it shows in the course of the sweep, or just as it ends."""
+        lasting = [layer._replace(since=0) for layer in self.scene.layers if layer.until is None]
+        return View(self, self.scene if is_played else replace(self.scene, layers=lasting))
+
+
+class View:
+    """`markup` has the figure with its numbers left out, and `texts` fills them in."""
+
+    def __init__(self, figure: SteadyFigure, scene: Scene) -> None:
+        self._figure, self._places, self._remarks = figure, [], []
+        letters, blanks = Lettering(scene.digits), {}
+        for at, (layer, text) in enumerate(_texts(scene)):
+            if not isinstance(text.cell, Term):
+                continue
+            if layer.is_remark and figure._homes:
+                self._remarks.append((at, text.cell, figure._use_at[layer.since]))
+            elif any(_first(number) in figure._homes for number in _numbers_in(text.cell)):
+                self._places.append(_Place(at, text.cell, len(letters.spell(text.cell))))
+            else:
+                continue
+            blanks[id(text)] = text._replace(cell=None)
+        layers = [layer._replace(marks=[blanks.get(id(x), x) for x in layer.marks]) for layer in scene.layers]
+        self.markup = svg.on_a_page(replace(scene, layers=layers))
+
+    def texts(self, notation: Notation, tangents: Tangents | None, must_fit: bool) -> dict[int, str]:
+        figure, numbers = self._figure, numbers_of(notation.trace, tangents)
+        if figure._only_for not in (None, figure._only_for and _fingerprint(numbers)):
+            raise Outgrown
+        homes, spell, texts = figure._homes, Lettering(figure._digits).spell, {}
+
+        def true(number: Number) -> Term:
+            if (home := homes.get(_first(number))) is None:
+                return number
+            value = numbers[home[0]]
+            is_entry = home[1] is not None and isinstance(number.value, float)
+            return Number(float(value.flat[home[1]]) if is_entry else value)
+
+        for at, cell, room in self._places:
+            text = spell(_with(cell, true))
+            texts[at] = svg.markup(text)
+            if len(text) > room:
+                if must_fit and room < _TIGHTEST * len(text):
+                    raise Outgrown
+                texts[at] = f'<tspan font-size="{room / len(text):.0%}">{texts[at]}</tspan>'
+        for at, cell, use in self._remarks:
+            local = local_derivative(notation, notation.trace.sweep[use])
+            texts[at] = "" if local is None else svg.markup(spell(_with(cell, lambda _, x=local: Number(x))))  # type: ignore[misc]
+        return texts
+
+
+def _texts(scene: Scene) -> Iterator[tuple[Layer, Text]]:
+    return ((layer, mark) for layer in scene.layers for mark in layer.marks if isinstance(mark, Text))
+
+
+def _first(number: Number) -> float:
+    return number.value if isinstance(number.value, float) else next(number.value.flat, 0.0)
+
+
+def _numbers_in(term: Term) -> Iterator[Number]:
+    if isinstance(term, Number):
+        yield term
+    for part in term.args if isinstance(term, Apply | Filled) else ():
+        yield from _numbers_in(part)
+
+
+def _with(term: Term, change: Callable[[Number], Term]) -> Term:
+    if isinstance(term, Number):
+        return change(term)
+    if isinstance(term, Filled):
+        return Filled(term.pattern, [_with(part, change) for part in term.args])
+    if isinstance(term, Apply):
+        return Apply(term.op, tuple(_with(part, change) for part in term.args), term.settings, term.form, term.name)
+    return term
+
+
+def _fingerprint(numbers: Sequence[Any]) -> bytes:
+    return b"".join(np.asarray(number, float).tobytes() for number in numbers if number is not None)

@@ -1,0 +1,116 @@
+"""The playground's whole state, as the fragment of its URL: v=1&formula=x*y&at.x=2&at.y=3&role.y=data.
+
+Links are kept for years, so a field never changes its meaning. docs/playground.md lists them.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any
+from urllib.parse import quote, unquote
+
+from exprgrad.classroom.exercises.generator import LARGEST
+from exprgrad.core.errors import ExprgradError, check_choice, check_count, suggestion
+from exprgrad.views import GRAPH_STYLES
+from exprgrad.views.steps import PARTS
+
+VERSION = 1
+MOST_CHARACTERS = 40_000  # of a link, in which a space takes three
+LONGEST_TEXT = 4_000  # of a formula or a value
+MOST_INPUTS = 100
+MOST_TAKEN = 500
+TASKS = ("explore", "step", "descend", "practise")
+
+_CHOICES = {
+    "task": TASKS,
+    "grain": ("operation", "line"),
+    "names": ("", "paper", "from1", "own"),
+    "style": ("", *GRAPH_STYLES),
+    "show": ("", *PARTS),
+}
+_COUNTS = {"digits": (0, 9), "step": (1, 10_000), "taken": (0, MOST_TAKEN), "size": (4, LARGEST), "marked": (0, 1)}
+_GROUPS = ("at", "role", "answer")  # a field for each name, as in at.x
+
+
+@dataclass(frozen=True)
+class State:
+    formula: str = ""
+    at: Mapping[str, str] = field(default_factory=dict)  # each value as it was typed
+    role: Mapping[str, str] = field(default_factory=dict)  # "data" or, as for all that are not listed, "parameter"
+    seed: str = ""
+
+    grain: str = "operation"
+    names: str = ""
+    style: str = ""
+    digits: int = 3
+    wrt: str = ""  # the input that forward mode follows. With none, the mode is reverse.
+    along: str = ""  # its direction, if it is a tensor
+    show: str = ""
+
+    task: str = "explore"
+    select: str = ""  # the step whose paths are lit
+    step: int = 1
+    rate: str = "0.1"
+    taken: int = 0  # gradient steps from `at`
+    exercise: str = ""  # the seed of the one to practise on. With none, it is the formula.
+    size: int = 6
+    answer: Mapping[str, str] = field(default_factory=dict)
+    marked: int = 0
+
+    @property
+    def link(self) -> str:
+        pairs, usual = [("v", VERSION)], State()
+        for name in (each.name for each in fields(self)):
+            value = getattr(self, name)
+            if name in _GROUPS:
+                pairs += [(f"{name}.{key}", text) for key, text in value.items()]
+            elif value != getattr(usual, name):
+                pairs.append((name, value))
+        return "&".join("=".join(quote(str(part), safe="") for part in pair) for pair in pairs)
+
+
+def read_link(link: str) -> State:
+    """A plus sign stands for itself, unlike in a form, so that a link can be written by hand."""
+    if len(link) > MOST_CHARACTERS:
+        raise ExprgradError(
+            f"The link has {len(link):,} characters, and the limit is {MOST_CHARACTERS:,}. Shorten the formula."
+        )
+    pairs = (part.partition("=") for part in link.removeprefix("#").split("&") if part)
+    given = {unquote(key): unquote(text) for key, _, text in pairs}
+    if (version := given.pop("v", "1")) != str(VERSION):
+        raise ExprgradError(
+            f"The link has version {version[:20]!r}, and this playground reads {VERSION}. Open it in a newer one."
+        )
+    groups: dict[str, dict[str, str]] = {group: {} for group in _GROUPS}
+    values: dict[str, Any] = {}
+    for key, text in given.items():
+        group, _, name = key.partition(".")
+        if max(len(text), 20 * len(name)) > LONGEST_TEXT:
+            what = "The formula" if key == "formula" else f"The link's field {key[:40]!r}"
+            raise ExprgradError(f"{what} is too long for the playground, whose limit is {LONGEST_TEXT:,} characters.")
+        if name and group in groups:
+            groups[group][name] = text
+        else:
+            values[key] = _field(key, text)
+    check_inputs(len(groups["at"]))
+    for role in groups["role"].values():
+        check_choice("role", role, ("data", "parameter"))
+    return State(**values, **groups)  # type: ignore[arg-type]
+
+
+def _field(key: str, text: str) -> str | int:
+    known = [each.name for each in fields(State) if each.name not in _GROUPS]
+    if key not in known:
+        way_out = suggestion(key, known) or f" A value is written as at.{key[:40]}=2."
+        raise ExprgradError(f"The link has a field {key[:40]!r} that the playground does not know.{way_out}")
+    if key in _CHOICES:
+        check_choice(key, text[:40], _CHOICES[key])
+    if key in _COUNTS:
+        number = int(text) if text.isdecimal() and len(text) < 20 else text[:40]
+        check_count(key, number, *_COUNTS[key])
+        return number
+    return text
+
+
+def check_inputs(count: int) -> None:
+    if count > MOST_INPUTS:
+        raise ExprgradError(f"The playground takes {MOST_INPUTS} inputs at most. Gather them into vectors.")

@@ -1,0 +1,49 @@
+"""The playground's one HTML file: the step-through page's stage and player, with controls around them."""
+
+import json
+from base64 import b64encode
+from dataclasses import asdict
+from hashlib import sha256
+from html import escape
+from importlib.resources import files
+from string import Template
+
+from exprgrad.playground.examples import EXAMPLES
+from exprgrad.playground.limits import MOST_SECONDS, TOO_SLOW
+from exprgrad.playground.link import MOST_TAKEN, State
+from exprgrad.views.formats import html
+from exprgrad.views.steps.playback import PLAYER, embedded, stage_markup, theme_variables
+
+_SCRIPTS = ("link.js", "connection.js", "inputs.js", "stage.js", "practice.js", "sharing.js", "page.js")
+
+
+def asset(name: str) -> str:
+    return (files("exprgrad.playground") / "assets" / name).read_text(encoding="utf-8")
+
+
+def page(first: State, first_answer: str | None = None, edition: str = "") -> str:
+    """It opens on `first`. A static site comes with the answer to that, to show while Python loads.
+
+    The `edition` names its runtime, so that a browser does not take an earlier one from its cache.
+    """
+    script = "".join([*map(html.asset, PLAYER), *map(asset, _SCRIPTS)])
+    settings = {
+        "inBrowser": first_answer is not None,
+        "edition": edition,
+        "first": {"link": first.link, "answer": first_answer and json.loads(first_answer)},
+        "usual": {name: str(value) for name, value in asdict(State()).items() if not isinstance(value, dict)},
+        "seconds": MOST_SECONDS,
+        "tooSlow": TOO_SLOW,
+        "mostTaken": MOST_TAKEN,
+    }
+    return Template(asset("page.html")).substitute(
+        theme=theme_variables(),
+        style=html.asset("stage.css") + html.asset("table.css") + asset("page.css"),
+        examples="".join(f'<a href="#{escape(state.link)}">{escape(name)}</a>' for name, state in EXAMPLES.items()),
+        licences='<hr><a href="licences/README.txt" target="_blank">Licences</a>' if first_answer else "",
+        digits="".join(f"<option>{digits}</option>" for digits in range(10)),
+        stage=stage_markup(),
+        data=embedded(settings),
+        script=script,
+        script_hash=f"sha256-{b64encode(sha256(script.encode()).digest()).decode()}",
+    )

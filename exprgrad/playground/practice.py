@@ -1,0 +1,66 @@
+"""A worksheet to fill in on the page, marked as a course's would be."""
+
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+from exprgrad.api.front_ends import trace
+from exprgrad.api.trace import Trace
+from exprgrad.classroom.exercises.generator import Exercise, generate, recipe
+from exprgrad.classroom.marking.marker import CREDITED
+from exprgrad.classroom.sheets.form import AnswerForm
+from exprgrad.classroom.worksheet import Worksheet
+from exprgrad.playground.inputs import as_text
+from exprgrad.playground.link import State
+from exprgrad.views.figures import svg
+from exprgrad.views.figures.cards import card_scene
+
+_CARRIED = "Right, from your own earlier numbers."
+
+
+class _JustBoxes(AnswerForm):
+    """The page has its own buttons, and keeps the answers in its link."""
+
+    def top(self) -> str:
+        return ""
+
+    def bottom(self) -> str:
+        return ""
+
+
+@lru_cache(maxsize=4)
+def exercise_of(seed: str, size: int) -> Exercise:
+    """The one that `exprgrad.exercise(seed, size=size)` gives."""
+    return generate(seed, "", recipe(size, 2, None))
+
+
+def exercise_trace(state: State) -> Trace:
+    return trace(*exercise_of(state.exercise, state.size))
+
+
+def practice(problem: Trace, state: State, showing: str) -> dict[str, Any]:
+    """`showing` is the id of the sheet that the page has."""
+    sheet = problem.worksheet()
+    answer: dict[str, Any] = {"id": f"{sheet._questions.code} {state.grain} {state.names} {state.formula}"}
+    if state.exercise:
+        formula, at = exercise_of(state.exercise, state.size)
+        answer["solution"] = State(formula, {name: as_text(x) for name, x in at.items()}, task="step").link
+    if answer["id"] != showing:
+        document = sheet._document
+        assert document.form and document.diagram
+        answer["sheet"] = replace(document, diagram=None, form=_JustBoxes(*document.form))._html(as_form=True)
+        answer["graph"] = svg.on_a_page(card_scene(replace(document.diagram, direction="down")))
+    return answer | (_marked(sheet, state) if state.marked else {})
+
+
+def _marked(sheet: Worksheet, state: State) -> dict[str, Any]:
+    typed = {cell: text for cell, text in state.answer.items() if cell in sheet.cells and text.strip()}
+    marks = sheet.mark(typed)
+    verdicts = {
+        x.cell: {"right": x.kind in CREDITED, "sentence": x.sentence or _CARRIED * (x.kind == "carried")}
+        for x in marks._verdicts
+        if x.cell in typed
+    }
+    empty = marks.total - len(typed)
+    score = f"{marks.points} of {marks.total} right" + f", {empty} still empty" * bool(empty)
+    return {"verdicts": verdicts, "score": f"All {marks.total} are right." if not marks.mistakes else f"{score}."}
