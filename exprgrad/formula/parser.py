@@ -236,19 +236,35 @@ class _Statements(Expressions):
             return None
         if own & set(letters) and all(token.kind in "ΣΠ" for token in self.tokens[body : body + 1]):
             return None  # L_i = Σᵢ ... has no free index
-        tensors = self.whole_tensors(mentions, letters)
-        if (
-            tensors
-            and not any(x.offset for x in pattern.indices)
-            and self.is_about_numbers(body, end, tensors, letters)
-        ):
+        tensors = self._whole_operands(mentions, letters)
+        is_shifted = any(x.offset for x in pattern.indices)
+        if tensors is not None and not is_shifted and self.is_about_numbers(body, end, tensors, letters):
             return self._for_all_entries(pattern, body, tensors)
         return self._in_turn(start, letters, mentions)
 
+    def _whole_operands(self, mentions: list[Indexed], letters: list[str]) -> Mapping[str, Operand] | None:
+        """The tensors that can stand in for their entries. A layer, aⱼ = Σᵢ Wⱼᵢ xᵢ + bⱼ, has matrices besides."""
+        if tensors := self.whole_tensors(mentions, letters):
+            return tensors
+        vectors = [x for x in mentions if len(x.indices) == 1]
+        is_layer = len(letters) == 1 and all(self.tensor(x) is not None for x in mentions)
+        if not is_layer or len(self.ranges(mentions, letters[0])) != 1 or self._names_entries():
+            return None
+        return (self.whole_tensors(vectors, letters) or None) if vectors else {}
+
+    def _names_entries(self) -> bool:
+        """Whether the text has both aⱼ and a₁. Such a formula needs a variable for each entry."""
+        keys = (token.key for token in self.source.different_tokens if token.kind == "name")
+        parts = [found for key in keys if (found := name_parts(key))]
+        running = {base for base, below, _ in parts if below.isalpha()}
+        return any(base in running and below.isdigit() for base, below, _ in parts)
+
     def _for_all_entries(self, target: Indexed, body: int, tensors: Mapping[str, Operand]) -> Reading:
         made_before, self.at = len(self.formula.operations), body
+        self.row = target.indices[0].letter if len(target.indices) == 1 else ""
         with self.bound(tensors, is_entrywise=True):
             value = self.operand((yield self.sum()))
+        self.row = ""
         return self._assign([(target.named([]), target.named([]), [])], value, made_before)
 
     def _in_turn(self, start: int, letters: list[str], mentions: list[Indexed]) -> Reading:

@@ -43,6 +43,7 @@ class TensorSigns:
         self._rows: dict[int, str] = {}
         self._transposed: set[int] = set()  # matrices, with ^T
         self._entrywise: set[int] = set()  # products of two tensors
+        self._stacked: set[Instruction] = set()  # vectors in square brackets, which some mean as one long vector
 
     def meaning(self, at: int, shapes: Sequence[Shape]) -> Meaning | None:
         """What to run for this instruction. None if that is nothing, as for the transpose of a vector."""
@@ -64,6 +65,9 @@ class TensorSigns:
 
     def advice(self, written: Instruction) -> str:
         """For an operation that has failed."""
+        operands = (self.formula.operations[x] for x in written.operands if isinstance(x, int))
+        if not self._stacked.isdisjoint([written, *operands]):
+            return ". [h, x] makes two vectors the rows of a matrix. To join them into one vector, write [h; x]."
         return ". For the matrix product, write @." * (written.sign == "*" and not self.source.is_matlab)
 
     def _ambiguous(self, why: str, *readings: str) -> ExprgradError:
@@ -169,7 +173,7 @@ class TensorSigns:
         if not _is_square(shapes[0]):
             return None
         if isinstance(exponent, Literal) and not exponent.shape and exponent.value == -1 and len(shapes) == 2:
-            if written.sign == "^{" and "inv" in RULES:
+            if written.sign == "^{":
                 return Meaning(RULES["inv"], {}, 1)
             raise self._ambiguous("it may be the inverse matrix", "inv(A)", "1/A or A**-1 for each entry's")
         self._note("a power of each entry. For a product of matrices, write @")
@@ -186,6 +190,7 @@ class TensorSigns:
         elif sign == "‖p" and rank > 1:
             raise self._ambiguous("of a matrix, it may be an operator norm", "||A||_F", "norm(A, p=1) for its entries")
         elif sign == "[" and rank == 1 and any(isinstance(x, int) and not self._is_row(x) for x in written.operands):
+            self._stacked.add(written)
             self._note("the rows of a matrix. For one long vector, write [a; b]")
         elif word == "dot" and max(map(len, shapes)) > 2:
             raise self._ambiguous("numpy's dot is no matrix product beyond two axes", "a @ b")

@@ -117,3 +117,52 @@ def test_sums_with_an_index():
     at = {f"{name}_{n}": n * scale for name, scale in (("o", 3), ("y", 1)) for n in (1, 2, 3, 4)}
     t = eg.trace(r"\sum_{t=1}^3 (o_t - y_t)^2", at)
     assert (t.value, t.grad["o_3"], t.grad["o_4"]) == (4 + 16 + 36, 12, 0)
+
+
+def test_bishops_network_stays_in_vectors():
+    text = r"""a_j = \sum_{i=0}^{D} w_{ji}^{(1)} x_i \\ z_j = \tanh(a_j) \\ y_k = \sum_{j=0}^{M} w_{kj}^{(2)} z_j \\
+        E_n = \frac{1}{2} \sum_{k=1}^{K} (y_k - t_k)^2"""
+    first, second, x, target = np.array([[1, 2, -3], [4, -5, 6]]) / 10, np.array([[0.7, -0.8]]), [1, 0.5, -1], [1]
+    t = eg.trace(text, {"w^{(1)}": first, "w^{(2)}": second, "x": x, "t": target}, grain="line")
+    assert [step.name for step in t.steps if step.operands] == ["a", "z", "y", "E_n"]
+    z = np.tanh(first @ x)
+    hidden_errors = (1 - z**2) * (second.T @ (second @ z - target))
+    np.testing.assert_allclose(t.grad["w^{(1)}"], np.outer(hidden_errors, x))
+
+
+W, X, B = np.array([[1.0, 2], [3, 5]]), np.array([1.0, -2]), np.array([0.5, 7])
+
+
+@pytest.mark.parametrize(
+    ("text", "expected", "is_one_product"),
+    [
+        (r"a_j = \sum_i W_{ji} x_i + b_j", W @ X + B, True),
+        (r"a_j = b_j + \sum_i W_{ij} x_i", W.T @ X + B, True),
+        (r"a_j = \sum_i x_i W_{ij}", W.T @ X, True),
+        (r"a_j = Σ_i W_ji*x_i^2", W @ X**2, True),
+        (r"a_j = b_j \tanh(\sum_i W_{j,i} \cdot (x_i - b_i)/9)", B * np.tanh(W @ (X - B) / 9), True),
+        (r"a_j = \sum_i W_{ji}^2 x_i", W**2 @ X, False),
+        (r"a_j = \sum_i W_{ji}/x_i", W @ (1 / X), False),
+        (r"a_j = \sum_i W_{ji} x_i b_j", W @ X * B, False),
+        (r"a_j = \sum_i W_{ji} x_i j", W @ X * [1, 2], False),
+        (r"a_j = \prod_i W_{ji} x_i", (W * X).prod(1), False),
+        (r"a_j = \sum_i W_{ji} x_i; a_1 - a_2", (W @ X) @ [1, -1], False),
+        (r"a_j = b_j + \sum_k b_k \sum_j (b_j \sum_i W_{ji} x_i)", B + B.sum() * (B @ W @ X), False),
+    ],
+)
+def test_a_layer_with_indices(text, expected, is_one_product):
+    t = eg.trace(text, {"W": W, "x": X, "b": B}, seed=1)
+    np.testing.assert_allclose(t.value, expected)
+    assert ("matmul" in [step.op for step in t.steps]) == is_one_product
+
+
+@pytest.mark.parametrize("h", [[1], [1, 2]])
+def test_vectors_in_a_list_are_told_how_to_join(h):
+    at = {"W": np.ones((2, len(h) + 2)), "h": h, "x": [3, 4]}
+    with pytest.raises(eg.ExprgradError, match=r"write \[h; x\]"):
+        eg.trace(r"\sigma(W \cdot [h, x])", at, seed=1)
+    assert eg.trace("W [h; x]", at, seed=1).value[0] == sum(h) + 7
+
+
+def test_the_note_on_a_list_of_vectors_quotes_it():
+    assert eg.trace("sum([h, x] + 1)", {"h": [1, 2], "x": [3, 4]}).notes[0].startswith("[h, x] is read as the rows")

@@ -146,7 +146,12 @@ class Cursor(ABC):
         if depth > MOST_AXES or not parsed:
             raise self.error(f"A typed tensor has at least one entry, and at most {MOST_AXES} axes.", self.at - 1)
         items = [self.operand(item, depth + 1) for item in parsed]
-        return self.formula.emit(RULES["stack"], items, self.at - 1, self.at, "[")
+        return self.formula.emit(RULES["stack"], items, *self._place_of(parsed, depth), "[")
+
+    def _place_of(self, items: list[Any], depth: int) -> tuple[int, int]:
+        """The square brackets that held these items, for a message."""
+        opening = None if depth else next((at for at, x in reversed(self.squares.items()) if x is items), None)
+        return (self.at - 1, self.at) if opening is None else (opening, self.closing(opening) + 1)
 
     def emit(
         self, name: str, operands: Sequence[Any], start: int, sign: str = "", settings: Settings = NO_SETTINGS

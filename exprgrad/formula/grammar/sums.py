@@ -14,9 +14,8 @@ import numpy as np
 
 from exprgrad.core.names import canonical, name_parts
 from exprgrad.core.recording import Operand
-from exprgrad.core.rules import RULES
 from exprgrad.formula.grammar.cursor import AFTER_A_TERM, Reading
-from exprgrad.formula.grammar.indices import MOST_TERMS, Indexed, Indices
+from exprgrad.formula.grammar.indices import MOST_TERMS, Index, Indexed, Indices
 from exprgrad.formula.layout import CLOSERS
 
 _LOWER_LIMIT = re.compile(r"(?P<letters>[^\W\d_](?:,?[^\W\d_]){0,2})(?:=(?P<first>.+))?")
@@ -32,7 +31,18 @@ class Limits(NamedTuple):
     last: str = ""
 
 
+class MatrixProduct(NamedTuple):
+    """Σᵢ Wⱼᵢ xᵢ, which is entry j of W x. What stands for xᵢ may be any function of such entries."""
+
+    matrix: Operand
+    is_transposed: bool  # as in Σᵢ Wᵢⱼ xᵢ
+    vectors: dict[str, Operand]
+    factor: int  # where the factor beside the matrix starts
+    end: int
+
+
 class Sums(Indices):
+    row = ""  # the j of a statement aⱼ = ... that is being read for all its entries at once
     used: Used | None = None  # by the outermost sum and all inside it
 
     def big_operator(self) -> Reading:
@@ -43,6 +53,8 @@ class Sums(Indices):
         if end == self.at:
             raise self.error("The sign needs something to follow it, as in Σ(x).", start)
         self._check_extent(start, end)
+        if self.row and self.row not in self.letters and (found := self.matrix_product(start, self.row)):
+            return (yield self._times_matrix(found, start))
         letters = limits.letters or self._letters_in(self.at, end)
         if not letters:
             return (yield self._over_all_entries(name, start))
@@ -53,7 +65,7 @@ class Sums(Indices):
         is_whole = sizes == tuple(map(len, ranges)) and all(numbers[0] in (0, 1) for numbers in ranges)
         after = len(self.tokens) - end  # a word may yet be split, which moves the end
         is_whole = is_whole and not any((tensor, 0) in (self.used or {}) for tensor in tensors.values())
-        if is_whole and name in RULES and self.is_about_numbers(self.at, end, tensors, letters):
+        if is_whole and self.is_about_numbers(self.at, end, tensors, letters):
             with self.bound(tensors, is_entrywise=True):
                 body = yield self.product()
             total = self.emit(name, [body], start)
@@ -64,14 +76,45 @@ class Sums(Indices):
         return total
 
     def _over_all_entries(self, name: str, start: int) -> Reading:
-        if name not in RULES:
-            raise self.error("Give the product an index, as in \\prod_i x_i.", start)
         outer, self.is_summand = self.is_summand, True
         body = yield self.product()
         self.is_summand = outer
         if self.is_entrywise:
             raise self.error("A sum inside one with an index needs an index of its own.", start)
         return self.emit(name, [body], start)
+
+    def matrix_product(self, at: int, row: str) -> MatrixProduct | None:
+        """The sum that starts here, if it is a row of a matrix times a whole vector."""
+        limits = self.limits_at(at + 1)
+        if self.tokens[at].kind == "Π" or len(limits.letters) != 1 or (column := limits.letters[0]) == row:
+            return None
+        patterns, end = self.mentions(limits.body, self.end_of_term(limits.body), [row, column])
+        both = {Index(row, 0), Index(column, 0)}
+        entry = next((x for x in patterns if len(x.indices) == 2 and set(x.indices) == both), None)
+        vectors = self.whole_tensors([x for x in patterns if x is not entry], [column])
+        if not entry or not vectors or (matrix := self.tensor(entry)) is None or np.ndim(self.numbers(matrix)) != 2:
+            return None
+        numbers = self._range(limits, patterns, column, at, end)
+        if self.ranges(patterns, column) != {tuple(range(1, len(numbers) + 1))} or numbers[0] not in (0, 1):
+            return None
+        first = self.name_at(limits.body) if self.tokens[limits.body].kind == "name" else None
+        second = first.end + (self.tokens[first.end].kind in ("*", "·", "×")) if first else end
+        if not first or self.tokens[second].kind not in ("name", "(", "frac"):
+            return None
+        found = MatrixProduct(matrix, entry.indices[0].letter == column, vectors, second, end)
+        if first.key == entry.key:
+            return found if self.is_about_numbers(second, end, vectors, [row, column]) else None
+        is_last = self.tokens[second].kind == "name" and self.name_at(second)[::2] == (entry.key, end)
+        return found._replace(factor=limits.body) if is_last and first.key in vectors else None
+
+    def _times_matrix(self, found: MatrixProduct, start: int) -> Reading:
+        is_alone = self.at == found.factor  # in xᵢ Wⱼᵢ
+        self.at, after = found.factor, len(self.tokens) - found.end
+        with self.bound(found.vectors, is_entrywise=True):
+            vector = found.vectors[self.name_at(self.at).key] if is_alone else (yield self.product())
+        self.at = len(self.tokens) - after
+        matrix = self.emit("transpose", [found.matrix], start) if found.is_transposed else found.matrix
+        return self.emit("matmul", [matrix, vector], start)
 
     def _term_by_term(
         self, name: str, letters: list[str], ranges: list[Sequence[int]], patterns: list[Indexed], start: int
@@ -171,7 +214,9 @@ class Sums(Indices):
                 stop = self.end_of_term(body)
                 free = [letter for letter in letters if letter not in own]
                 patterns, _ = self.mentions(body, stop, free)
-                if not own or patterns or any(x.key in free for x in self.tokens[at + 2 : stop]):
+                if patterns and len(letters) == 1 and (found := self.matrix_product(at, letters[0])):
+                    stop = found.end
+                elif not own or patterns or any(x.key in free for x in self.tokens[at + 2 : stop]):
                     return False
                 at = stop
             elif name:
