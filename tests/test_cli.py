@@ -119,3 +119,11 @@ def test_a_stray_zero_byte_is_not_taken_for_utf_16(run, tmp_path):
     (tmp_path / "f.txt").write_bytes(b"y = x*x\0 + sin(x)\n")
     status, _, error = run("f.txt", "x=1")
     assert status == 2 and "Save it as UTF-8" in error
+
+
+@pytest.mark.parametrize(
+    "words",
+    ["w*x-e w=1 x=2 e=3 --constant x e", "--constant x e w*x-e w=1 x=2 e=3", "w*x-e --constant x, e w=1 x=2 e=3"],
+)
+def test_a_second_constant_is_not_taken_for_a_factor_or_the_formula(words, capsys):
+    assert main(words.split()) == 2 and "Write --constant x,e." in capsys.readouterr().err

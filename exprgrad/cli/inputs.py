@@ -5,6 +5,7 @@ import os
 import re
 import sys
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 from exprgrad.cli.assignments import read_values
@@ -38,7 +39,9 @@ def add_notation(parser: argparse.ArgumentParser) -> None:
 
 
 def add_constants(parser: Any) -> None:
-    parser.add_argument("--constant", action="append", metavar="NAME", help="data, with no adjoint; may be repeated")
+    parser.add_argument(
+        "--constant", action="append", metavar="NAME", help="data, with no adjoint; several are written x,y"
+    )
 
 
 def add_rate(parser: Any) -> None:
@@ -91,9 +94,23 @@ def read_names(words: Sequence[str]) -> list[str]:
     return [name for word in words for name in word.replace(",", " ").split()]
 
 
+def _check_lists(arguments: argparse.Namespace) -> None:
+    """In `--constant x y`, the y would be taken for part of a value, or for the formula."""
+    for flag in ("constant", "wrt"):
+        if not isinstance(given := vars(arguments).get(flag), list):
+            continue
+        words = [arguments.formula or ""] * (flag == "constant") + arguments.values
+        others = {word.partition("=")[0] for word in words if "=" in word} - {"", *read_names(given)}
+        bare = [word.strip(",") for word, after in pairwise([*words, ""]) if not after.startswith("=")]
+        if stray := [name for name in bare if name in others]:
+            way_out = f"Write --constant {','.join([*read_names(given), *stray])}." if flag == "constant" else ""
+            raise ExprgradError(f"--{flag} takes one word, so {stray[0]} is left over. {way_out or 'Repeat the flag.'}")
+
+
 def read_formula(arguments: argparse.Namespace) -> tuple[str, dict[str, Any]]:
     """The formula's text, or a saved trace's, and the values."""
     formula, words, path = arguments.formula, list(arguments.values), arguments.file
+    _check_lists(arguments)
     if path and formula:
         words.insert(0, formula)
     elif formula and (formula == "-" or _FILE_NAME.fullmatch(formula) or ("." in formula and os.path.isfile(formula))):
