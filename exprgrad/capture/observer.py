@@ -59,20 +59,20 @@ class Observer(Writes, TorchFunctionMode):
         # The short way, for arithmetic on steps and numbers. _call would do the same, more slowly.
         rule, reflected = arithmetic
         operands: list[Operand] = []
-        edges = []
+        edges, positions = [], self.positions
         for arg in args[::-1] if reflected or word.reflected else args:
             if type(arg) is float or type(arg) is int:
                 operands.append(Literal(float(arg)))
                 edges.append(NO_EDGE)
-            elif isinstance(arg, Tensor) and (edge := (arg.grad_fn, arg.output_nr)) in self.positions:
-                operands.append(self.positions[edge])
+            elif isinstance(arg, Tensor) and (at := positions.get(edge := (arg.grad_fn, arg.output_nr))) is not None:
+                operands.append(at)
                 edges.append(edge)
             else:
                 return self._call(func, args, {})
         if not torch.is_grad_enabled() or (edges[0] == edges[-1] and (rule.arity == 2) != (rule in LINKED_IN_ORDER)):
             return self._call(func, args, {})
         result = func(*args)
-        if result.grad_fn is not None:
+        if result.requires_grad:
             self.recorder.add(rule, operands, tuple(edges), NO_SETTINGS, result)
         return result
 

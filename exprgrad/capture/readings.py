@@ -178,12 +178,16 @@ READERS |= {f"{name}_with_indices": _max_pool(name) for name in ("max_pool1d", "
 # Calls that draw random numbers
 
 
+def _unbatched(mask: Tensor, result: Tensor) -> Tensor:
+    """PyTorch may give its operand a batch axis before it draws."""
+    return mask[0] if mask.ndim > result.ndim else mask
+
+
 @reads("dropout", "dropout1d", "dropout2d", "dropout3d", "feature_dropout")
 def _dropout(result: Tensor, /, input: Tensor, p: float, *args: Any, **keywords: Any) -> Reading:
     if not (p and keywords.get("training", True)):
         return _copy(result, input)
-    mask = drawn_mask(result)
-    return call("dropout", input, mask[0] if mask.ndim > result.ndim else mask, p=p)
+    return call("dropout", input, _unbatched(drawn_mask(result), result), p=p)
 
 
 @reads("scaled_dot_product_attention")
@@ -200,7 +204,7 @@ def _attention(
     operands = [query, key, value, attn_mask]
     if not dropout_p:
         return call("scaled_dot_product_attention", *operands, 0, *args, **keywords)
-    keep = drawn_mask(result, [x for x in operands if x is not None], after="Softmax")
+    keep = _unbatched(drawn_mask(result, [x for x in operands if x is not None], after="Softmax"), result)
     return call("scaled_dot_product_attention", *operands, keep, *args, p=dropout_p, **keywords)
 
 

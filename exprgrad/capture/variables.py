@@ -7,12 +7,14 @@ which variables it has assigned since its last call, and look at the tensors tha
 from __future__ import annotations
 
 import dis
+import inspect
 import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import lru_cache
+from itertools import pairwise
 from types import CodeType, FrameType
 from typing import Any
 
@@ -26,6 +28,8 @@ _ASSIGNMENTS = ("STORE_FAST", "STORE_DEREF", "STORE_NAME")
 _OTHER_STATEMENTS = ("STORE_SUBSCR", "STORE_SLICE", "STORE_ATTR", "STORE_GLOBAL", "POP_TOP")
 _MODULES = os.path.join(torch.__path__[0], "nn", "modules")
 _CONTAINERS = (os.path.join(_MODULES, "container.py"), os.path.join(_MODULES, "transformer.py"))
+# A generator may be dropped half way, as any() does. Reading its variables after that crashes Python 3.13.0.
+_MAY_BE_DROPPED = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 Passed = tuple[tuple[str, ...], bool]  # the variables assigned, and whether another kind of statement ended
 
 current: ContextVar[Variables | None] = ContextVar("variables", default=None)
@@ -36,12 +40,12 @@ class _StatementEnds(dict[tuple[int, int], Passed]):
 
     def __init__(self, code: CodeType) -> None:
         self._ends: list[tuple[int, tuple[str, ...]]] = []
-        for step in dis.get_instructions(code):
+        for before, step in pairwise(dis.get_instructions(code)):
             if step.opname.startswith(_ASSIGNMENTS):  # since Python 3.13, one instruction may name two variables
-                names = step.argval if isinstance(step.argval, tuple) else (step.argval,)
-                self._ends.append(
-                    (step.offset, tuple(name for name in names[: step.opname.count("STORE")] if name != "_"))
-                )
+                stored = step.argval if isinstance(step.argval, tuple) else (step.argval,)
+                names = tuple(name for name in stored[: step.opname.count("STORE")] if name != "_")
+                if names or before.opname != "FOR_ITER":  # `for _ in` is no statement
+                    self._ends.append((step.offset, names))
             elif step.opname in _OTHER_STATEMENTS:
                 self._ends.append((step.offset, ()))
         self.names = tuple(dict.fromkeys(name for _, names in self._ends for name in names))
@@ -89,15 +93,17 @@ class Variables:
     def look(self, frame: FrameType) -> None:
         """`frame` is about to call PyTorch."""
         if not self._stack or (running := self._stack[-1]).frame is not frame:
-            self._follow(frame)
-        elif (passed := running.statements[running.at, frame.f_lasti])[0] or passed[1]:
-            self._read(running, *passed)
-        else:
-            running.at = frame.f_lasti
+            return self._follow(frame)
+        before, running.at = running.at, frame.f_lasti
+        names, ends_line = running.statements[before, running.at]
+        if names:
+            self._read(running, names)
+        if ends_line:
+            self._end_line()
 
     def name(self, tensor: Tensor, name: str) -> None:
         """A name given on purpose, which goes before any variable's."""
-        self._held.append((name, _edge_of(tensor), 0, -1))
+        self._held.append((name, _identity(tensor), 0, -1))
 
     def finish(self, position_of: Callable[[Any], int | None]) -> None:
         """Hand the names to the recording. A caller's name for a step goes before that of the function it called."""
@@ -119,8 +125,8 @@ class Variables:
         frames.reverse()
         same = sum(running.frame is frame for running, frame in zip(self._stack, frames, strict=False))
         self._leave(same)
-        for running in self._stack[-1:]:
-            self._read(running, *running.statements[running.at, running.frame.f_lasti])
+        if self._stack:
+            self.look(self._stack[-1].frame)
         self._stack += [_Running(frame, len(self._operations), at) for at, frame in enumerate(frames[same:], same)]
         if is_layer or not frames:  # nobody wrote a line for each layer of a Sequential, but it reads as if they had
             self._end_line()
@@ -128,21 +134,20 @@ class Variables:
     def _leave(self, kept: int) -> None:
         while len(self._stack) > kept:
             running = self._stack.pop()
-            self._read(running, running.statements.names, False)
+            if not running.frame.f_code.co_flags & _MAY_BE_DROPPED:
+                self._read(running, running.statements.names)
 
-    def _read(self, running: _Running, names: tuple[str, ...], ends_line: bool) -> None:
-        running.at, values = running.frame.f_lasti, running.frame.f_locals if names else {}
+    def _read(self, running: _Running, names: tuple[str, ...]) -> None:
+        values = running.frame.f_locals
         for name in names:
             if isinstance(value := values.get(name), Tensor):
-                self._held.append((name, _edge_of(value), running.first, running.depth))
-        if ends_line:
-            self._end_line()
+                self._held.append((name, _identity(value), running.first, running.depth))
 
     def _end_line(self) -> None:
         if self._operations:
             self._recording.line_ends.add(len(self._operations) - 1)
 
 
-def _edge_of(tensor: Tensor) -> Any:
+def _identity(tensor: Tensor) -> Any:
     """A tensor may yet change in place, and its edge cannot. A mask has none."""
     return tensor if (node := tensor.grad_fn) is None else (node, tensor.output_nr)

@@ -217,3 +217,10 @@ def test_refusals(call, says):
 
 def test_the_second_derivative_of_a_line_is_zero():
     assert eg.derivative(eg.derivative(3 * eg.Var("x", 2)))().item() == 0
+
+
+def test_a_printed_program_keeps_the_axes_of_a_single_entry():
+    scope = {}
+    exec(eg.trace("sum(A @ B)", {"A": [[2]], "B": [[3, 4]]}).program().source, scope)
+    value, gradient = scope["value_and_grad"]([[2]], [[3, 4]])
+    assert (value, gradient["A"].tolist()) == (14, [[7]])

@@ -27,6 +27,11 @@ def python_source(trace: TraceData, inputs: Sequence[Step]) -> str:
     return _Source(trace, inputs, helpers).text() if draft.hides(helpers) else text
 
 
+def _as_floats(name: str, step: Step) -> str:
+    """In numpy 1, float64 would take the axes from an array of one entry."""
+    return f"np.asarray({name}, float)" if step.shape and isinstance(step.value, float) else f"np.float64({name})"
+
+
 class _Source:
     def __init__(self, trace: TraceData, inputs: Sequence[Step], reserved: Iterable[str]) -> None:
         self.trace, self.inputs = trace, inputs
@@ -40,7 +45,9 @@ class _Source:
 
     def text(self) -> str:
         parameters = self.values[: len(self.trace.inputs)]
-        floats = [f"{name} = np.float64({name})" for name in parameters]
+        floats = [
+            f"{name} = {_as_floats(name, step)}" for name, step in zip(parameters, self.trace.inputs, strict=True)
+        ]
         floats += [f"{name} = {literal(shaped(x.value, x.shape))}" for x, name in self.constants.items()]
         gradient = ", ".join(f"{step.label!r}: {self.adjoints[step.position]}" for step in self.inputs)
         blocks = [
