@@ -2,6 +2,7 @@ import json
 import math
 import os
 import pickle
+import re
 from pathlib import Path
 
 import numpy as np
@@ -83,6 +84,33 @@ def test_a_node_of_version_1_opens():
     y = torch.load(DATA / "node-v1.pt", weights_only=False)
     assert [output.grad.item() for output in y.get_submodule("nodes.x1").output] == [0.5, 5]
     assert y().item() == pytest.approx(math.log(2) + 10 - math.sin(5) + math.tan(1))
+
+
+def test_a_pickled_trace_of_version_2_opens():
+    """Of z = w*x + b; L = (sigmoid(z) - y)^2/2 by line, at w = 2, b = -2 and the constants x = y = 1."""
+    t = pickle.loads((DATA / "trace-v2.pickle").read_bytes())
+    assert (t.value, t.grad, t["z"].op) == (0.125, {"w": -0.125, "b": -0.125}, "line")
+
+
+def test_a_node_of_version_2_opens():
+    y = torch.load(DATA / "node-v2.pt", weights_only=False)
+    assert y().item() == pytest.approx(4 / (1 + math.exp(-2)) + math.tan(2))
+
+
+def test_table_records_are_still_of_version_1():
+    """Programs read these. Both files are of the paper's example, as the first release wrote them."""
+
+    def rounded(text):
+        return re.sub(r"\d+\.\d{10,}", lambda number: f"{float(number[0]):.9f}", text)
+
+    for format in ("json", "csv"):
+        stored = (DATA / f"table-v1.{format}").read_text(encoding="utf-8-sig")
+        assert rounded(baydin().table().to(format)).splitlines() == rounded(stored).splitlines()
+
+
+def test_an_answer_file_of_version_1_is_marked():
+    """The key of the paper's example, as the first release wrote it."""
+    assert baydin().worksheet().mark(DATA / "answers-v1.csv").score == 1
 
 
 def test_a_loaded_trace_says_when_it_cannot_go_forward(tmp_path):
