@@ -4,15 +4,15 @@ import reprlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from exprgrad.analysis.symbolic.to_sympy import expressions_of
+from exprgrad.analysis.symbolic.to_sympy import expressions_of, import_sympy
 from exprgrad.api.sources import traced, warn_if_frozen
 from exprgrad.api.trace import Trace
-from exprgrad.core.errors import ExprgradError, import_extra
+from exprgrad.core.errors import ExprgradError
 
 
 def to_sympy(f: Any, at: Any = None, *, real: bool = False) -> Any:
     """Nodes, a formula, a function or a trace as a sympy expression. Formulas and functions need `at`."""
-    import_extra("sympy", "sympy", "Converting to or from sympy")
+    import_sympy()
     if at is None and not isinstance(f, str | Trace):
         from exprgrad.api.derivative import placeholders
         from exprgrad.nodes.node import Node
@@ -31,7 +31,7 @@ def from_sympy(expression: Any, at: Mapping[Any, Any] | None = None) -> Any:
     """A sympy expression as a node. `at` gives each symbol its value, or a node to stand for it."""
     from exprgrad.analysis.symbolic.from_sympy import node_of
 
-    sympy = import_extra("sympy", "sympy", "Converting to or from sympy")
+    sympy = import_sympy()
     if not isinstance(expression, sympy.Expr) or expression.is_Matrix:
         hint = " Text goes to exprgrad.trace as it is." if isinstance(expression, str) else ""
         raise ExprgradError(f"from_sympy takes one scalar sympy expression, not {reprlib.repr(expression)}.{hint}")

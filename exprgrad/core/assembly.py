@@ -43,10 +43,12 @@ def assemble(recording: Recording, options: Options) -> TraceData:
     order.arrange(recording, options.order)
     labels = [operation.label for operation in recording.operations if operation.label]
     taken = {canonical(name) for name in (*labels, *recording.aliases, *(out.name for out in recording.outputs))}
-    if options.by_line:  # a tensor of class numbers is no step, and is often called y
-        taken |= {x.name for op in recording.operations for x in op.operands if type(x) is Literal and x.name}
-    _name_outputs(recording, taken)
-    _name_literals(recording, taken)
+    tensors = [x for op in recording.operations for x in op.operands if type(x) is Literal and (x.shape or x.name)]
+    data = {x.name for x in tensors if x.name}  # a tensor of class numbers is no step, and is often called y
+    if options.by_line:
+        taken |= data
+    _name_outputs(recording, taken, data)
+    _name_literals(tensors, taken)
     names = step_names(recording, options.names, taken)
     if recording.variables:  # last, so that a variable changes no other name
         label_by_variables(recording, {*names, *taken})
@@ -65,7 +67,7 @@ def link(recording: Recording, names: Sequence[str], options: Options, constants
         adjoint = frozen(np.zeros_like(op.value)) if op.adjoint is None and position not in constants else op.adjoint
         mine, operands = tuple(own), tuple(op.operands)
         fields = name, op.label, op.value, adjoint, mine, op.shape, position, op.rule, operands, op.settings, op.scope
-        steps.append(tuple.__new__(Step, fields))  # Step(...) in half the time
+        steps.append(Step._make(fields))
     return TraceData(
         tuple(steps),
         tuple(uses),
@@ -80,26 +82,28 @@ def link(recording: Recording, names: Sequence[str], options: Options, constants
     )
 
 
-def _name_outputs(recording: Recording, taken: set[str]) -> None:
+def _name_outputs(recording: Recording, taken: set[str], data: set[str]) -> None:
     inputs = {operation.label for operation in recording.operations if operation.rule is INPUT}
-    free = next((name for name in "yfzL" if name not in taken), "out")
-    numbered = unused_names(free, taken)
+    usual, *others = [*(name for name in "yfzL" if name not in taken), "out"]
+    numbered = unused_names(usual, taken)
     for at, output in enumerate(recording.outputs):
         if not output.name or output.name in inputs:
             label = recording.operations[output.position].label
-            single = recording.packing == "single" and free not in taken
-            name = label if label and label not in inputs else free if single else next(numbered)
+            single = recording.packing == "single" and usual not in taken
+            name = label if label and label not in inputs else usual if single else next(numbered)
             if output.name and recording.packing == "dict":
                 continue  # the key is how the user finds this output
+            if name == usual and name in data:  # no table shows two things as y, but t["y"] is still the output
+                recording.aliases[name], name = output.position, next((x for x in others if x not in data), name)
             recording.outputs[at] = output._replace(name=name)
 
 
-def _name_literals(recording: Recording, taken: set[str]) -> None:
+def _name_literals(tensors: Sequence[Literal], taken: set[str]) -> None:
+    """One that is too large to show in place is c₁, c₂, ..."""
     names = unused_names("c", taken)
-    for operation in recording.operations:
-        for x in operation.operands:
-            if type(x) is Literal and x.shape and not x.name and np.size(x.value) > (4 if len(x.shape) == 1 else 1):
-                x.name = next(names)
+    for x in tensors:
+        if not x.name and np.size(x.value) > (4 if len(x.shape) == 1 else 1):
+            x.name = next(names)
 
 
 def step_names(recording: Recording, scheme: str, taken: set[str]) -> list[str]:

@@ -1,6 +1,7 @@
-"""A rule's formulas for one application: its contributions going back, its tangent going forward.
+"""The derivatives of one step, as terms: its contributions going back, and its tangent going forward.
 
-Both are patterns. A contribution's slots are [*operands, adjoint, result], and a tangent's are
+They are patterns, with slots that numbers or names fill.
+A contribution's slots are [*operands, adjoint, result], and a tangent's are
 [*operands, *their tangents, result].
 """
 
@@ -14,7 +15,7 @@ import numpy as np
 
 from exprgrad.core.recording import Literal, Operation
 from exprgrad.core.rules import INPUT, RULES, Case, Rule, Site, evaluate
-from exprgrad.core.rules.evaluation import value_of
+from exprgrad.core.rules.evaluation import value_of, with_cases
 from exprgrad.core.rules.tensor import ENTRYWISE, chain, unbroadcast
 from exprgrad.core.terms import AS_ROW, SEED, Apply, Slot, Term, Value, apply, as_term, rewrite
 from exprgrad.core.trace import Step, TraceData
@@ -60,13 +61,9 @@ def holds(case: Case, site: Site) -> np.ndarray:
 def partials(rule: Rule, site: Site) -> Sequence[Term]:
     """∂result/∂operand for each operand of an elementwise rule, with PyTorch's choices at its kinks."""
     assert rule.partials is not None
-    terms = list(rule.partials(site) if callable(rule.partials) else rule.partials)
-    for case in reversed([case for case in rule.kinks if case.partials]):
-        applies = np.array([True, False]) if site.values is None else holds(case, site)
-        for slot, special in enumerate(case.partials):
-            if special is not None and applies.any():
-                terms[slot] = as_term(special) if applies.all() else apply("where", case.when, special, terms[slot])
-    return terms
+    smooth = rule.partials(site) if callable(rule.partials) else rule.partials
+    with np.errstate(all="ignore"):
+        return [with_cases(partial, rule.kinks, slot, site.values) for slot, partial in enumerate(smooth)]
 
 
 def pullbacks(rule: Rule, site: Site) -> Sequence[Term | None]:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from exprgrad.core.errors import ExprgradError
+from exprgrad.core.seeds import weighted_sum
 from exprgrad.core.terms import Value
 from exprgrad.core.trace import TraceData
 from exprgrad.core.values import frozen
@@ -21,7 +22,7 @@ class Descent(NamedTuple):
 
     @property
     def losses(self) -> tuple[float, float]:
-        return objective_value(self.before), objective_value(self.after)
+        return _loss(self.before), _loss(self.after)
 
 
 def checked_rate(rate: Any) -> float:
@@ -37,9 +38,5 @@ def stepped(trace: TraceData, rate: float) -> dict[str, Value]:
         return {step.label or "": frozen(step.value - rate * step.adjoint) for step in trace.parameters}
 
 
-def objective_value(trace: TraceData) -> float:
-    """Σ seed × output, of which the adjoints are the derivatives. Mostly it is just the output."""
-    with np.errstate(all="ignore"):
-        return float(
-            sum(np.sum(seed * trace.steps[at].value, where=np.not_equal(seed, 0)) for _, at, seed in trace.outputs)
-        )
+def _loss(trace: TraceData) -> float:
+    return weighted_sum(trace.outputs, [trace.steps[output.position].value for output in trace.outputs])

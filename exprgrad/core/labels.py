@@ -40,23 +40,22 @@ def number_rebindings(recording: Recording) -> None:
 
 def label_by_variables(recording: Recording, reserved: set[str]) -> None:
     """Label steps with the variables that held them. A name in `reserved` keeps the meaning that it has."""
-    operations, variables, recording.variables = recording.operations, recording.variables, []
+    operations, variables, recording.variables = recording.operations, dict.fromkeys(recording.variables, ""), []
     outputs = {output.name: output.position for output in recording.outputs}
     reserved = {*reserved, *outputs, *recording.aliases, *(canonical(op.label) for op in operations if op.label)}
     holders: dict[str, list[int]] = defaultdict(list)
-    for name, position in dict.fromkeys(variables):
+    for name, position in variables:
         holders[name].append(position)
     taken = {*reserved, *map(canonical, holders)}
-    final: dict[tuple[str, int], str] = {}
     for name, positions in holders.items():
         is_free = {name, canonical(name)}.isdisjoint(reserved)
         keeper = positions[-1] if is_free else outputs.get(name)
         numbered = unused_names(name, taken)
         for position in positions:
-            final[name, position] = name if position == keeper else next(numbered)
+            variables[name, position] = name if position == keeper else next(numbered)
         if is_free and len(positions) > 1:
             recording.aliases[next(numbered)] = positions[-1]  # h1, h2 and h, which is h3 too
-    for (_, position), name in ((pair, final[pair]) for pair in dict.fromkeys(variables)):
+    for (_, position), name in variables.items():
         if operations[position].label:
             recording.aliases[name] = position
         else:

@@ -32,8 +32,8 @@ def share(recording: Recording) -> None:
     kept: list[int] = []
     moved: list[int] = []
     for position, operation in enumerate(operations):
-        operands = tuple(_identity(x) if isinstance(x, Literal) else moved[x] for x in operation.operands)
-        settings = tuple((name, _identity(value)) for name, value in operation.settings.items())
+        operands = tuple(_fingerprint(x) if isinstance(x, Literal) else moved[x] for x in operation.operands)
+        settings = tuple((name, _fingerprint(value)) for name, value in operation.settings.items())
         # An operation with no rule may be random, like dropout, so it is never merged.
         deterministic = operation.rule.elementwise or operation.rule.pullback
         key = (operation.rule, operands, settings, operation.shape) if deterministic else position
@@ -56,12 +56,12 @@ def _sum(left: Value | None, right: Value | None) -> Value | None:
     return right if left is None else left if right is None else frozen(left + right)
 
 
-def _identity(thing: object) -> Hashable:
+def _fingerprint(thing: object) -> Hashable:
     if isinstance(thing, Literal):
-        return thing.shape, _identity(thing.value)
+        return thing.shape, _fingerprint(thing.value)
     if isinstance(thing, np.ndarray):
         return thing.shape, thing.dtype, thing.tobytes()
-    return tuple(map(_identity, thing)) if isinstance(thing, tuple) else repr(thing)
+    return tuple(map(_fingerprint, thing)) if isinstance(thing, tuple) else repr(thing)
 
 
 def _move(recording: Recording, kept: Sequence[int], moved: Sequence[int]) -> None:

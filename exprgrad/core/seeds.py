@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from exprgrad.core.errors import ExprgradError, listed, shape_text
-from exprgrad.core.recording import Recording
+from exprgrad.core.recording import Output, Recording
 from exprgrad.core.terms import Value
 from exprgrad.core.values import fitted
 
@@ -47,3 +47,10 @@ def seeds_for(recording: Recording, results: Sequence[tuple[str, int]], seed: An
         fitted(part, shape, f"Part {at + 1} of the seed")
         for at, (part, shape) in enumerate(zip(seed, shapes, strict=True))
     ]
+
+
+def weighted_sum(outputs: Sequence[Output], values: Sequence[Value]) -> float:
+    """Σ seed × output, of which the adjoints are the derivatives. An output with the seed 0 may be anything."""
+    pairs = zip((output.seed for output in outputs), values, strict=True)
+    with np.errstate(all="ignore"):
+        return float(sum(np.sum(seed * np.float64(value), where=np.not_equal(seed, 0)) for seed, value in pairs))

@@ -12,8 +12,6 @@ from exprgrad.core.terms import Value
 from exprgrad.core.trace import Use
 from exprgrad.core.values import frozen
 
-_new = tuple.__new__  # Use(...) in half the time
-
 
 def uses_in_order(operations: Sequence[Operation], names: Sequence[str], outputs: Sequence[Output]) -> list[Use]:
     """From the last step down, and the left operand first."""
@@ -25,7 +23,7 @@ def uses_in_order(operations: Sequence[Operation], names: Sequence[str], outputs
     uses: list[Use] = []
     last_addition: dict[int, int] = {}
     with np.errstate(all="ignore"):
-        for consumer in range(len(operations) - 1, -1, -1):
+        for consumer in reversed(range(len(operations))):
             operation = operations[consumer]
             for slot, contribution in enumerate(operation.contributions):
                 if contribution is None:
@@ -40,7 +38,7 @@ def uses_in_order(operations: Sequence[Operation], names: Sequence[str], outputs
                         total = frozen(total)
                     last_addition[used] = len(uses)
                 adjoints[used] = total
-                uses.append(_new(Use, (names[consumer], slot, contribution, total, before, consumer, used)))
+                uses.append(Use(names[consumer], slot, contribution, total, before, consumer, used))
 
     # The backward pass may have added in another order, and rounded otherwise. A finished sum shows its number.
     for used, at in last_addition.items():

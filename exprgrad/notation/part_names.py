@@ -4,7 +4,7 @@ from collections.abc import Collection, Hashable, Sequence
 from dataclasses import replace
 from itertools import accumulate, filterfalse, islice, repeat
 
-from exprgrad.core.lines.algebra import identity
+from exprgrad.core.lines.algebra import fingerprint
 from exprgrad.core.terms import Apply, Term
 
 
@@ -18,7 +18,7 @@ def with_distinct_names(formulas: Sequence[Term | None], taken: Collection[str])
             name, args = term.name, tuple(map(renamed, term.args))
             if name:
                 known = meanings.setdefault((name.base, name.accent), [])
-                known += [meaning] if (meaning := identity(term)) not in known else []
+                known += [meaning] if (meaning := fingerprint(term)) not in known else []
                 free = filterfalse(taken.__contains__, accumulate(repeat("′"), initial=name.base))
                 name = replace(name, base=next(islice(free, known.index(meaning), None)))
             done[term] = replace(term, args=args, name=name)

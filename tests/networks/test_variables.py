@@ -88,3 +88,22 @@ def test_tap_names_a_step():
 
     t = eg.trace(f, 1.0, grain="line")
     assert [step.name for step in t.steps] == ["x", "wave", "double", "y"] and t["h"] is t["wave"]
+
+
+def test_a_generator_that_is_dropped_half_way():
+    def halves(x):
+        while True:
+            x = x / 2
+            yield x
+
+    def f(x):
+        small = next(part for part in halves(x) if part < 1)
+        return small * x
+
+    t = eg.trace(f, 3.0)
+    assert (t["small"].value, t.grad["x"]) == (0.75, 1.5)
+
+
+def test_the_output_is_not_shown_as_y_beside_classes_of_that_name():
+    t = eg.trace(lambda z, y: nn.functional.cross_entropy(z, y), {"z": torch.eye(2), "y": torch.tensor([0, 1])})
+    assert str(t.table()).startswith("f = cross_entropy(z, y)") and t["y"] is t["f"] is t.steps[-1]

@@ -11,6 +11,7 @@ import numpy as np
 from exprgrad.analysis.matrix import entry_names
 from exprgrad.core.errors import ExprgradError
 from exprgrad.core.replay import Replay, Rerun
+from exprgrad.core.seeds import weighted_sum
 from exprgrad.core.terms import Value
 from exprgrad.core.trace import Step
 from exprgrad.core.values import unit
@@ -111,17 +112,10 @@ class Differences:
         return self._objective(self.run(probe, h))
 
     def _objective(self, run: Rerun | None) -> float:
-        """Σ seed × output, of which the adjoints are the derivatives."""
-        seeds = [output.seed for output in self.trace.outputs]
-        if run is None or list(map(np.shape, run.outputs)) != list(map(np.shape, seeds)):
+        outputs = self.trace.outputs
+        if run is None or list(map(np.shape, run.outputs)) != [np.shape(output.seed) for output in outputs]:
             return math.nan
-        with np.errstate(all="ignore"):
-            return float(
-                sum(
-                    np.sum(seed * np.float64(out), where=seed != 0)
-                    for seed, out in zip(seeds, run.outputs, strict=True)
-                )
-            )
+        return weighted_sum(outputs, run.outputs)
 
     def estimate(self, probe: Probe) -> Estimate:
         found = self._at_usual_steps(probe)

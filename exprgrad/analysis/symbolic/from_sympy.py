@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from functools import cache, reduce
 from typing import Any
 
-from exprgrad.analysis.symbolic.to_sympy import function_of, import_sympy
+from exprgrad.analysis.symbolic.to_sympy import import_sympy, sympy_function
 from exprgrad.core.errors import ExprgradError, listed
 from exprgrad.core.names import canonical
 from exprgrad.core.rules import RULES
@@ -28,7 +28,7 @@ def node_of(expression: Any, at: Mapping[Any, Any]) -> Node:
         else Var(name, float(value) if isinstance(value, sympy.Number | sympy.NumberSymbol) else value)
         for name, value in given.items()
     }
-    ours = {function: name for name, rule in RULES.items() if isinstance(function := function_of(rule), type)}
+    ours = {function: name for name, rule in RULES.items() if isinstance(function := sympy_function(rule), type)}
 
     def build(op: str, *operands: Any) -> Node:
         return applied(RULES[op], operands, {})

@@ -29,7 +29,7 @@ def import_sympy() -> Any:
     return import_extra("sympy", "sympy", "Converting to or from sympy")
 
 
-def function_of(rule: Rule) -> Any:
+def sympy_function(rule: Rule) -> Any:
     """sympy's own function for an elementwise rule. None if it has none, or the rule is defined by others."""
     is_basic = rule.built_in and rule.elementwise and rule.definition is None
     return getattr(import_sympy(), rule.sympy or rule.name, None) if is_basic else None
@@ -45,7 +45,7 @@ def _applied(rule: Rule, operands: Sequence[Any], digits: int) -> Any:
         return sympy.Piecewise((a, test.args[0].cond if is_indicator else sympy.Ne(test, 0)), (b, True))
     if rule.definition:
         return _expression(rule.definition, operands, digits)
-    if (function := function_of(rule)) is None:
+    if (function := sympy_function(rule)) is None:
         raise ExprgradError(f"sympy has no function for {rule.name}. Write it with simpler operations.")
     result = function(*operands)
     return sympy.Piecewise((1, result), (0, True)) if rule.form.kind == "comparison" else result

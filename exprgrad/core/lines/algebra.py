@@ -52,13 +52,13 @@ def size(term: Term) -> int:
     return sum(map(size, term.args)) + (term.form is not SILENT)
 
 
-def identity(term: Term) -> Hashable:
+def fingerprint(term: Term) -> Hashable:
     """Equal for terms that are the same mathematics, written the same way."""
     if isinstance(term, Apply):
         settings = tuple(
             (name, repr(value) if name != "key" else _of_key(value)) for name, value in term.settings.items()
         )
-        return term.op, settings, *map(identity, term.args)
+        return term.op, settings, *map(fingerprint, term.args)
     if isinstance(term, Number):
         return repr(term.value)
     return term.index if isinstance(term, Slot) else term.base if isinstance(term, Symbol) else id(term)
@@ -186,7 +186,7 @@ class Algebra:
         return np.broadcast_shapes(*(factor.shape for product in inside for factor in product.powers))
 
     def _factor(self, term: Term) -> Factor:
-        if (key := identity(term)) not in self._factors:
+        if (key := fingerprint(term)) not in self._factors:
             self._factors[key] = Factor(term, np.shape(self._value(term)), self._moves(term))
         return self._factors[key]
 

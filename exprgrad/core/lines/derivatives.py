@@ -16,7 +16,7 @@ import numpy as np
 
 from exprgrad.core.derivatives import operation_of, pullbacks, pushforward, slot_values, with_row
 from exprgrad.core.errors import ExprgradError
-from exprgrad.core.lines.algebra import Algebra, identity, size
+from exprgrad.core.lines.algebra import Algebra, fingerprint, size
 from exprgrad.core.lines.contraction import read_by
 from exprgrad.core.recording import Literal, Operand
 from exprgrad.core.rules import RULES, Site, evaluate
@@ -210,7 +210,7 @@ class LineFormulas:
                 return vector
             case Apply("divide", (top, Apply("plus", (left, right)))):
                 for one, other in ((left, right), (right, left)):
-                    is_logistic = _is_one(one) and (_is_one(top) or identity(top) == identity(other))
+                    is_logistic = _is_one(one) and (_is_one(top) or fingerprint(top) == fingerprint(other))
                     if is_logistic and isinstance(other, Apply) and other.op == "exp":
                         return apply("sigmoid", negated(other.args[0]) if _is_one(top) else other.args[0])
             case Apply("divide", (Apply("exp", (scores,)) as top, Apply("sum", (same,), settings))):
@@ -218,7 +218,7 @@ class LineFormulas:
                 is_along_one_axis = rank == 1 or (
                     rank and isinstance(settings.get("dim"), int) and "keepdim" in settings
                 )
-                if identity(top) == identity(same) and is_along_one_axis and isinstance(dim, int):
+                if fingerprint(top) == fingerprint(same) and is_along_one_axis and isinstance(dim, int):
                     return apply("softmax", scores, dim=dim)
             case Apply("power", (Apply("norm", (vector,), settings), Number(2.0))) if not settings:
                 return apply("sum", vector**2)

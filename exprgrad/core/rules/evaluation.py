@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from exprgrad.core.errors import ExprgradError, shape_text
-from exprgrad.core.rules.rule import OWN, RULES, Rule
-from exprgrad.core.terms import CONSTANTS, Apply, Number, Settings, Shape, Slot, Symbol, Term, as_term
+from exprgrad.core.rules.rule import OWN, RULES, Case, Rule
+from exprgrad.core.terms import CONSTANTS, Apply, Number, Settings, Shape, Slot, Symbol, Term, apply, as_term
 
 
 class NotComputable(ExprgradError):
@@ -85,13 +85,25 @@ def broadcast_fault(shapes: Sequence[Shape]) -> str:
 
 def partial_at(rule: Rule, slot: int, slots: Sequence[Any]) -> Any:
     """∂result/∂operand of an elementwise operation, with PyTorch's choice at a kink."""
-    partial = value_of(rule.general_partials[slot], slots)
-    for case in reversed(rule.exceptions):
-        if (special := case.partials[slot]) is not None:
-            applies = value_of(case.when, slots)
-            if isinstance(applies, np.ndarray) or applies:
-                partial = np.where(applies, value_of(as_term(special), slots), partial)
+    partial = rule.general_partials[slot]
+    return value_of(with_cases(partial, rule.exceptions, slot, slots) if rule.exceptions else partial, slots)
+
+
+def with_cases(partial: Term, cases: Sequence[Case], slot: int, slots: Sequence[Any] | None) -> Term:
+    """A partial, with each case's own wherever that case holds. An earlier case wins.
+
+    With no numbers in `slots`, any case may hold, and the term is right at every point.
+    """
+    for case in reversed(cases):
+        if case.partials and (special := case.partials[slot]) is not None:
+            somewhere, everywhere = (True, False) if slots is None else _extent(value_of(case.when, slots))
+            if somewhere:
+                partial = as_term(special) if everywhere else apply("where", case.when, special, partial)
     return partial
+
+
+def _extent(holds: Any) -> tuple[Any, Any]:
+    return (holds.any(), holds.all()) if isinstance(holds, np.ndarray) else (holds, holds)
 
 
 def is_gate(partial: Term) -> bool:

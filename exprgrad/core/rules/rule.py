@@ -116,7 +116,7 @@ class Rule:
 
     @cached_property
     def exceptions(self) -> Sequence[Case]:
-        """The cases in which a partial is not what its formula gives. An earlier one wins."""
+        """The cases in which a partial is not what its formula gives."""
         return [case for case in (*self.quirks, *self.kinks) if case.partials]
 
     def for_call(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Rule:
