@@ -34,6 +34,7 @@ def answer(request: str) -> str:
             _work(found, **_read(request))
     except ExprgradError as error:
         key = error.key if isinstance(error, FieldError) else "formula" if error.span else None
+        key = key or ("seed" if str(error).startswith("The seed") else None)
         found["error"] = {"message": _for_the_page(str(error)), "field": key, "span": error.span}
     except (MemoryError, RecursionError):
         found["error"] = {"message": "This is too large for the playground. Try a smaller formula."}

@@ -8,15 +8,16 @@ from typing import Any
 
 from exprgrad.api.trace import Trace
 from exprgrad.core.descent import checked_rate, objective_value
-from exprgrad.core.terms import Number, equation
+from exprgrad.core.terms import Number, equation, phrase, separated
 from exprgrad.notation.speller import Speller
 from exprgrad.playground.inputs import as_text, field_value
 from exprgrad.playground.link import State
-from exprgrad.views.steps.narration import Sentence, in_words
+from exprgrad.views.steps.narration import NEW_LINE, in_words
 
 _WIDTH, _HEIGHT = 320, 130
 _LEFT, _TOP, _RIGHT, _BOTTOM = 6, 20, 314, 108
 _MOST_DOTS = 40
+_MOST_WORKED = 2  # parameters whose step is written out
 
 _latest: dict[str, tuple[Trace, list[float]]] = {}  # a further step goes on from here
 
@@ -36,11 +37,16 @@ class Descent:
 
     def next_step(self) -> str:
         update = self.trace.update(self._rate)._update
-        sentence: Sentence = ["With the next step, ", *update.outcome(), *(f" {note}" for note in update.notes())]
-        for number, step in enumerate(update.notation.trace.parameters):
-            sides = [update.working(step)] * isinstance(step.value, float) + [update.number(update.new(step))]
-            sentence = [*sentence, ";  " if number else "\n", equation(update.rule(step), *sides)]
-        return in_words(sentence, self._speller)
+        parameters, lines = update.notation.trace.parameters, []
+        for step in parameters:
+            new = update.number(update.new(step))
+            working = [update.working(step)] * isinstance(step.value, float)
+            is_brief = len(parameters) > _MOST_WORKED
+            lines.append(
+                phrase(update.name(step), " ← ", new) if is_brief else equation(update.rule(step), *working, new)
+            )
+        opening = ["With the next step, ", *update.outcome(), *(f" {note}" for note in update.notes()), NEW_LINE]
+        return in_words([*opening, *separated(NEW_LINE if len(lines) <= _MOST_WORKED else ",  ", lines)], self._speller)
 
     def panel(self) -> dict[str, Any]:
         parameters = self.trace._data.parameters

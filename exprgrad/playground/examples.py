@@ -89,7 +89,7 @@ EXAMPLES = {
     "A norm, line by line": _example(
         "μ = mean(x)\nd = x - μ\ns = mean(d^2)\nn = d/sqrt(s + ε)\ny = γ n + β",
         "x=[1, 2, 6]; γ=2; β=0",
-        "ε=0.00001",
+        "ε=1e-5",
         seed="[1, 0, 2]",
         grain="line",
     ),

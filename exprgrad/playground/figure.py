@@ -1,8 +1,10 @@
 """A figure that keeps its layout while the numbers in it change."""
 
+import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +16,7 @@ from exprgrad.notation.symbols import Notation
 from exprgrad.playground.stand_ins import StandIns, numbers_of, places_for
 from exprgrad.views.figures import svg
 from exprgrad.views.figures.gates import local_derivative
+from exprgrad.views.figures.geometry import between
 from exprgrad.views.figures.lettering import Lettering
 from exprgrad.views.figures.scene import Layer, Scene, Text
 from exprgrad.views.figures.trace_diagram import link_id
@@ -61,7 +64,8 @@ class SteadyFigure:
             choice = Choice(script, style or None, None)
         except ExprgradError as refusal:
             self.notice, choice = str(refusal), Choice(script, None, None)
-        return scene_for_a_page(choice, least_type=_LEAST_TYPE)
+        scene = scene_for_a_page(choice, least_type=_LEAST_TYPE)
+        return _with_labels_by_their_wires(scene) if scene.style == "cards" else scene
 
     def view(self, is_played: bool) -> "View":
         """With all that it shows in the course of the sweep, or just as it ends."""
@@ -112,6 +116,25 @@ class View:
             local = local_derivative(notation, notation.trace.sweep[use])
             texts[at] = "" if local is None else svg.markup(spell(_with(cell, lambda _, x=local: Number(x))))  # type: ignore[misc]
         return texts
+
+
+def _with_labels_by_their_wires(scene: Scene) -> Scene:
+    """A short number in the middle of its room would seem to belong to nothing."""
+    points = {
+        wire.id: [between(*line, at / 8) for route in wire.routes for line in pairwise(route) for at in range(9)]
+        for wire in scene.wires
+    }
+
+    def moved(layer: Layer) -> Layer:
+        if layer.owner not in points or len(layer.marks) > 1 or not isinstance(text := layer.marks[0], Text):
+            return layer
+        x, _ = min(points[layer.owner], key=lambda point: math.dist(point, text.frame.centre))
+        off = (x - text.frame.centre[0]) / text.frame.size[0]
+        return layer._replace(
+            marks=[text._replace(align="left" if off < -0.15 else "right" if off > 0.15 else "center")]
+        )
+
+    return replace(scene, layers=list(map(moved, scene.layers)))
 
 
 def _texts(scene: Scene) -> Iterator[tuple[Layer, Text]]:

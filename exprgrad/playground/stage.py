@@ -82,7 +82,9 @@ class Sweep:
     def summary(self) -> str:
         say, speller = Narrator(self.notation, self.state.digits), Speller(self.state.digits)
         speeches = say.outputs(), say.derivatives(self.tangents) if self.tangents else say.gradient()
-        result = " ".join(in_words(speech.sentence, speller) for speech in speeches)
+        result = " ".join(in_words(speech.sentence, speller) for speech in speeches).replace(
+            "/∂", "/\u2060∂"
+        )  # unbroken
         return "\n".join([result, *(f"Note: {note}" for note in self.grid.notes)])
 
 

@@ -1,7 +1,7 @@
 """Stand-ins for a trace's numbers, on which a figure is laid out once for a whole drag.
 
-Each is as wide as its number is likely to get, and differs from all others in its last bits. So wherever a figure
-shows one, it tells which of the trace's numbers belongs there.
+Each is as wide as its number with a sign and all its decimals, and differs from all others in its last bits.
+So wherever a figure shows one, it tells which of the trace's numbers belongs there.
 """
 
 import math
@@ -21,7 +21,6 @@ from exprgrad.views.figures.readings import DERIVATIVE
 from exprgrad.views.figures.trace_diagram import TraceDiagram, card_id
 from exprgrad.views.steps.script import Script, with_even_links
 
-_GROWTH = 3  # how many times larger a single number may get in its room
 _MOST_PLACES = 7  # before the point. A larger number is written with an exponent.
 _APART = 2.0**-50
 
@@ -55,16 +54,17 @@ def _with_numbers(trace: TraceData, numbers: Iterator[Any]) -> TraceData:
 
 
 def places_for(value: Value | None, digits: int) -> int:
-    """How many digits a stand-in needs before its point."""
+    """How many digits a stand-in needs before its point. It has a minus sign too, and all its decimals."""
     if not isinstance(value, float):
-        return max(
-            (places_for(float(x) / _GROWTH, digits) for x in np.ravel(0.0 if value is None else value)), default=1
-        )
+        return max((places_for(float(x), digits) for x in np.ravel(0.0 if value is None else value)), default=1)
     if not math.isfinite(value):
         return 1
     mantissa, exponent = decimal(abs(value), digits)
-    written = len(mantissa) + bool(exponent) * (len(exponent) + 1) - digits - 1
-    return min(max(len(f"{min(_GROWTH * abs(value), 1e9):.0f}"), written), _MOST_PLACES)
+    is_plain = abs(value) >= 1 and not exponent
+    places = (
+        len(mantissa.partition(".")[0]) if is_plain else len(mantissa) + len(exponent) + bool(exponent) - digits - 1
+    )
+    return max(1, min(places - (value >= 0), _MOST_PLACES))
 
 
 class _WithoutNotes(TraceDiagram):

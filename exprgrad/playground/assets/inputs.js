@@ -62,7 +62,7 @@ class InputRow {
   /** Gives the slider a round range on both sides of 0. It stays for as long as the value is well inside. */
   centre(value, widen = false) {
     const reach = Number(this.slider.getAttribute("max"));
-    if (widen || !(Math.abs(value) <= reach && (value === 0 || Math.abs(value) >= reach / 50))) {
+    if (widen || !reach || !(Math.abs(value) <= reach && (value === 0 || Math.abs(value) >= reach / 50))) {
       const least = value === 0 ? 2 : 2 * Math.abs(value), power = Math.floor(Math.log10(least));
       const most = [1, 2, 5, 10].map((lead) => Number(`${lead}e${power}`)).find((round) => round >= least);
       Object.assign(this.slider, { min: -most, max: most, step: `1e${Math.floor(Math.log10(most)) - 2}` });

@@ -70,7 +70,7 @@ function take(reply, sent) {
 }
 
 /** The link has the inputs that the formula has. */
-function keepInputs({ inputs, inFormula }) {
+function keepInputs({ inputs, inFormula, error }) {
   const names = new Set(inFormula ? [] : inputs.map((input) => input.name)), before = currentLink();
   for (const [name, text] of named("at").filter(([name]) => !names.has(name))) {
     earlier.delete(name);
@@ -78,6 +78,7 @@ function keepInputs({ inputs, inFormula }) {
     fields.delete(`at.${name}`);
   }
   for (const { name, text } of inputs) if (names.has(name) && !fields.has(`at.${name}`)) fields.set(`at.${name}`, text);
+  for (const [name] of error ? [] : named("role")) if (!inputs.some((input) => input.name === name)) fields.delete(`role.${name}`);
   if (currentLink() !== before) remember();
   $("inputs").inert = inFormula?.without === null;
 }

@@ -1,6 +1,7 @@
 // Puts the back end's figure and table on the player's stage. Through a drag, only what has changed is touched.
 
 let onStage = null; // its id, its parts, and what they hold now
+let turnedTo = 1; // the panel that shows where only one fits
 
 function showStage(stage) {
   const { fixed } = stage, wasPlayed = onStage?.isPlayed, isPlayed = "asides" in stage;
@@ -11,6 +12,7 @@ function showStage(stage) {
     $("table").innerHTML = fixed.table;
     document.body.classList.toggle("forward", fixed.mode === "forward");
     load({ moments: stage.moments, panels: fixed.panels });
+    addTurningButtons();
     const cells = [...$("table").querySelectorAll("tbody td")];
     onStage = { ...fixed, id: stage.id, isPlayed, texts: $("graph").querySelectorAll("text"), cells, first: new Map(), held: new Map(), rooms: [] };
   }
@@ -27,6 +29,7 @@ function showStage(stage) {
 
   const [before] = moments, [now] = stage.moments;
   if (!isPlayed) pause();
+  if (!isPlayed && !now.rows.length) now.panel = turnedTo;
   time = isPlayed ? Math.max(0, Number(field("step")) - 1 || 0) : 0;
   retell(stage.moments);
   if (fixed || stage.asides || wasPlayed !== isPlayed) {
@@ -34,10 +37,24 @@ function showStage(stage) {
     fit();
   } else if (isPlayed || String(before.lit) !== String(now.lit)) {
     show();
-  } else if ($("sentence").textContent !== now.sentence) {
+  } else if (Math.abs(before.sentence.length - now.sentence.length) > 20) {
+    say("", now.sentence, false); // which finds its type a new size
+  } else {
     $("sentence").textContent = now.sentence;
   }
   if (!fixed) requestAnimationFrame(() => keepRoom(false));
+}
+
+/** Where only one panel of the table fits, its heading leads to the other. */
+function addTurningButtons() {
+  const buttons = [...$("table").querySelectorAll("th")].map((heading, panel) => {
+    const onclick = (event) => {
+      event.stopPropagation();
+      $("table").dataset.panel = moments[0].panel = turnedTo = 1 - panel;
+      buttons[1 - panel].focus();
+    };
+    return heading.appendChild(made("button", { type: "button", className: "turn", textContent: panel ? "← Values" : "Derivatives →", onclick }));
+  });
 }
 
 /** A column of numbers starts with room to spare, and never gets narrower, so that the table stands still. */
@@ -48,7 +65,7 @@ function keepRoom(isFirst) {
   const widths = [...rows[0].cells].map((cell) => cell.getBoundingClientRect().width / size);
   for (const { columns } of panels) {
     for (const at of columns.slice(-2)) {
-      const room = isFirst ? widths[at] + (at === columns.at(-1) ? 1.3 : 2.6) * (widths[at] > 2) : widths[at];
+      const room = isFirst ? widths[at] + (at === columns.at(-1) ? 0.6 : 2.2) * (widths[at] > 2) : widths[at];
       if (room > (onStage.rooms[at] ?? 0) + 0.05) rows[0].cells[at].style.setProperty("--room", `${(onStage.rooms[at] = room)}em`);
     }
   }

@@ -47,9 +47,9 @@ function fitPanes(moments) {
   const typeIn = (w, h) => Math.min((w - 2) / across, (h - 2) / down);
 
   // Above the table, the graph leaves it a few rows. Beside it, the graph leaves it its width.
-  const tall = clamp(0.3 * height, down * clamp(small, (width - 2) / across, 1.2 * rem()) + 2, height - Math.min(8 * least, 0.4 * height) - gap);
+  const tall = clamp(0.3 * height, down * clamp(small, (width - 2) / across, (moments.length > 1 ? 1.2 : 1) * rem()) + 2, height - Math.min(8 * least, 0.4 * height) - gap);
   const plans = [{ stacked: true, graph: [width, tall], table: [width, height - tall - gap], worth: 1 }];
-  for (const [form, worth] of [[forms[1], 1], [forms[2], 0.85]]) {
+  for (const [form, worth] of [[forms[1], 1], [forms[2], moments.length > 1 ? 0.85 : 0.6]]) {
     const wide = Math.min(width - gap - form.across * least - BAR, Math.max(across * small + 2, (width - gap) * across / (across + form.across)));
     if (wide > 0.25 * width) plans.push({ stacked: false, graph: [wide, height], table: [width - wide - gap, height], worth });
   }
