@@ -22,7 +22,7 @@ class Descent(NamedTuple):
 
     @property
     def losses(self) -> tuple[float, float]:
-        return _loss(self.before), _loss(self.after)
+        return loss_of(self.before), loss_of(self.after)
 
 
 def checked_rate(rate: Any) -> float:
@@ -38,5 +38,5 @@ def stepped(trace: TraceData, rate: float) -> dict[str, Value]:
         return {step.label or "": frozen(step.value - rate * step.adjoint) for step in trace.parameters}
 
 
-def _loss(trace: TraceData) -> float:
+def loss_of(trace: TraceData) -> float:
     return weighted_sum(trace.outputs, [trace.steps[output.position].value for output in trace.outputs])

@@ -18,7 +18,7 @@ from exprgrad.core.memory import collector_paused
 from exprgrad.core.names import symbol_of
 from exprgrad.notation.numbers import written_out
 from exprgrad.notation.speller import Speller
-from exprgrad.playground.descent import Descent
+from exprgrad.playground.descent import GradientSteps
 from exprgrad.playground.inputs import FieldError, Inputs, as_text, field_value
 from exprgrad.playground.link import LONGEST_TEXT, State, read_link
 from exprgrad.playground.stage import Sweep, stage
@@ -66,7 +66,7 @@ def _work(found: dict[str, Any], state: State, showing: str, earlier: Mapping[st
         problem = _traced(found, state, earlier)
     sweep, sentence = Sweep(problem, state), ""
     if state.task == "descend":
-        descent = Descent(problem, state)
+        descent = GradientSteps(problem, state)
         sweep, sentence, found["descent"] = Sweep(descent.trace, state), descent.next_step(), descent.panel()
     if file:
         from exprgrad.playground.downloads import download

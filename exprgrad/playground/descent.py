@@ -7,7 +7,7 @@ from html import escape
 from typing import Any
 
 from exprgrad.api.trace import Trace
-from exprgrad.core.descent import checked_rate, objective_value
+from exprgrad.core.descent import checked_rate, loss_of
 from exprgrad.core.terms import Number, equation, phrase, separated
 from exprgrad.notation.speller import Speller
 from exprgrad.playground.inputs import as_text, field_value
@@ -22,11 +22,11 @@ _MOST_WORKED = 2  # parameters whose step is written out
 _latest: dict[str, tuple[Trace, list[float]]] = {}  # a further step goes on from here
 
 
-class Descent:
+class GradientSteps:
     def __init__(self, start: Trace, state: State) -> None:
         self._rate, self._speller = checked_rate(field_value("rate", state.rate)), Speller(state.digits)
         key = replace(state, taken=0).link
-        self.trace, self.losses = start, [objective_value(start._data)]
+        self.trace, self.losses = start, [loss_of(start._data)]
         if key in _latest and len(_latest[key][1]) <= state.taken + 1:
             self.trace, self.losses = _latest[key]
         while len(self.losses) <= state.taken:

@@ -67,13 +67,13 @@ class SteadyFigure:
         scene = scene_for_a_page(choice, least_type=_LEAST_TYPE)
         return _with_labels_by_their_wires(scene) if scene.style == "cards" else scene
 
-    def view(self, is_played: bool) -> "View":
+    def view(self, is_played: bool) -> "FigureView":
         """With all that it shows in the course of the sweep, or just as it ends."""
         lasting = [layer._replace(since=0) for layer in self.scene.layers if layer.until is None]
-        return View(self, self.scene if is_played else replace(self.scene, layers=lasting))
+        return FigureView(self, self.scene if is_played else replace(self.scene, layers=lasting))
 
 
-class View:
+class FigureView:
     """`markup` has the figure with its numbers left out, and `texts` fills them in."""
 
     def __init__(self, figure: SteadyFigure, scene: Scene) -> None:

@@ -14,7 +14,7 @@ from exprgrad.core.errors import ExprgradError
 from exprgrad.core.terms import Filled
 from exprgrad.notation.speller import Speller
 from exprgrad.notation.statements import heading
-from exprgrad.playground.figure import Outgrown, SteadyFigure, View
+from exprgrad.playground.figure import FigureView, Outgrown, SteadyFigure
 from exprgrad.playground.inputs import field_value
 from exprgrad.playground.link import State
 from exprgrad.views.figures import svg
@@ -98,13 +98,13 @@ class Layout:
             sweep.script, sweep.state.style, earlier.figure.places if earlier else ()
         )
         self.cells = sweep.cells()
-        self._views: dict[bool, View] = {}
+        self._views: dict[bool, FigureView] = {}
         self._frames = self.figure.scene.frames()
         # A row of the derivatives' panel belongs to a use, or in forward mode to a step.
         moments = [x for x in sweep.script.moments if x.panel == DERIVATIVE and len(x.rows) == 1]
         self._rows = {x: moment.rows[0] for moment in moments for x in moment.links}
 
-    def view(self, is_played: bool) -> View:
+    def view(self, is_played: bool) -> FigureView:
         if is_played not in self._views:
             self._views[is_played] = self.figure.view(is_played)
         return self._views[is_played]
