@@ -21,7 +21,8 @@ from exprgrad.notation.speller import Speller
 from exprgrad.playground.descent import GradientSteps
 from exprgrad.playground.inputs import FieldError, Inputs, as_text, field_value
 from exprgrad.playground.link import LONGEST_TEXT, State, read_link
-from exprgrad.playground.stage import Sweep, stage
+from exprgrad.playground.stage import stage
+from exprgrad.playground.sweep import Sweep
 
 _FOR_OTHERS = re.compile(r" \((?:in Python, .*?\}|[^()]* on the command line)\)")
 _POINTER = re.compile(r"\n    .*\n    +\^+")

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 from exprgrad.core.errors import check_choice
 from exprgrad.playground.inputs import field_value
-from exprgrad.playground.stage import Sweep, style_of
+from exprgrad.playground.stage import style_of
+from exprgrad.playground.sweep import Sweep
 from exprgrad.views.figures import svg
 from exprgrad.views.figures.banner import with_banner
 from exprgrad.views.figures.cards import card_scene

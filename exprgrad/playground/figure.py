@@ -25,7 +25,7 @@ from exprgrad.views.steps.playback import scene_for_a_page
 from exprgrad.views.steps.script import Script
 
 _LEAST_TYPE = 13  # in pixels, for a reader at their own screen
-_TIGHTEST = 0.7  # a number that outgrows its room is set smaller, down to this, before the figure is laid out again
+_TIGHTEST = 0.65  # a number that outgrows its room is set smaller, down to this, before the figure is laid out again
 _CUT_SHORT = re.compile(r"−[78].*…")
 
 

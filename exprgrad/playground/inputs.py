@@ -14,6 +14,7 @@ from exprgrad.api.front_ends import trace
 from exprgrad.api.trace import Trace
 from exprgrad.core.errors import ExprgradError
 from exprgrad.core.names import name_parts
+from exprgrad.core.terms import Shape
 from exprgrad.formula.parsed import ParsedFormula
 from exprgrad.formula.parser import parse
 from exprgrad.formula.values import given_values, read_value
@@ -74,19 +75,20 @@ class Inputs:
 
     def traced(self) -> Trace:
         state = self._state
-        if _settled.get(state.formula) == self._shapes():  # as it is all through a drag
+        if (shapes := _settled.get(state.formula)) and shapes == self._shapes():  # as it is all through a drag
+            self.texts = {name: self.texts[name] for name in shapes}
             with suppress(ExprgradError):
                 return self._trace()
         formula = self._settle()
         run_within_limits(formula, given_values(formula, self.values))
         _settled.clear()
-        _settled[state.formula] = None if self.in_formula else self._shapes()
+        _settled[state.formula] = self._shapes()
         return self._trace()
 
-    def _shapes(self) -> list[tuple[str, Any]]:
+    def _shapes(self) -> dict[str, Shape] | None:
         with suppress(FieldError):
-            return [(name, getattr(value, "shape", ())) for name, value in self.values.items()]
-        return [("", ())]
+            return {name: getattr(value, "shape", ()) for name, value in self.values.items()}
+        return None
 
     def _trace(self) -> Trace:
         state = self._state
@@ -159,7 +161,7 @@ class Inputs:
         return None
 
 
-_settled: dict[str, list[tuple[str, Any]] | None] = {}  # the latest formula, with its inputs' shapes
+_settled: dict[str, dict[str, Shape] | None] = {}  # the latest formula, with its inputs' shapes
 
 
 def _unused(formula: ParsedFormula) -> list[str]:

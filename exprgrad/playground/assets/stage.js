@@ -31,6 +31,7 @@ function showStage(stage) {
   if (!isPlayed) pause();
   if (!isPlayed && !now.rows.length) now.panel = turnedTo;
   time = isPlayed ? Math.max(0, Number(field("step")) - 1 || 0) : 0;
+  panels = stage.panels ?? panels;
   retell(stage.moments);
   if (fixed || stage.asides || wasPlayed !== isPlayed) {
     if (fixed) keepRoom(true);

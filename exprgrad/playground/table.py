@@ -1,0 +1,71 @@
+"""A table of which, through a drag, only the numbers are set again."""
+
+from operator import is_
+
+import numpy as np
+
+from exprgrad.core.derivatives import slot_values
+from exprgrad.core.rules import evaluate
+from exprgrad.playground.sweep import Sweep
+from exprgrad.views.formats import html
+from exprgrad.views.tables.grid import Grid, Panel, Row
+from exprgrad.views.tables.trace_tables import TraceTables
+
+
+class _Untitled(TraceTables):
+    def _grid(self, panels: list[Panel], sections: list[list[Row]], remarks: list[str]) -> Grid:
+        return Grid(None, [self._primal_panel(), *panels], sections, remarks, self.digits)
+
+
+class SteadyTable:
+    def __init__(self, first: Sweep) -> None:
+        self._first, self._speller = first, html.speller_for(False, first.state.digits)
+        self._tables = _Untitled(first.notation, False, first.state.digits)
+        grid = self._grid(self._tables, first)
+        self._cells = [html.cell_html(self._speller, cell) for cell in _cells_of(grid)]
+        numeric = {at for _, span in grid.spans() for at in span[-2:]}  # the working and the result
+        self._numeric = [at for at in range(len(self._cells)) if at % len(grid.columns) in numeric]
+
+    def _grid(self, tables: TraceTables, sweep: Sweep) -> Grid:
+        return tables.forward(sweep.tangents) if sweep.tangents else tables.reverse()
+
+    def lend_formulas(self, sweep: Sweep) -> bool:
+        """Whether the sweep has the first one's formulas. Deriving a line's takes far longer than checking them."""
+        first, notation = self._first.notation, sweep.notation
+        is_ordinary = sweep.notes == self._first.notes and not sweep.tangents  # a kink or a NaN brings a note
+        if first.trace.lines and is_ordinary and _hold_at(self._first, sweep):
+            notation.formulas = first.formulas
+        inputs = len(first.trace.inputs)
+        return all(map(is_, notation.formulas[inputs:], first.formulas[inputs:]))
+
+    def changes(self, sweep: Sweep, has_same_formulas: bool) -> tuple[dict[int, str], list[str]]:
+        """The cells that differ from the first sweep's, by their positions, and the notes."""
+        tables, speller = (
+            _Untitled(sweep.notation, False, sweep.state.digits),
+            html.speller_for(False, sweep.state.digits),
+        )
+        if has_same_formulas:  # then the same patterns come again, and each has been typeset
+            tables.equals, tables.equals_added = self._tables.equals, self._tables.equals_added
+            speller._templates = self._speller._templates
+        cells = _cells_of(grid := self._grid(tables, sweep))
+        wanted = self._numeric if has_same_formulas else range(len(cells))
+        spelled = ((at, html.cell_html(speller, cells[at])) for at in wanted)
+        return {at: markup for at, markup in spelled if markup != self._cells[at]}, list(grid.notes)
+
+
+def _cells_of(grid: Grid) -> list:
+    return [cell for section in grid.sections for row in section for cell in row.cells]
+
+
+def _hold_at(first: Sweep, sweep: Sweep) -> bool:
+    trace = sweep.notation.trace
+    for step, formulas in zip(trace.steps, first.notation.formulas, strict=True):
+        slots = slot_values(trace, step, step.adjoint) if (uses := trace.uses_by[step.position]) else []
+        for use in uses:
+            if (pattern := formulas.pullbacks[use.slot]) is None:
+                return False
+            with np.errstate(all="ignore"):
+                gap = np.abs(np.ravel(evaluate(pattern, slots)) - np.ravel(use.contribution)).max()
+            if not gap <= 1e-9 * np.abs(use.contribution).max():
+                return False
+    return True
