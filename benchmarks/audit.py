@@ -1,10 +1,11 @@
-"""The audit's proof: python -m benchmarks.audit [STYLE ...]
+"""The audit's proof: python -m benchmarks.audit [STYLE ...] [--sample N]
 
 Plants every bug of tests/audit/engines.py in each style of engine, one at a time, and times the command.
 """
 
 import argparse
 import os
+import random
 import statistics
 import subprocess
 import sys
@@ -15,19 +16,22 @@ from pathlib import Path
 
 import exprgrad as eg
 from tests.audit.engines import RIGHT, STYLES, bugs, engine
-from tests.audit.proof import score
+from tests.audit.proof import Score, score
 
 
-def planted(styles: list[str]) -> None:
+def planted(styles: list[str], sample: int | None) -> None:
     by_kind = defaultdict(list)
     for style in styles:
         print(f"{style}: {len(eg.audit(engine(style)).findings)} findings on the right engine", flush=True)
-        for bug in bugs(style):
+        chosen, scores = list(bugs(style)), []
+        for bug in random.Random(0).sample(chosen, min(sample, len(chosen))) if sample else chosen:
             marks, report = score(style, bug)
+            scores.append(marks)
             by_kind[bug.kind].append(marks)
             if not all(marks):
                 told = [(each.kind, each.operation, each.method, each.line) for each in report.findings]
                 print(f"    {tuple(bug)} {marks}: {told}", flush=True)
+        print(f"    of {len(scores)}: {dict(zip(Score._fields, map(sum, zip(*scores, strict=True)), strict=True))}")
     by_kind["all"] = [marks for scores in by_kind.values() for marks in scores]
     print(
         "\n| Kind | Planted | Found | Rightly named | One finding | In the right function |\n|---|--:|--:|--:|--:|--:|"
@@ -58,8 +62,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("styles", nargs="*", metavar="STYLE", help=" ".join(STYLES))
     parser.add_argument("--time", action="store_true", help="only time the command")
+    parser.add_argument("--sample", type=int, metavar="N", help="plant a seeded sample of N bugs in each style")
     options = parser.parse_args()
     if not options.time:
-        planted(options.styles or list(STYLES))
+        planted(options.styles or list(STYLES), options.sample)
     if options.time or not options.styles:
         timed()

@@ -16,7 +16,7 @@ from exprgrad.auditor.files.process import audit_in_process
 from exprgrad.auditor.guard import Guard
 from exprgrad.auditor.layers.examination import examine_layer
 from exprgrad.auditor.layers.pair import CONVENTION
-from exprgrad.auditor.reports.findings import Result
+from exprgrad.auditor.reports.findings import AuditResult
 from exprgrad.auditor.reports.report import AuditReport
 from exprgrad.core.errors import ExprgradError
 
@@ -67,13 +67,16 @@ def audit(
 def audit_layer(forward: Function, backward: Function, *arguments: Any) -> AuditReport:
     """Check `out, cache = forward(*arguments)` and `grads = backward(dout, cache)` against finite differences."""
     if not callable(forward) or not callable(backward):
-        raise ExprgradError(f"audit_layer takes two functions, and then the arguments of the first. {CONVENTION}")
+        raise ExprgradError(
+            f"audit_layer takes two functions, and then the arguments of the first. {CONVENTION} "
+            "For a loss that returns (loss, dx), write eg.audit_layer(loss, lambda dout, dx: dout * dx, x, y)."
+        )
     with Guard().watching() as guard:
         return AuditReport(examine_layer(forward, backward, arguments, guard), trace)
 
 
 def report_of(data: dict[str, Any]) -> AuditReport:
-    return AuditReport(Result.from_data(data), trace)
+    return AuditReport(AuditResult.from_data(data), trace)
 
 
 if __name__ == "__main__":

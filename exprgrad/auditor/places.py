@@ -5,6 +5,8 @@ import linecache
 import os
 import sys
 import sysconfig
+import textwrap
+import tokenize
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -17,6 +19,7 @@ _OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _STANDARD = sysconfig.get_path("stdlib") + os.sep
 _LIBRARIES = tuple(f"-packages{os.sep}{name}{os.sep}" for name in ("numpy", "scipy", "torch", "numba", "IPython"))
 _MOST_VISITS = 200_000
+_MOST_LINES = 8  # of a function that is shown whole
 
 
 class Place(NamedTuple):
@@ -27,6 +30,17 @@ class Place(NamedTuple):
     @property
     def source(self) -> str:
         return linecache.getline(self.file, self.line).strip()
+
+    @property
+    def excerpt(self) -> str:
+        """The line, or all of a short function that starts there."""
+        if not self.source.startswith(("def ", "@")):
+            return self.source
+        try:
+            lines = inspect.getblock(linecache.getlines(self.file)[self.line - 1 :])
+        except (tokenize.TokenError, SyntaxError):  # the file has changed since it ran
+            return self.source
+        return textwrap.dedent("".join(lines)).strip() if len(lines) <= _MOST_LINES else self.source
 
 
 class Visit(NamedTuple):

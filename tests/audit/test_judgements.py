@@ -24,6 +24,7 @@ _MAXIMUM = """
         node.push = push
         return node
 """
+_GELU = "{0} * (1 + m.tanh((2 / m.pi) ** 0.5 * ({0} + 0.044715 * {0} ** 3))) / 2"
 _CLOSURES = STYLES["closures"](RIGHT)
 
 
@@ -47,6 +48,8 @@ RIGHT_ENGINES = {
     "abs's slope at 0 is -1": unary("abs", "abs(a)", "1 if a > 0 else -1"),
     "a tie goes to the left": _CLOSURES + _MAXIMUM.format("a >= b", "b > a"),
     "finite differences": unary("cos", "m.cos(a)", "(m.cos(a + 1e-5) - m.cos(a)) / 1e-5"),
+    "gelu by tanh": unary("gelu", _GELU.format("a"), f"({_GELU.format('(a + 1e-6)')} - {_GELU.format('a')}) / 1e-6"),
+    "elu": unary("elu", "a if a > 0 else 0.1 * m.expm1(a)", "1 if a > 0 else 0.1 * m.exp(a)"),
     "an epsilon": unary("log", "m.log(a + 1e-8)", "1 / (a + 1e-8)"),
     "another leak": unary("leaky_relu", "max(a, 0.2 * a)", "1 if a > 0 else 0.2"),
     "an unlisted leak": unary("leaky_relu", "max(a, 0.17 * a)", "1 if a > 0 else 0.17"),
@@ -122,6 +125,27 @@ def test_separate_bugs_are_separate_findings():
         ("rule", "sin"),
         ("too-early", ""),
     ]
+
+
+def test_a_wrong_sum_along_an_axis_does_not_hide_a_product_under_a_right_sum():
+    source = changed("spread(g, a, axis, keepdims)\n", "m.ones_like(a) * g\n", "arrays", Bug("rule", "matmul", 1))
+    assert sorted(found(source)) == [("axis", "sum"), ("rule", "@")]
+
+
+def test_a_wrong_unbroadcast_is_shown_whole_and_a_shape_property_is_not_blamed():
+    source = changed("if size == 1:", "if False:", "arrays").replace(".data.shape)", ".shape)")
+    source += "    @property\n    def shape(self): return self.data.shape"
+    (finding,) = eg.audit(module_of(source)).findings
+    assert (finding.kind, finding.method) == ("broadcast", "unbroadcast") and "if False:" in finding.source
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "formula"),
+    [("silu", "a / (1 + m.exp(-a))", "silu(x)"), ("gelu", "a * (1 + m.erf(a / 2**0.5)) / 2", "gelu(x)")],
+)
+def test_an_activation_is_one_step_of_its_finding(name, value, formula):
+    (finding,) = eg.audit(module_of(unary(name, value, "1"))).findings
+    assert (finding.kind, finding.formula) == ("rule", formula)
 
 
 def test_an_order_that_varies_is_said_to():

@@ -90,6 +90,7 @@ BUGS = [
     ("affine", "db = dout.sum(axis=0)", "db = dout[0]", "broadcast", "b", "sum over the batch is missing"),
     ("affine", "db = dout.sum(axis=0)", "db = dout.sum(axis=1)", "broadcast", "b", "wrong axis"),
     ("affine", "db = dout.sum(axis=0)", "db = dout.sum()", "broadcast", "b", "wrong axes"),
+    ("affine", "db = dout.sum(axis=0)", "db = dout.ravel()", "broadcast", "b", "wrong axes"),
     ("affine", "x.T @ dout", "x.T @ dout / len(x)", "scale", "w", "1/N too many"),
     ("affine", "x.T @ dout", "-x.T @ dout", "rule", "w", "wrong sign"),
     ("affine", "x.T @ dout", "np.zeros_like(w)", "detached", "w", "all zeros"),
@@ -162,3 +163,81 @@ def test_a_layer_object():
 def test_bad_arguments(forward, given, words):
     with pytest.raises(eg.ExprgradError, match=words):
         eg.audit_layer(forward, lambda dout, cache: dout, *given)
+
+
+OBJECTS = """
+import numpy as np
+class Stored:
+    def __init__(self):
+        self.W, self.b, self.outputs = np.arange(9.0).reshape(3, 3), np.zeros(3), 3
+    def forward(self, x):
+        self.x = x
+        return x @ self.W + self.b
+    def backward(self, dout):
+        self.dW = self.x.T @ dout
+        self.b_grad = dout.sum(0).reshape(self.outputs)
+        return dout @ self.W.T
+class Added:
+    def __init__(self):
+        self.params, self.grads = {"weight": np.ones((3, 2))}, {"weight": np.ones((3, 2))}
+        self.numpy, self.draw, self.frozen = np, np.random.default_rng(), np.ones(2)
+    def forward(self, x):
+        self.kept = x * (self.draw.random(x.shape) < 0.7)
+        self.mask = self.kept != 0
+        return self.kept @ self.params["weight"] + self.frozen
+    def backward(self, dout):
+        self.grads["weight"] += self.kept.T @ dout
+        return dout @ self.params["weight"].T * self.mask
+"""
+
+
+@pytest.mark.parametrize("is_used", [False, True])
+@pytest.mark.parametrize(("name", "checked"), [("Stored", ["dx", "dW", "db"]), ("Added", ["dx", "dweight"])])
+def test_a_right_objects_parameters_are_checked_and_left_alone(name, checked, is_used):
+    layer, x = getattr(module_of(OBJECTS), name)(), np.arange(1.0, 10).reshape(3, 3)
+    if is_used:
+        layer.backward(layer.forward(x))
+    before, text = dict(vars(layer)), repr(vars(layer))
+    report = eg.audit_layer(layer.forward, layer.backward, x)
+    assert report.ok and report.operations == checked
+    assert report.notes == ["No gradient was found for frozen, so none was checked."] * (name == "Added")
+    assert repr(vars(layer)) == text and all(vars(layer)[key] is thing for key, thing in before.items())
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "kind", "wrt"),
+    [
+        ("Stored", "self.x.T @ dout", "self.x.T @ dout / len(dout)", "scale", "W"),
+        ("Stored", "self.x.T @ dout", "dout.T @ self.x", "transpose", "W"),
+        ("Stored", "dout.sum(0)", "dout.sum(1)", "broadcast", "b"),
+        ("Added", "+= self.kept.T", "-= self.kept.T", "rule", "weight"),
+    ],
+)
+def test_a_wrong_stored_gradient_is_found(name, old, new, kind, wrt):
+    layer = getattr(module_of(OBJECTS.replace(old, new), "objects.py"), name)()
+    (finding,) = eg.audit_layer(layer.forward, layer.backward, np.arange(1.0, 10).reshape(3, 3)).findings
+    assert (finding.kind, finding.wrt) == (kind, wrt) and new in finding.source and "\n" not in finding.source
+
+
+def test_a_loss_that_returns_its_gradient_is_placed_in_itself():
+    def squared(x):
+        dx = 2 * x
+        return np.mean(x * x), dx
+
+    (finding,) = eg.audit_layer(squared, lambda dout, dx: dout * dx, np.arange(1.0, 5)).findings
+    assert (finding.kind, finding.source) == ("scale", "dx = 2 * x")
+
+
+def test_windows_that_overwrite_show_their_line_and_only_the_wrong_entries():
+    def pairs(x):
+        return x[:-1] + 2 * x[1:], x
+
+    def pairs_back(dout, x):
+        dx = np.zeros_like(x)
+        for at, upstream in enumerate(dout):
+            dx[at : at + 2] = upstream, 2 * upstream
+        return dx
+
+    report = eg.audit_layer(pairs, pairs_back, np.arange(1.0, 5))
+    assert report.findings[0].source.startswith("dx[at : at + 2] =") and "`+=`" in report.findings[0].message
+    assert [at for at in range(4) if f"dx[{at}]" in str(report)] == [1, 2]

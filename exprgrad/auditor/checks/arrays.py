@@ -21,18 +21,19 @@ _BROADCASTS = [((2, 3), (3,)), ((2, 3), (1, 3)), ((2, 3), (2, 1)), ((3,), (1,)),
 _BROADCASTS += [((3,), ()), ((2, 3, 4), (3, 1)), ((2, 3, 4), (4,)), ((2, 3, 4), (1, 3, 1))]
 _PRODUCTS = [((2, 3), (3,)), ((3,), (3, 4)), ((3,), (3,)), ((5, 2, 3), (5, 3, 4)), ((5, 2, 3), (3, 4))]
 _INDICES = [(0, "0"), ((slice(None), 1), ":, 1"), (slice(1, None), "1:")]
+_ROW_TWICE = "{a}[[0, 0, 1]]"
 
 
 class Arrays:
     def __init__(self, stages: Stages) -> None:
-        self.stages, self.bench, self.record = stages, stages.bench, stages.record
+        self.stages, self.bench, self.logbook = stages, stages.bench, stages.logbook
         self.operations = self.bench.interface.operations
         self._refused: dict[str, list[str]] = {}
 
     def examine(self) -> None:
         if self._takes_only_vectors():
             return self._on_vectors()
-        scalar = [usage for usage in self.record.usages if usage.passed >= {"alone", "deep"}]
+        scalar = [usage for usage in self.logbook.usages if usage.passed >= {"alone", "deep"}]
         for name in ("sum", "mean"):
             if name in self.operations:
                 whole = self._run(self._whole(name))
@@ -47,21 +48,21 @@ class Arrays:
             if not self._entrywise(usage, "array"):
                 usage.passed.clear()  # it is no helper for arrays
         for name in ("sum", "mean", "max", "min", "logsumexp", "softmax", "log_softmax"):
-            if name in self.operations and not any(each.failed for each in self.record.usages if each.name == name):
+            if name in self.operations and not any(each.failed for each in self.logbook.usages if each.name == name):
                 self._until_one_fails(self._along_axes(name))
         for usages in (self._products(), *map(self._rearrangements, self.operations)):
             self._until_one_fails(usages)
         sound = {name for name, usage in mains.items() if usage.passed}
         self._broadcasting([usage for usage in scalar if "upstream" in usage.passed and usage.name in sound])
-        self.record.limits += [f"{'; '.join(forms[:5])}: {what}." for what, forms in self._refused.items()]
+        self.logbook.limits += [f"{'; '.join(forms[:5])}: {what}." for what, forms in self._refused.items()]
 
     def _takes_only_vectors(self) -> bool:
-        plus = self.record.helper(("+", "*"), "alone")
+        plus = self.logbook.helper(("+", "*"), "alone")
         faults = [self.bench.trial(plus.at((x, x + 1))).fault for x in (_WIDE, _WIDE[0])] if plus else []
         return bool(faults and faults[0] and not faults[1])
 
     def _on_vectors(self) -> None:
-        self.record.limits.append("The engine takes vectors, and no matrices.")
+        self.logbook.limits.append("The engine takes vectors, and no matrices.")
         for name in ("sum", "mean", "@", "softmax"):
             if operation := self.operations.get(name):
                 arity = operation.known.arity
@@ -76,7 +77,7 @@ class Arrays:
     def _run(self, usage: Usage | None, upstream: bool = True) -> Usage | None:
         if usage is None:
             return None
-        self.record.usages.append(usage)
+        self.logbook.usages.append(usage)
         trial = self.stages.first_fault(usage, map(usage.at, usage.points))
         if trial is None:
             usage.passed.add("alone")
@@ -93,23 +94,23 @@ class Arrays:
         error, stage = trial.seen.error, "upstream" if "alone" in usage.passed else "alone"
         is_refused = isinstance(error, Exception) and not trial.seen.in_backward and usage.role not in ("main", "array")
         if error and is_unwritten(trial, usage):
-            self.record.unsupported.append(usage.alone.formula)
+            self.logbook.unsupported.append(usage.alone.formula)
         elif error and (is_refused or (usage.role == "extra" and isinstance(error, Exception))):
             what = "the forward pass refuses this" if is_refused else f"the backward pass raises {type(error).__name__}"
             self._refused.setdefault(what, []).append(with_shapes(usage.alone))
         elif usage.role == "broadcast":
-            self.record.fail("broadcast", "broadcast", trial, usage)
+            self.logbook.fail("broadcast", "broadcast", trial, usage)
         elif stage == "upstream" and self._ignores_upstream(trial, usage):
-            self.record.fail("no-upstream", stage, trial, usage)
+            self.logbook.fail("no-upstream", stage, trial, usage)
         elif usage.role == "axis" or (usage.role == "extra" and "dim=" in usage.operation.meaning):
-            self.record.fail("axis", stage, trial, usage)
+            self.logbook.fail("axis", stage, trial, usage)
         elif trial.fault == "shape":
             is_summed = usage.name in ("sum", "mean", "broadcast_to") or usage.role in ("extra", "array")
-            self.record.fail("broadcast" if is_summed else "rule", stage, trial, usage)
-        elif usage.operation.meaning.startswith("stack") and trial.fault == "gradient":
-            self.record.fail("overwrite", "index", trial, usage)
+            self.logbook.fail("broadcast" if is_summed else "rule", stage, trial, usage)
+        elif usage.operation.meaning == _ROW_TWICE and trial.fault == "gradient":
+            self.logbook.fail("overwrite", "index", trial, usage)
         else:
-            self.record.fail(kind_alone(trial, usage), stage, trial, usage)
+            self.logbook.fail(kind_alone(trial, usage), stage, trial, usage)
 
     def _ignores_upstream(self, trial: Trial, usage: Usage) -> bool:
         if trial.fault != "gradient" or not isinstance(trial.wrong, Given) or trial.wrong.name == "z":
@@ -119,15 +120,15 @@ class Arrays:
 
     def _seed(self) -> bool:
         """`backward()` on an array may refuse, or start from ones. Returns whether formulas on arrays can be run."""
-        plus = self.record.helper(("+", "*"), "alone")
+        plus = self.logbook.helper(("+", "*"), "alone")
         trial = self.bench.trial(plus.at((_WIDE, _WIDE + 1))) if plus else None
         if trial and trial.fault == "shape" and trial.adjoint(trial.formula).size == 1:
-            self.record.fail("broadcast", "seed", trial)
+            self.logbook.fail("broadcast", "seed", trial)
         if self.stages.total or (
             trial and trial.fault != "shape" and not (trial.seen.error and trial.seen.in_backward)
         ):
             return True
-        self.record.unchecked.append(
+        self.logbook.unchecked.append(
             "Arrays were not checked: that needs a right sum, or a backward pass from an array."
         )
         return False
@@ -228,7 +229,7 @@ class Arrays:
                 yield replace(usage, points=[(_SQUARE,)], passed=set())
         elif name == "permute":  # `transpose` may also mean to swap two axes
             candidates = [each for each in spelled("permute({a}, [1, 2, 0])", (1, 2, 0)) if self._computes(each, _DEEP)]
-            is_broken = any(each.failed for each in self.record.usages if each.name == "transpose")
+            is_broken = any(each.failed for each in self.logbook.usages if each.name == "transpose")
             usage = None if is_broken else self._chosen(candidates, _DEEP, "axis")
         elif name == "reshape":
             usage = self._chosen(spelled("reshape({a}, [3, 2])", (3, 2)), _WIDE, "main")
@@ -240,14 +241,14 @@ class Arrays:
                 indexed = replace(operation, meaning=f"{{a}}[{text}]", callee=A.item(constant(key, text)))
                 if self._computes(indexed, _WIDE) is not None:
                     yield Usage(indexed, (OPEN,), [(_WIDE,)], "extra" if at else "main")
-            twice = replace(operation, meaning="stack([{a}[0], {a}[0], {a}[1]])", callee=A.item(constant([0, 0, 1])))
+            twice = replace(operation, meaning=_ROW_TWICE, callee=A.item(constant([0, 0, 1])))
             usage = Usage(twice, (OPEN,), [(_WIDE,)], "extra") if self._computes(twice, _WIDE) else None
         yield from filter(None, [usage])
 
     # Broadcasting
 
     def _broadcasting(self, scalar: list[Usage]) -> None:
-        known = len(self.record.failures)
+        known = len(self.logbook.failures)
         mains = [usage for usage in scalar if usage.role == "main" and len(usage.points[0]) == 2 and usage.name != "**"]
         shapes = [pair[::way] for pair in _BROADCASTS for way in (1, -1)]
         twins = []
@@ -265,21 +266,20 @@ class Arrays:
             and mains
             and ("broadcast_to" in self.operations or not twins)
         ):
-            del self.record.failures[known:]
-            self.record.usages = [usage for usage in self.record.usages if usage not in twins]
+            del self.logbook.failures[known:]
+            self.logbook.usages = [usage for usage in self.logbook.usages if usage not in twins]
             how = "its gradients need broadcast_to to be written out" if twins else "the forward pass refuses them"
-            self.record.limits.append(f"Operands of different shapes are not broadcast: {how}.")
+            self.logbook.limits.append(f"Operands of different shapes are not broadcast: {how}.")
         for usage in scalar:
-            is_sound = not any(each.failed for each in self.record.usages if each.name == usage.name)
+            is_sound = not any(each.failed for each in self.logbook.usages if each.name == usage.name)
             if usage.role in ("number", "reflected") and is_sound and any(type(x) is int for x in usage.operands):
                 self._entrywise(usage, "broadcast")
 
 
 def _reduction(name: str, x: np.ndarray, axis: Any, keep: bool = False) -> str:
     settings = "" if axis is None else f", dim={np.array(axis).tolist()}" + ", keepdim=True" * keep
-    if name in ("max", "min"):  # without ties, this is a sum of the chosen entries
-        chosen = 1 * (x == getattr(x, name)(axis=axis, keepdims=True))
-        return f"sum({{a}}*({chosen.tolist()}){settings})"
+    if name in ("max", "min"):
+        return f"a{name}({{a}}{settings})"
     if axis is None and "softmax" in name:
         return f"reshape({name}(reshape({{a}}, [{x.size}])), {list(x.shape)})"
     return f"{name}({{a}}{settings})"
@@ -287,7 +287,6 @@ def _reduction(name: str, x: np.ndarray, axis: Any, keep: bool = False) -> str:
 
 def with_shapes(formula: Computed) -> str:
     """The engine's own call, and the shapes of its inputs."""
-    call = formula.lines({given: given.name for given in formula.inputs}, lambda op: (op.snippet.text, op.binding))[-1][
-        1
-    ]
+    names = {given: given.name for given in formula.inputs}
+    _, call = formula.lines(names, lambda op: (op.snippet.text, op.binding))[-1]
     return f"`{call}` on {' and '.join(shape_text(np.shape(given.value)) for given in formula.inputs)}"

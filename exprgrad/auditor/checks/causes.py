@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from exprgrad.auditor.checks.failures import Failure, Record
+from exprgrad.auditor.checks.failures import Failure, Logbook
 from exprgrad.auditor.checks.trials import Bench
 from exprgrad.auditor.checks.usages import Usage
 from exprgrad.auditor.engines.expressions import Computed, Given
@@ -19,15 +19,16 @@ from exprgrad.auditor.places import Footprints, Place, Visit, places_of
 _IN_THE_VALUE = ("value", "reflected")
 _AMONG_OTHERS = ("overwrite", "no-upstream", "aliasing", "too-early")
 _IS_STORE = re.compile(r"[^=#]*\]\s*\+?=[^=]").match  # grads[node] = ...
+_IS_UNBROADCAST = re.compile(r"broadcast|reduce|sum|match|(to|fit|fix|un)_?shape", re.IGNORECASE).search
 _PASSED_BY = {"kink": "alone", "tie": "alone", "index": "alone", "broadcast": "alone", "graph": "reuse"}
 
 
 class Causes:
-    def __init__(self, bench: Bench, record: Record) -> None:
-        self.bench, self.record = bench, record
+    def __init__(self, bench: Bench, logbook: Logbook) -> None:
+        self.bench, self.logbook = bench, logbook
 
     def find(self) -> list[Failure]:
-        failures = self._with_common_cause(self.record.failures)
+        failures = self._with_common_cause(self.logbook.failures)
         for failure in failures:
             failure.place = failure.place or self._place(failure)
         causes: list[Failure] = []
@@ -40,7 +41,7 @@ class Causes:
 
     def _with_common_cause(self, failures: list[Failure]) -> list[Failure]:
         """What is wrong in the same way in every operation lies in what they share."""
-        tried = [usage for usage in self.record.usages if usage.role == "main" and (usage.failed or usage.passed)]
+        tried = [usage for usage in self.logbook.usages if usage.role == "main" and (usage.failed or usage.passed)]
         alone = [each for each in failures if each.stage == "alone" and each.kind in ("rule", "detached")]
         ratios = Counter(_ratio(each) for each in alone if each.usage in tried)
         if not any("alone" in usage.passed for usage in tried) and ratios:
@@ -55,22 +56,20 @@ class Causes:
             each for each in failures if each.stage == "broadcast" and each.usage and each.usage.name != "broadcast_to"
         ]
         mains = [each for each in spread if len(each.trial.formula.inputs) > 1]
-        others = [usage for usage in self.record.usages if usage.role == "broadcast" and len(usage.points[0]) == 2]
+        others = [usage for usage in self.logbook.usages if usage.role == "broadcast" and len(usage.points[0]) == 2]
         if len(mains) > 1 and {usage.name for usage in others} == {each.usage.name for each in mains if each.usage}:
             first = mains[0]
             first.also, first.is_general = [each for each in spread if each is not first], True
             shared = set.intersection(*(self._footprints(each).places for each in mains))
             helpers = [visit.function for visit in self._footprints(first).visits if visit.place in shared]
-            is_helper = re.compile("broadcast|reduce|sum|shape|match", re.IGNORECASE).search
-            first.place = next(
-                (h for h in helpers if is_helper(h.method.rpartition(".")[2]) and not self._is_total(h)), None
-            )
+            helpers = [each for each in helpers if _IS_UNBROADCAST(each.method.rpartition(".")[2])]
+            first.place = next((each for each in helpers if not self._is_total(each)), None)
             return [each for each in failures if each not in first.also]
         return failures
 
     def _is_total(self, function: Place) -> bool:
         """Whether it belongs to the sum around the formula."""
-        totals = [usage for usage in self.record.usages if usage.name in ("sum", "mean")][:1]
+        totals = [usage for usage in self.logbook.usages if usage.name in ("sum", "mean")][:1]
         is_named = re.search("broadcast", function.method, re.IGNORECASE)
         return not is_named and any(function in self._own(usage).places for usage in totals)
 
@@ -150,7 +149,9 @@ class Causes:
     def _others(self, usage: Usage) -> list[Usage]:
         """The usages that are not built on this one."""
         functions = self._own(usage).forward_functions
-        others = [other for other in self.record.usages if (other.passed or other.failed) and other.role != "broadcast"]
+        others = [
+            other for other in self.logbook.usages if (other.passed or other.failed) and other.role != "broadcast"
+        ]
         return [other for other in others if not functions <= self._own(other).forward_functions]
 
     def _sound_beside(self, failure: Failure, usage: Usage) -> list[Usage]:
@@ -159,7 +160,7 @@ class Causes:
             other for other in self._others(usage) if stage in other.passed and 0 not in other.operands
         ]  # x**0 passes anyhow
         sound = [other for other in sound if other.name != usage.name or usage.role == "reflected"]
-        failing = {each.usage.name for each in self.record.failures if each.usage and each.stage == failure.stage}
+        failing = {each.usage.name for each in self.logbook.failures if each.usage and each.stage == failure.stage}
         is_chance = failure.kind in _AMONG_OTHERS and all(other.name in failing for other in sound)
         return [] if is_chance and len(failing) > 1 else sound
 
@@ -186,6 +187,8 @@ class Causes:
         if cause.usage is None or (cause.is_general and cause.kind in _AMONG_OTHERS):
             return cause.kind in _AMONG_OTHERS and self._is_composite(effect.usage)
         is_helper = any(step.operation is cause.usage.operation for step in effect.trial.formula.steps)
+        if not is_helper and self._only_surrounds(cause.usage, effect):
+            return False
         footprints = self._single(effect) if is_helper else self._footprints(effect)
         if effect.kind in _IN_THE_VALUE:
             return any(visit.place == cause.place and not visit.backward for visit in footprints.visits)
@@ -193,9 +196,15 @@ class Causes:
             return False
         return cause.place in footprints.places
 
+    def _only_surrounds(self, usage: Usage, effect: Failure) -> bool:
+        """As a right `sum()` around a wrong product does, though it runs the same line as a wrong `sum(axis=1)`."""
+        is_around = any(step.operation.known is usage.operation.known for step in effect.trial.formula.steps)
+        is_inside = self._own(usage).forward_functions <= self._single(effect).forward_functions
+        return is_around and not is_inside and effect.usage is not None and effect.usage.name != usage.name
+
     def _is_composite(self, usage: Usage) -> bool:
         functions = self._own(usage).forward_functions
-        others = (other for other in self.record.usages if other.name != usage.name and (other.passed or other.failed))
+        others = (other for other in self.logbook.usages if other.name != usage.name and (other.passed or other.failed))
         return any(set() < self._own(other).forward_functions < functions for other in others)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from exprgrad.auditor.catalogue import CATALOGUE
 from exprgrad.auditor.checks.arrays import Arrays
 from exprgrad.auditor.checks.causes import Causes
-from exprgrad.auditor.checks.failures import Failure, Record
+from exprgrad.auditor.checks.failures import Failure, Logbook
 from exprgrad.auditor.checks.graphs import Graphs
 from exprgrad.auditor.checks.limits import limits
 from exprgrad.auditor.checks.sentences import sentence
@@ -21,26 +21,26 @@ from exprgrad.auditor.engines.expressions import Computed, Expression, Given
 from exprgrad.auditor.engines.interface import NoNode
 from exprgrad.auditor.guard import Guard
 from exprgrad.auditor.oracle import Oracle, Tracer
-from exprgrad.auditor.reports.findings import Finding, Result, TheirNumbers, plain_numbers
+from exprgrad.auditor.reports.findings import AuditResult, Finding, TheirNumbers, plain_numbers
 from exprgrad.core.errors import listed
 
 _REPEATS = 20
 
 
-def examine(engine: Any, adapter: Adapter, require: Sequence[str], guard: Guard, trace: Tracer) -> Result:
+def examine(engine: Any, adapter: Adapter, require: Sequence[str], guard: Guard, trace: Tracer) -> AuditResult:
     """`guard` must be watching."""
     oracle = Oracle(trace)
     connection = Connection(engine, adapter, guard, oracle)
     interface = connection.interface()
-    bench, record = Bench(interface, guard, oracle), Record()
-    _run_checks(bench, record)
-    tried = {usage.name for usage in record.usages if usage.passed or usage.failed}
+    bench, logbook = Bench(interface, guard, oracle), Logbook()
+    _run_checks(bench, logbook)
+    tried = {usage.name for usage in logbook.usages if usage.passed or usage.failed}
     if not tried:
         raise NotDriven(interface.name, "none of its operations is implemented yet")
 
-    causes = Causes(bench, record).find()
+    causes = Causes(bench, logbook).find()
     findings = [_finding(bench, cause) for cause in causes]
-    unwritten = {usage.name for usage in record.usages if usage.alone.formula in record.unsupported} - tried
+    unwritten = {usage.name for usage in logbook.usages if usage.alone.formula in logbook.unsupported} - tried
     has = set(interface.operations) - unwritten - ({"permute"} - tried)
     has |= {"ln", "log"} if has & {"ln", "log"} else set()
     missing = [name for name in require if name not in has]
@@ -48,8 +48,8 @@ def examine(engine: Any, adapter: Adapter, require: Sequence[str], guard: Guard,
         Finding("missing", f"`{name}` is required, and is not implemented.", operation=name) for name in missing
     ]
 
-    notes = list(dict.fromkeys(record.unchecked))
-    if not record.swept and not any(cause.is_in_the_pass for cause in causes):
+    notes = list(dict.fromkeys(logbook.unchecked))
+    if not logbook.swept and not any(cause.is_in_the_pass for cause in causes):
         reason = "until the findings are mended" if causes else "since that needs + or * on two inputs"
         notes.append(f"The order of the backward pass was not checked, {reason}.")
     if unknown := connection.unknown_operations(interface):
@@ -61,37 +61,37 @@ def examine(engine: Any, adapter: Adapter, require: Sequence[str], guard: Guard,
 
     unsupported = [
         usage.alone.formula
-        for usage in record.usages
-        if usage.name in tried and usage.alone.formula in record.unsupported and "2.0" not in usage.alone.formula
+        for usage in logbook.usages
+        if usage.name in tried and usage.alone.formula in logbook.unsupported and "2.0" not in usage.alone.formula
     ]
     unsupported += [name for name in interface.operations if name in unwritten]
     usual = [name for name in ("+", "*", "-", "/", "**", "neg") if name not in interface.operations]
-    return Result(
+    return AuditResult(
         name=interface.name,
         interface=interface.summary(),
         operations=[name for name in CATALOGUE if name in tried],
         findings=findings,
         not_implemented=list(dict.fromkeys([*usual, *unsupported, *missing])),
-        limits=[*record.limits, *limits(bench, record)],
+        limits=[*logbook.limits, *limits(bench, logbook)],
         notes=notes,
         trials=bench.count,
-        swept=record.swept,
+        swept=logbook.swept,
         required=list(require),
     )
 
 
-def _run_checks(bench: Bench, record: Record) -> None:
-    stages, graphs = Stages(bench, record), Graphs(bench, record)
+def _run_checks(bench: Bench, logbook: Logbook) -> None:
+    stages, graphs = Stages(bench, logbook), Graphs(bench, logbook)
     for operation in bench.interface.operations.values():
-        record.usages += () if operation.known.on_arrays else scalar_usages(bench, operation)
+        logbook.usages += () if operation.known.on_arrays else scalar_usages(bench, operation)
     can_go_on = graphs.twins()
     if can_go_on:
-        stages.alone(record.usages)
+        stages.alone(logbook.usages)
     if not (can_go_on and graphs.chains()):
-        record.unchecked.append("The other checks wait until the backward pass is mended.")
+        logbook.unchecked.append("The other checks wait until the backward pass is mended.")
         return
     for stage in (stages.deep, stages.upstream, stages.reuse):
-        for usage in record.usages:
+        for usage in logbook.usages:
             if "alone" in usage.passed and not usage.failed:
                 stage(usage)
     graphs.search()
@@ -132,7 +132,7 @@ def _finding(bench: Bench, cause: Failure) -> Finding:
         method=cause.place.method if cause.place else None,
         file=cause.place.file if cause.place else None,
         line=cause.place.line if cause.place else None,
-        source=cause.place.source if cause.place else "",
+        source=cause.place.excerpt if cause.place else "",
         code="\n".join(interface.script(formula, trial.seen, formula if trial.seen.step else wrong, of_value)),
         varies=f"It fails in {failing} of {_REPEATS} runs, as when steps are kept in a set." * (failing < _REPEATS),
         comparison=_comparison(bench, cause, wrong, of_value),

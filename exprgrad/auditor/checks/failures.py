@@ -26,7 +26,7 @@ class Failure:
 
 
 @dataclass
-class Record:
+class Logbook:
     """What an examination has come to so far."""
 
     usages: list[Usage] = field(default_factory=list)

@@ -8,7 +8,7 @@ from itertools import product
 
 import numpy as np
 
-from exprgrad.auditor.checks.failures import Record
+from exprgrad.auditor.checks.failures import Logbook
 from exprgrad.auditor.checks.stages import kind_alone, kind_of_reuse
 from exprgrad.auditor.checks.trials import Bench, Trial
 from exprgrad.auditor.checks.usages import Usage
@@ -46,13 +46,13 @@ def _wired(wiring: Wiring, usages: Sequence[Usage]) -> Computed:
 
 
 class Graphs:
-    def __init__(self, bench: Bench, record: Record) -> None:
-        self.bench, self.record = bench, record
+    def __init__(self, bench: Bench, logbook: Logbook) -> None:
+        self.bench, self.logbook = bench, logbook
         self.draw = random.Random(0)
 
     def twins(self) -> bool:
         """Whether steps of equal value are told apart. If not, any formula may fail by chance."""
-        for usage in (each for each in self.record.usages if each.role == "main" and each.name in ("+", "*")):
+        for usage in (each for each in self.logbook.usages if each.role == "main" and each.name in ("+", "*")):
             x, y, z, w = _INPUTS
             distinct, equal = (usage.on(usage.on(x, y), usage.on(*pair)) for pair in ((z, w), _TWINS))
             trial = self.bench.trial(equal)
@@ -60,13 +60,13 @@ class Graphs:
             are_one = trial.fault == "gradient" and self.bench.guard.attempt("==", partial(_are_one, nodes)).result
             if are_one and not self.bench.trial(distinct).fault:
                 usage.passed.add("alone")
-                self.record.fail("too-early", "twins", trial)
+                self.logbook.fail("too-early", "twins", trial)
                 return False
         return True
 
     def chains(self) -> bool:
         """Whether the pass gets down a plain chain. If not, every longer formula fails, and says nothing more."""
-        usages = [usage for usage in self.record.usages if "alone" in usage.passed and usage.role == "main"]
+        usages = [usage for usage in self.logbook.usages if "alone" in usage.passed and usage.role == "main"]
         usages = [usage for usage in usages if usage.name in ("+", "*", "-", "sin", "square", "tanh", "neg")]
         lost = []
         for usage in usages[:3]:
@@ -76,14 +76,14 @@ class Graphs:
                 trials = [self.bench.trial(chain) for _ in range(12)]
                 faults = [t for t in trials if t.fault == "gradient" and t.lost(t.formula.inputs[0])]
                 if faults and len(faults) < len(trials):
-                    self.record.fail("too-early", "chain", faults[0])
+                    self.logbook.fail("too-early", "chain", faults[0])
                     return False
                 if faults:
                     lost.append(faults[0])
                     break
         if len(lost) < max(len(usages[:3]), 2):
             return True
-        self.record.fail("too-early" if self._arrives_later(lost[0]) else "detached", "chain", lost[0])
+        self.logbook.fail("too-early" if self._arrives_later(lost[0]) else "detached", "chain", lost[0])
         return False
 
     def _arrives_later(self, trial: Trial) -> bool:
@@ -98,7 +98,7 @@ class Graphs:
         return bool(self.bench.guard.attempt("backward, again", again).result) or not interface.is_stored
 
     def search(self) -> None:
-        sound = [usage for usage in self.record.usages if usage.passed >= {"deep", "upstream", "reuse"}]
+        sound = [usage for usage in self.logbook.usages if usage.passed >= {"deep", "upstream", "reuse"}]
         sound = [usage for usage in sound if not usage.failed]
         pairs = {usage.name: usage for usage in sound if usage.role == "main" and len(usage.points[0]) == 2}
         basics = [pairs[name] for name in ("+", "*", "-") if name in pairs][:2]
@@ -109,9 +109,9 @@ class Graphs:
         if self._examine([formula for formula in small if not formula.shared], basics):
             sound = basics = [usage for usage in basics if usage.name == "*" and not usage.failed]
             small = list(self._small(basics))
-            if not basics or self.record.failures[-1].kind != "aliasing":
+            if not basics or self.logbook.failures[-1].kind != "aliasing":
                 return
-        self.record.swept = True
+        self.logbook.swept = True
         if self._examine([formula for formula in small if formula.shared] * 2, basics):
             return
         if self._examine(self._random(basics, _SMALL_INPUTS, 9), basics):
@@ -166,10 +166,10 @@ class Graphs:
             if (trial := self.bench.trial(formula)).fault:
                 trial = self._shrunk(trial)
                 usage = usage or self._suspect(trial, basics)
-                self.record.fail(self._kind(trial, usage), "graph", trial, usage)
+                self.logbook.fail(self._kind(trial, usage), "graph", trial, usage)
                 return True
             if time.process_time() > deadline:
-                self.record.unchecked.append("The engine is slow, so not every shape of graph was tried.")
+                self.logbook.unchecked.append("The engine is slow, so not every shape of graph was tried.")
                 break
         return False
 
@@ -177,7 +177,7 @@ class Graphs:
         names = {usage.name for usage in basics}
         others = [step for step in trial.formula.steps if step.operation.known.name not in names]
         step = trial.seen.step or (others[0] if others else None)
-        usages = (usage for usage in self.record.usages if step and usage.operation is step.operation)
+        usages = (usage for usage in self.logbook.usages if step and usage.operation is step.operation)
         return next((usage for usage in usages if step and _is_like(usage, step)), None)
 
     def _kind(self, trial: Trial, usage: Usage | None) -> str:

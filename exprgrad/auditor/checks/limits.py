@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from exprgrad.auditor.checks.failures import Record
+from exprgrad.auditor.checks.failures import Logbook
 from exprgrad.auditor.checks.trials import Bench
 from exprgrad.auditor.engines.expressions import Computed, Given
 from exprgrad.auditor.guard import described
@@ -13,8 +13,8 @@ _CHAIN = 2000
 _FAR_OUT = {"tanh": (400.0, -400.0), "sigmoid": (-800.0, 800.0), "softplus": (800.0, -800.0)}
 
 
-def limits(bench: Bench, record: Record) -> Iterator[str]:
-    if (plus := record.helper(("+",), "alone", "deep", "reuse")) and record.swept:
+def limits(bench: Bench, logbook: Logbook) -> Iterator[str]:
+    if (plus := logbook.helper(("+",), "alone", "deep", "reuse")) and logbook.swept:
         x, y = Given("x", 3.0), Given("y", 5.0)
 
         def doubled(times: int) -> Computed:
@@ -37,7 +37,7 @@ def limits(bench: Bench, record: Record) -> Iterator[str]:
             yield f"A chain of {_CHAIN:,} steps {described(error)}."
 
     overflows = []
-    for usage in record.usages:
+    for usage in logbook.usages:
         if usage.role == "main" and "alone" in usage.passed and not usage.failed:
             points = [point for point in _FAR_OUT.get(usage.name, ()) if bench.trial(usage.at((point,))).fault]
             overflows += [f"{usage.name}({point:g})" for point in points[:1]]
@@ -46,7 +46,7 @@ def limits(bench: Bench, record: Record) -> Iterator[str]:
     if overflows:
         yield f"{listed(overflows)} overflow{'s' * (len(overflows) == 1)}, though the result is an ordinary number."
 
-    if (times := record.helper(("*",), "alone")) and bench.interface.packing.container != "float":
+    if (times := logbook.helper(("*",), "alone")) and bench.interface.packing.container != "float":
         whole = Given("x", 3)
         seen = bench.observe(times.on(whole, Given("y", 0.5)))
         if not seen.error and seen.adjoints.get(whole) is not None and not agree(seen.adjoints[whole], 0.5):

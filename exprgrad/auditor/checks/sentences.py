@@ -76,8 +76,9 @@ def _wrong(failure: Failure, subject: str, is_forward: bool) -> str:
         return f"{subject} changes the value of its operand {name}: leave it as it is, and compute a new one."
     if kind == "aliasing" and is_forward:
         return f"{subject} changes its operand, which is used again: leave it as it is, and return a new number."
-    if kind == "reflected":
-        return f"{subject} has the wrong value: in a reflected method, `self` is the right-hand operand."
+    if kind == "reflected" and failure.usage:
+        method = f"__r{failure.usage.operation.known.special}__"
+        return f"{subject} has the wrong value: it calls `{method}`, in which `self` must be the right-hand operand."
     if trial.fault == "value":
         return f"{subject} computes the wrong value{_hint(trial)}: mend its forward pass first."
     if kind == "detached":
@@ -138,6 +139,8 @@ def _hint(trial: Trial) -> str:
         return " (the sign is wrong)"
     if not is_value and any(agree(got, trial.trace.grad[x.name]) for x in trial.formula.inputs if x is not trial.wrong):
         return " (it is the other operand's)"
+    if got.ndim == 2 and agree(got.T, right):
+        return " (it is the transpose of the right one)"
     if np.size(right) > 1 and got.size == np.size(right) and np.all(right) and np.all(got):
         ratio = float(np.mean(got.ravel() / np.ravel(right)))
         if agree(got, ratio * right) and ratio > 0:

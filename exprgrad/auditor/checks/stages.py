@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from exprgrad.auditor.checks.failures import Record
+from exprgrad.auditor.checks.failures import Logbook
 from exprgrad.auditor.checks.trials import Bench, Trial
 from exprgrad.auditor.checks.usages import OPEN, Usage
 from exprgrad.auditor.engines.expressions import Computed, Given
@@ -67,8 +67,8 @@ def kind_of_reuse(trial: Trial) -> str:
 
 
 class Stages:
-    def __init__(self, bench: Bench, record: Record) -> None:
-        self.bench, self.record = bench, record
+    def __init__(self, bench: Bench, logbook: Logbook) -> None:
+        self.bench, self.logbook = bench, logbook
         self.total: Usage | None = None  # makes one number of an array
 
     def closed(self, formula: Computed) -> Computed:
@@ -92,7 +92,7 @@ class Stages:
             errors = [trial and trial.seen.error for trial in faults.values()]
             hung = {each.name for each, error in zip(faults, errors, strict=True) if isinstance(error, OutOfTime)}
             if len(hung) > 1 and all(errors):
-                self.record.unchecked.append("The other operations were not checked, since nothing comes to an end.")
+                self.logbook.unchecked.append("The other operations were not checked, since nothing comes to an end.")
                 break
         runs = {usage for usage, trial in faults.items() if not trial or not _stops_at_once(trial, usage)}
         for usage, trial in faults.items():
@@ -100,10 +100,10 @@ class Stages:
                 usage.passed.add("alone")
                 self._kink(usage)
             elif self._is_unsupported(trial, usage, runs):
-                self.record.unsupported.append(usage.alone.formula)
+                self.logbook.unsupported.append(usage.alone.formula)
             else:
                 kind = self._kind_alone(trial, usage)
-                self.record.fail(kind, "broadcast" if kind == "broadcast" else "alone", trial, usage)
+                self.logbook.fail(kind, "broadcast" if kind == "broadcast" else "alone", trial, usage)
 
     def _kind_alone(self, trial: Trial, usage: Usage) -> str:
         interface, error, kind = self.bench.interface, trial.seen.error, kind_alone(trial, usage)
@@ -162,13 +162,13 @@ class Stages:
         ):
             return
         if trial.fault:
-            self.record.fail(kind_alone(trial, usage), "kink", trial, usage)
+            self.logbook.fail(kind_alone(trial, usage), "kink", trial, usage)
 
     # Among others
 
     def nested(self, usage: Usage, slot: int) -> Computed | None:
         """The usage with a computed operand."""
-        if not (inner := self.record.helper(tuple(_OPPOSITES), "alone")):
+        if not (inner := self.logbook.helper(tuple(_OPPOSITES), "alone")):
             return None
         for point in usage.points:
             if np.any(self.bench.oracle(usage.at(point)).grad["xy"[slot]]) or np.ndim(point[slot]):
@@ -186,21 +186,21 @@ class Stages:
         for formula in filter(None, (self.nested(usage, slot) for slot in range(len(usage.points[0])))):
             trial = self.first_fault(usage, [formula])
             if trial and trial.fault == "crash":
-                return self.record.fail("crash", "deep", trial, usage)
+                return self.logbook.fail("crash", "deep", trial, usage)
             if trial and trial.fault == "gradient" and all(map(trial.lost, trial.formula.inputs[:2])):
-                return self.record.fail("detached", "deep", trial, usage)
+                return self.logbook.fail("detached", "deep", trial, usage)
         usage.passed.add("deep")
 
     def scaled(self, formula: Computed, sign: int = 1) -> Computed | None:
         """The formula under something that gives it an adjoint other than 1."""
         shape = np.shape(self.bench.oracle(formula).value)
-        if scaler := self.record.helper(("*", "/"), "alone", "deep"):
+        if scaler := self.logbook.helper(("*", "/"), "alone", "deep"):
             factor = uneven(shape, 2) if shape else 7.0 if sign > 0 else -1.5
             return scaler.on(formula, Given("z", factor, like=formula))
-        unary = (each for each in self.record.usages if each.name in ("neg", "square", "sin", "exp"))
+        unary = (each for each in self.logbook.usages if each.name in ("neg", "square", "sin", "exp"))
         if outer := next((each for each in unary if each.passed >= {"alone", "deep"}), None):
             return outer.on(formula)
-        adder = self.record.helper(("-",), "alone", "deep")
+        adder = self.logbook.helper(("-",), "alone", "deep")
         return adder.on(Given("z", np.ones(shape) if shape else 7.0, like=formula), formula) if adder else None
 
     def upstream_fault(self, usage: Usage) -> Trial | None:
@@ -213,16 +213,16 @@ class Stages:
 
     def upstream(self, usage: Usage) -> None:
         if trial := self.upstream_fault(usage):
-            self.record.fail("crash" if trial.fault == "crash" else "no-upstream", "upstream", trial, usage)
+            self.logbook.fail("crash" if trial.fault == "crash" else "no-upstream", "upstream", trial, usage)
 
     def reuse(self, usage: Usage) -> None:
         formulas, x = list(self._reusing(usage)), Given("x", 3.0)
         if trial := self.first_fault(usage, formulas):
             kind = kind_of_reuse(trial)
             is_changed = kind == "overwrite" and self.bench.interface.is_forward  # a dual number adds nothing up
-            return self.record.fail("aliasing" if is_changed else kind, "reuse", trial, usage)
+            return self.logbook.fail("aliasing" if is_changed else kind, "reuse", trial, usage)
         if usage.name in ("maximum", "minimum") and (trial := self.first_fault(usage, [usage.on(x, x)])):
-            return self.record.fail("crash" if trial.fault == "crash" else "rule", "tie", trial, usage)
+            return self.logbook.fail("crash" if trial.fault == "crash" else "rule", "tie", trial, usage)
         if formulas:
             usage.passed.add("reuse")
 
@@ -230,7 +230,7 @@ class Stages:
         """Each way round, since only the write that comes second can destroy the other."""
         names = ("+", "*", "-")
         is_binary = usage.role == "main" and usage.name in names
-        joiner = self.record.helper(names, "reuse") or (usage if is_binary else self.record.helper(names, "deep"))
+        joiner = self.logbook.helper(names, "reuse") or (usage if is_binary else self.logbook.helper(names, "deep"))
         if usage.operands == (OPEN, OPEN) and usage.operation.known.special and not np.ndim(usage.points[0][0]):
             x = Given("x", 3.0)
             yield usage.on(x, x)

@@ -42,7 +42,7 @@ def audit_in_process(
     seconds: float = SECONDS,
     megabytes: int = MEGABYTES,
 ) -> dict[str, Any]:
-    """A `Result`, as data. If something ends or stalls the process, another starts, and counts that as a crash."""
+    """The result, as data. If something ends or stalls the process, another starts, and counts that as a crash."""
     path, name = split_target(target)
     job: dict[str, Any] = {"path": str(path), "name": name, "require": list(require), "memory": megabytes, "fatal": {}}
     job["adapter"] = adapter and str(split_target(adapter)[0])

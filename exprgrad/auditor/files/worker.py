@@ -16,7 +16,7 @@ from exprgrad.auditor.files.process import PROGRESS_BYTES
 from exprgrad.auditor.files.student_file import StudentFile, named_in
 from exprgrad.auditor.guard import Guard, described
 from exprgrad.auditor.oracle import Tracer
-from exprgrad.auditor.reports.findings import Result
+from exprgrad.auditor.reports.findings import AuditResult
 from exprgrad.core.errors import ExprgradError
 
 _ADAPTER_NAMES = ("make", "value", "grad", "backward", "operations")
@@ -56,7 +56,7 @@ def _limit_memory(megabytes: int) -> None:
         resource.setrlimit(resource.RLIMIT_DATA, (megabytes << 20, megabytes << 20))
 
 
-def _audit(job: dict[str, Any], guard: Guard, trace: Tracer) -> Result:
+def _audit(job: dict[str, Any], guard: Guard, trace: Tracer) -> AuditResult:
     file = StudentFile(Path(job["path"]), guard)
     module = file.run()
     adapter = _adapter(Path(job["adapter"]), vars(module), guard) if job["adapter"] else Adapter()

@@ -1,10 +1,15 @@
-"""A layer's gradients by finite differences of its own forward pass."""
+"""A layer's gradients by finite differences of its own forward pass.
+
+`analysis.checks` nudges the inputs of a trace and runs its steps again. A layer has no trace: it is a black box.
+"""
 
 import copy
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from exprgrad.auditor.oracle import TOLERANCE
 
 MOST_ENTRIES = 300  # of one argument; beyond that, a sample
 
@@ -51,5 +56,5 @@ def slopes(output: Callable[[list[Any]], np.ndarray], arguments: Sequence[Any], 
         x.flat[entry] = before
     sides = np.where(np.isfinite(sides), sides, np.nan).reshape(2, *x.shape)
     central = sides.mean(axis=0)
-    slack = noise + 2e-4 * np.abs(central) + 1e-5 * np.nanmax(np.abs(central), initial=0)
+    slack = noise + TOLERANCE * np.abs(central) + 1e-5 * np.nanmax(np.abs(central), initial=0)
     return Slopes(central, sides.min(axis=0) - slack, sides.max(axis=0) + slack)

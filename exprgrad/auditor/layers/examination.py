@@ -1,10 +1,8 @@
 """The whole audit of a layer: each gradient against finite differences, and the usual cause where one is wrong."""
 
 import inspect
-import random
 import re
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,16 +11,19 @@ from exprgrad.auditor.guard import Guard, described
 from exprgrad.auditor.layers.differences import MOST_ENTRIES, Slopes, is_real, slopes
 from exprgrad.auditor.layers.pair import CONVENTION, LayerPair, Stopped
 from exprgrad.auditor.layers.shapes import oblong, shaken
+from exprgrad.auditor.layers.wrong_gradients import UNEXPLAINED, WrongGradient
 from exprgrad.auditor.places import Place, code_of, place_of
-from exprgrad.auditor.reports.findings import Finding, Result, plain_numbers
+from exprgrad.auditor.reports.findings import AuditResult, Finding, plain_numbers
 from exprgrad.core.errors import ExprgradError, listed, shape_text
 
 _IS_PRODUCT_MISMATCH = re.compile("not aligned|core dimension").search
+_IS_PARTIAL_STORE = re.compile(r"[\w.]+\[[^'\"=]*\]\s*=[^=]").match  # dx[i : i + k] = ...
+_IS_EMPTY_START = re.compile(r"=\s*(None|(np|numpy)\.(zeros|empty))").search
 
 
 def examine_layer(
     forward: Callable[..., Any], backward: Callable[..., Any], given: Sequence[Any], guard: Guard
-) -> Result:
+) -> AuditResult:
     arguments = [np.array(each, dtype=float) if _is_list_of_reals(each) else each for each in given]
     if not any(map(is_real, arguments)):
         raise ExprgradError(
@@ -35,8 +36,9 @@ def examine_layer(
         raise ExprgradError(f"forward cannot take these {len(arguments)} arguments: {error}. {CONVENTION}") from None
     except ValueError:  # it has no signature to read
         pass
-    with _random_state_kept():
-        return LayerExamination(LayerPair(forward, backward, len(arguments), guard), arguments).result()
+    layer = LayerPair(forward, backward, len(arguments), guard)
+    with layer.borrowed(arguments) as with_parameters:
+        return LayerExamination(layer, with_parameters).result()
 
 
 def _is_list_of_reals(thing: Any) -> bool:
@@ -44,16 +46,6 @@ def _is_list_of_reals(thing: Any) -> bool:
         return isinstance(thing, list) and np.array(thing).dtype.kind == "f"
     except ValueError:
         return False
-
-
-@contextmanager
-def _random_state_kept() -> Iterator[None]:
-    numpys, pythons = np.random.get_state(), random.getstate()
-    try:
-        yield
-    finally:
-        np.random.set_state(numpys)
-        random.setstate(pythons)
 
 
 class LayerExamination:
@@ -64,13 +56,15 @@ class LayerExamination:
         self.name = getattr(layer.forward, "__name__", "forward").replace("<lambda>", "forward")
         self.backward_name = getattr(layer.backward, "__name__", "backward").replace("<lambda>", "backward")
 
-    def result(self) -> Result:
+    def result(self) -> AuditResult:
         layer, arguments, names = self.layer, self.arguments, self.layer.names
         if self._round(arguments):
             other = shaken(arguments, self.positions)
             goes_on = not layer.runs(other) or self._round(other)
-            if goes_on and (longer := oblong(arguments, self.positions, layer.runs)):
-                self._round(longer)
+            given, kept = arguments[: layer.count], other[layer.count :]  # an object knows its parameters' shapes
+            positions = [at for at in self.positions if at < layer.count]
+            if goes_on and (longer := oblong(given, positions, lambda some: layer.runs([*some, *kept]))):
+                self._round([*longer, *kept])
         for name, function, before, after in layer.changed.values():
             which = "forward" if function is layer.forward else "backward"
             message = f"The {which} pass changed its input {name}, which its caller still needs: work on a copy."
@@ -80,20 +74,22 @@ class LayerExamination:
 
         notes = []
         if left_out := [names[at] for at, x in enumerate(arguments) if is_real(x) and at not in self.positions]:
-            notes += [f"No gradient is returned for {listed(left_out)}, so none was checked."] * bool(self.positions)
+            notes += [f"No gradient was found for {listed(left_out)}, so none was checked."] * bool(self.positions)
         if large := [names[at] for at in self.positions if np.size(arguments[at]) > MOST_ENTRIES]:
             notes.append(f"Of {listed(large)}, a sample of {MOST_ENTRIES} entries each was checked.")
         gradients = [f"d{names[at]}" for at in self.positions]
+        returned = [f"d{names[at]}" for at in self.positions if at < layer.count]
         cache = ", cache" * layer.has_cache
         interface = [
             f"out{cache} = {self._call}",
-            f"{', '.join(gradients) or 'grads'} = {self.backward_name}(dout{cache})",
+            f"{', '.join(returned) or 'grads'} = {self.backward_name}(dout{cache})",
         ]
-        return Result(self.name, interface, gradients, list(self.findings.values()), notes=notes, is_layer=True)
+        title = layer.class_name or self.name
+        return AuditResult(title, interface, gradients, list(self.findings.values()), notes=notes, is_layer=True)
 
     @property
     def _call(self) -> str:
-        return f"{self.name}({', '.join(self.layer.names)})"
+        return f"{self.name}({', '.join(self.layer.names[: self.layer.count])})"
 
     def _round(self, arguments: list[Any]) -> bool:
         """Returns whether both passes ran."""
@@ -166,77 +162,27 @@ class LayerExamination:
         if not right[at].admit(
             got.reshape(right[at].central.shape) if got.size == 1 == right[at].central.size else got
         ):
-            kind, advice = self._cause(at, got, arguments, dout, right)
+            kind, advice = WrongGradient(self.layer, arguments, dout, at, got, right).cause()
             place = self._line_of(name)
+            if advice.startswith(UNEXPLAINED) and place and _IS_PARTIAL_STORE(place.source):
+                advice += " If this line writes an entry more than once, it must add with `+=`."
             self.findings[name] = self._finding(
                 kind, f"d{name} {advice}", name, arguments, place, right[at].central, got
             )
 
-    def _cause(
-        self, at: int, got: np.ndarray, arguments: list[Any], dout: np.ndarray, all_right: dict[int, Slopes]
-    ) -> tuple[str, str]:
-        layer, right, name = self.layer, all_right[at], self.layer.names[at]
-        shape = right.central.shape
-        if got.ndim > 1 and right.admit(got.swapaxes(-1, -2)):
-            return "transpose", f"is the transpose of the right gradient: it must be laid out as {name} is."
-        if other := next((other for other, each in all_right.items() if other != at and each.admit(got)), None):
-            return "rule", f"is the gradient of {layer.names[other]}: return them in the order of the arguments."
-        if got.shape != shape:
-            shapes = f"has shape {shape_text(got.shape)}, and must have {name}'s, {shape_text(shape)}"
-            if got.size == right.central.size and right.admit(got.reshape(shape)):
-                return "broadcast", f"{shapes}: reshape it."
-            if got.size > right.central.size:
-                return "broadcast", f"{shapes}: a sum is missing, over the axes along which {name} was broadcast."
-            return "broadcast", f"{shapes}: it is summed over the wrong axes."
-        if not np.isfinite(got).all():
-            return "rule", "holds NaN or infinity, where the slope is an ordinary number."
-        if not got.any():
-            return "detached", "is all zeros: nothing is added to it."
-        if np.array_equal(layer.gradients(arguments, np.array(dout * 1.5 + 0.25))[at], got):
-            return "no-upstream", "does not depend on dout: multiply the local derivative by the upstream gradient."
-
-        tried = ~np.isnan(right.central)
-        factor = float(np.sum(got[tried] * right.central[tried]) / (np.sum(right.central[tried] ** 2) or np.inf))
-        if factor and right.admit(got / factor):
-            if abs(factor + 1) < 1e-3:
-                return "rule", "has the wrong sign."
-            sizes = {size for x in (*arguments, dout) if isinstance(x, np.ndarray) for size in (*x.shape, x.size)} - {1}
-            if any(abs(factor / size - 1) < 1e-3 for size in sizes):
-                return "scale", f"is {factor:.0f} times too large: a factor of 1/N is missing, with N = {factor:.0f}."
-            if any(abs(factor * size - 1) < 1e-3 for size in sizes):
-                return "scale", f"is {1 / factor:.0f} times too small: it has a 1/N too many, as from a mean for a sum."
-            return "scale", f"is {factor:.4g} times the right gradient: a constant factor is wrong."
-        if dout.ndim > len(shape):
-            for axis in range(1, dout.ndim):
-                if dout.shape[axis] == dout.shape[0] and right.admit(
-                    np.array(layer.gradients(arguments, dout.swapaxes(0, axis).copy())[at])
-                ):
-                    return "broadcast", "is summed over the wrong axis."
-            for row in (0, -1):
-                alone = np.zeros_like(dout)
-                alone[row] = dout[row]
-                if np.allclose(layer.gradients(arguments, alone)[at], got):
-                    return "broadcast", "comes from one row of dout alone: a sum over the batch is missing."
-        for other, x in enumerate([*arguments, dout]):
-            if is_real(x) and x.ndim == 2 and x.shape[0] == x.shape[1]:
-                *turned, upstream = [x.T.copy() if place == other else y for place, y in enumerate([*arguments, dout])]
-                if right.admit(np.array(layer.gradients(turned, upstream)[at], dtype=float)):
-                    return (
-                        "transpose",
-                        f"uses {[*layer.names, 'dout'][other]} where it needs its transpose, or the reverse.",
-                    )
-        return "rule", f"differs from the slope of the forward pass in {name}: derive it again, one step at a time."
-
     def _line_of(self, name: str) -> Place | None:
-        """The one line that assigns this gradient, or else the start of the function."""
-        start = _start(self.layer.backward)
-        code = code_of(self.layer.backward)
-        if not start or not code:
-            return None
-        places = [start._replace(line=line) for line in {line for _, _, line in code.co_lines() if line}]
-        assigns = re.compile(rf"(self\.)?(d|grad)_?{re.escape(name)}\b[^=,]*=[^=]", re.IGNORECASE).match
-        found = [place for place in places if assigns(place.source)]
-        return found[0] if len(found) == 1 else start
+        """The one line that works out this gradient, or else the start of the function. A loss has it in forward."""
+        spelled = re.escape(name)
+        target = rf"""(self\.)?((d|grad)_?{spelled}|{spelled}_grad|grads\[['"]{spelled}['"]\])"""
+        assigns = re.compile(rf"{target}(\[.*\])?\s*[-+*/]?=[^=]", re.IGNORECASE).match
+        for function in (self.layer.backward, self.layer.forward):
+            start, code = _start(function), code_of(function)
+            if start and code:
+                places = [start._replace(line=line) for line in {line for _, _, line in code.co_lines() if line}]
+                if found := [place for place in places if assigns(place.source)]:
+                    found = [place for place in found if not _IS_EMPTY_START(place.source)] or found
+                    return found[0] if len(found) == 1 else start
+        return _start(self.layer.backward)
 
     def _finding(
         self,
@@ -265,7 +211,7 @@ class LayerExamination:
             method=place.method if place else None,
             file=place.file if place else None,
             line=place.line if place else None,
-            source=place.source if place else "",
+            source=place.excerpt if place else "",
             varies=varies if is_own else f"Your own shapes hide it: it shows with {shapes}.",
         )
 

@@ -122,8 +122,9 @@ def layer_table(finding: Finding) -> Grid | None:
         rows = [Row([f"shape of {name}", shape_text(np.shape(finding.expected)), shape_text(np.shape(finding.got))])]
         return Grid(None, [Panel("", columns)], [rows])
     errors = np.where(np.isnan(expected), -1, np.nan_to_num(np.abs(got - expected), nan=np.inf))
+    negligible = 1e-3 * errors.max(where=np.isfinite(errors), initial=0)  # finite differences are never exact
     worst = sorted(np.argsort(-errors, axis=None, kind="stable")[:_FIRST_ENTRIES])
-    indices = [np.unravel_index(at, errors.shape) for at in worst if errors.flat[at] > 0]
+    indices = [np.unravel_index(at, errors.shape) for at in worst if errors.flat[at] > negligible]
     rows = [
         Row([phrase(f"{name}[{', '.join(map(str, at))}]"), Number(float(expected[at])), Number(float(got[at]))])
         for at in indices

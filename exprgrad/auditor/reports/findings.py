@@ -52,7 +52,7 @@ class Finding:
 
 
 @dataclass(frozen=True)
-class Result:
+class AuditResult:
     name: str
     interface: list[str]
     operations: list[str]
@@ -69,9 +69,9 @@ class Result:
         return asdict(self)
 
     @staticmethod
-    def from_data(data: dict[str, Any]) -> "Result":
+    def from_data(data: dict[str, Any]) -> "AuditResult":
         findings = [
             Finding(**each | {"comparison": each["comparison"] and TheirNumbers(**each["comparison"])})
             for each in data["findings"]
         ]
-        return replace(Result(**data), findings=findings)
+        return replace(AuditResult(**data), findings=findings)

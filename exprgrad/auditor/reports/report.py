@@ -10,15 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from exprgrad.auditor.oracle import Tracer, traced
-from exprgrad.auditor.reports import comparisons
-from exprgrad.auditor.reports.findings import Finding, Result
+from exprgrad.auditor.reports import REPORT_ENDINGS, comparisons
+from exprgrad.auditor.reports.findings import AuditResult, Finding
 from exprgrad.core.errors import listed
 from exprgrad.core.files import FilePath, format_of, write_file
 from exprgrad.notation.plain_speller import in_ascii
 from exprgrad.views.formats import html, text
 from exprgrad.views.stdout import can_write, writable
 
-REPORT_ENDINGS = {".html": "html", ".txt": "text"}
 WIDTH = 110
 _STYLE = """
 .eg-audit { max-width: 64em; }
@@ -42,7 +41,7 @@ class Block(NamedTuple):
 class AuditReport:
     """What an audit found. It prints as text, displays in a notebook, and saves as .html or .txt."""
 
-    def __init__(self, result: Result, trace: Tracer) -> None:
+    def __init__(self, result: AuditResult, trace: Tracer) -> None:
         self._result, self._trace = result, trace
         self.findings = sorted(result.findings, key=lambda finding: (finding.kind == "missing", finding.crashed))
         self.interface, self.operations = result.interface, result.operations

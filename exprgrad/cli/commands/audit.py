@@ -10,6 +10,7 @@ from threading import Thread
 from typing import TYPE_CHECKING
 
 from exprgrad.auditor.files.process import MEGABYTES, SECONDS, audit_in_process, split_target
+from exprgrad.auditor.reports import REPORT_ENDINGS
 from exprgrad.cli import terminal
 from exprgrad.core.errors import ExprgradError, check_count
 from exprgrad.core.files import as_path, check_writable, format_of, write_file
@@ -85,7 +86,7 @@ def _check(arguments: argparse.Namespace) -> dict[str, str]:
         if not 0 < getattr(arguments, option) < math.inf:
             raise ExprgradError(f"--{option} must be a number above 0, not {getattr(arguments, option):g}.")
     check_count("--memory", arguments.memory, 256, 1 << 30)
-    formats = {path: format_of(path, {".html": "html", ".txt": "text"}, "a report") for path in arguments.output}
+    formats = {path: format_of(path, REPORT_ENDINGS, "a report") for path in arguments.output}
     if arguments.gradescope:
         format_of(arguments.gradescope, {".json": "json"}, "Gradescope's results")
     if arguments.adapter:
