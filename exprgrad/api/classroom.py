@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
+from exprgrad.api import front_ends
 from exprgrad.api.trace import Trace
 from exprgrad.classroom.courses import assignment as assignment_file
 from exprgrad.classroom.courses.batches import endings_of, tracked
@@ -32,9 +33,7 @@ def exercise(
 
 
 def _traced(seed: int | str, name: str, wanted: Recipe) -> Trace:
-    from exprgrad.api.front_ends import trace  # not at the top, so that grading never waits for PyTorch
-
-    return trace(*generate(seed, name, wanted))
+    return front_ends.trace(*generate(seed, name, wanted))
 
 
 def assign(

@@ -148,6 +148,31 @@ def test_an_activation_is_one_step_of_its_finding(name, value, formula):
     assert (finding.kind, finding.formula) == ("rule", formula)
 
 
+_SELECTING = """
+    def min(self, axis=None, keepdims=False):
+        a = self.data
+        node = Tensor(a.min(axis=axis, keepdims=keepdims), (self,))
+        def push():
+            self.grad += spread(node.grad, a, axis, keepdims) * (a == a.min(axis=None, keepdims=True))
+        node.push = push
+        return node
+    def __getitem__(self, key):
+        node = Tensor(self.data[key], (self,))
+        def push():
+            self.grad[key] += node.grad
+        node.push = push
+        return node
+"""
+
+
+def test_a_minimum_along_an_axis_and_a_repeated_index():
+    findings = eg.audit(module_of(STYLES["arrays"](RIGHT) + _SELECTING)).findings
+    assert [(each.kind, each.formula, each.expected) for each in findings] == [
+        ("axis", "sum(amin(x, dim=0))", [[1, 1, 0], [0, 0, 1]]),
+        ("overwrite", "sum(x[[0, 0, 1]])", [[2, 2, 2], [1, 1, 1]]),
+    ]
+
+
 def test_an_order_that_varies_is_said_to():
     (finding,) = eg.audit(module_of(STYLES["closures"](Bug("too-early", "", "set")))).findings
     assert finding.kind == "too-early" and " of 20 runs" in finding.varies

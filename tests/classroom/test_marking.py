@@ -164,6 +164,34 @@ def test_an_empty_sheet_scores_nothing_and_a_foreign_one_is_refused():
         baydin().worksheet().mark([1, 2])
 
 
+def test_adjoints_may_be_named_as_in_code():
+    sheet = eg.trace("q = x + y; f = q*z", {"x": -2, "y": 5, "z": -4}).worksheet()
+    marks = sheet.mark({"q": 3, "f": -12, "df": 1, "dq": -4, "dx": 1, "grad_y": -4, "z_grad": 3})
+    assert [(x.cell, x.kind) for x in marks.mistakes] == [("v-2_bar", "no-upstream")]
+    assert "v-2_bar (x_bar): The local derivative" in str(marks)
+
+
+def test_a_name_of_the_formula_is_never_taken_for_an_adjoint():
+    sheet = eg.trace("dx = 3*x; y = dx^2", {"x": 2}).worksheet()
+    assert sheet.mark({"dx": 6, "y": 36, "dy": 1, "ddx": 12, "x_bar": 36}).score == 1
+
+
+def test_a_layers_number_needs_no_brackets():
+    sheet = eg.trace("a^{(1)} = w^{(1)}*3; L = a^{(1)}*a^{(1)}", {"w^{(1)}": 2}, grain="line").worksheet()
+    assert sheet.mark({"a1": 6, "L": 36, "L_bar": 1, "a1_bar": 12, "dw1": 36}).score == 1
+
+
+def test_feedback_shows_an_answer_without_the_apostrophe_of_its_file():
+    (mistake,) = baydin().worksheet().mark(PAPER | {"v0_bar": "'-2*4"}).mistakes
+    assert mistake.answer == "-2*4"
+
+
+def test_a_formula_in_earlier_names_is_told_which_it_may_use():
+    sheet = eg.trace("(t - p)^2", {"t": 1, "p": 0.3}).worksheet(formulas=True)
+    (mistake,) = sheet.mark(sheet.key().answers | {"dv2/dv1": "2*(t - p)"}).mistakes
+    assert "only this step's operands and its result: v1, v2" in mistake.message
+
+
 def test_a_slip_that_leaves_the_domain_costs_one_cell():
     sheet = eg.trace("ln(x - 1)", {"x": 3}).worksheet()
     assert found(sheet, {"v1": -2, "v2": "undefined", "v2_bar": 1, "v1_bar": -0.5, "v0_bar": -0.5}) == [("v1", "sign")]

@@ -41,11 +41,11 @@ class Assignment:
         head["gradebook"] = asdict(self.roster.gradebook)
         students = (
             {
-                **{"id": student.id, "name": student.name, "file": student.stem},
-                **{
-                    "account": self.roster.accounts.get(student.id, {}),
-                    "formula": formula_text(trace.by_operation or trace),
-                },
+                "id": student.id,
+                "name": student.name,
+                "file": student.stem,
+                "account": self.roster.accounts.get(student.id, {}),
+                "formula": formula_text(trace.by_operation or trace),
                 "trace": json.loads(trace_file.dumps(trace)),
             }
             for student in self.roster.students

@@ -74,9 +74,13 @@ def results(marks: Marks | None, problem: str, out_of: float | None) -> str:
     each = (out_of or marks.total) / marks.total
     tests = [
         {
-            **{"name": verdict.cell, "number": str(number), "max_score": round(each, 4)},
-            **{"score": round(each, 4) * (verdict.kind in CREDITED), "output": verdict.sentence},
-            **{"status": "passed" if verdict.kind in CREDITED else "failed", "visibility": "after_published"},
+            "name": verdict.cell,
+            "number": str(number),
+            "max_score": round(each, 4),
+            "score": round(each, 4) * (verdict.kind in CREDITED),
+            "output": verdict.sentence,
+            "status": "passed" if verdict.kind in CREDITED else "failed",
+            "visibility": "after_published",
         }
         for number, verdict in enumerate(marks._verdicts, 1)
     ]

@@ -40,22 +40,23 @@ class Roster:
 
     def as_known_to(self, earlier: "Roster") -> "Roster":
         """With the ids of an earlier roster, for the students whom an id, an account or a name shows to be on it."""
-        old, new = earlier._marks(), self._marks()
+        old, new = earlier._identifiers(), self._identifiers()
         ids, taken = {}, {x.id for x in self.students} & {x.id for x in earlier.students}
-        for mark, id in new.items():
-            if mark in old and id not in taken and old[mark] not in taken and not self._differs(id, earlier, old[mark]):
-                ids[id] = old[mark]
-                taken |= {id, old[mark]}
+        for identifier, id in new.items():
+            known = old.get(identifier)
+            if known and id not in taken and known not in taken and not self._differs(id, earlier, known):
+                ids[id] = known
+                taken |= {id, known}
         students = [x._replace(id=ids.get(x.id, x.id)) for x in self.students]
         accounts = {ids.get(id, id): account for id, account in self.accounts.items()}
         return Roster(students, accounts, self.gradebook, self.notes)
 
-    def _marks(self) -> dict[tuple[str, str], str]:
+    def _identifiers(self) -> dict[tuple[str, str], str]:
         """What only one student has, the surest first."""
         found = [((kind, x[kind]), id) for kind in _SURE for id, x in self.accounts.items() if kind in x]
         found += [(("name", slug(x.name)), x.id) for x in self.students]
-        counts = Counter(mark for mark, _ in found)
-        return {mark: id for mark, id in found if counts[mark] == 1}
+        counts = Counter(identifier for identifier, _ in found)
+        return {identifier: id for identifier, id in found if counts[identifier] == 1}
 
     def _differs(self, id: str, other: "Roster", other_id: str) -> bool:
         """Whether two entries have different numbers or addresses, and so are namesakes at most."""

@@ -1,7 +1,7 @@
 """The generator's own arithmetic, and its test of whether an exercise is a good one.
 
 A seed must give the same exercise for good, so nothing here may change, and nothing here reads the rules table
-or the marker, which may. These numbers only choose an exercise: PyTorch works out those on the sheet and the key.
+or the marker, which may. These numbers only choose an exercise: those on the sheet and the key come from its trace.
 Sums go left to right and powers are products, since `sum` and `**` may round differently from one Python to the next.
 """
 

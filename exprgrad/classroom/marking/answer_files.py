@@ -32,7 +32,7 @@ def collect(source: FilePath | TableFile | Mapping[str, Any], questions: Questio
     if not hasattr(source, "items"):
         raise ExprgradError('Answers must be a file\'s name or a dict such as {"v1": 0.69, "v1_bar": 1}.')
     pairs = [(text_of(name), answer) for name, answer in source.items()]
-    return _sorted(pairs, questions, "The mapping") if pairs else Answers({}, [])
+    return _sorted(pairs, questions, "The mapping", "an entry") if pairs else Answers({}, [])
 
 
 def stamp_in(tables: list[Rows]) -> Stamp | None:
@@ -59,10 +59,10 @@ def _from_file(file: TableFile, questions: Questions) -> Answers:
         typed = _best_pairs(readings(file, as_typed=True), questions)
         pairs = [x for x in pairs if questions.find(x[0]) not in formulas]
         pairs += [x for x in typed if questions.find(x[0]) in formulas]
-    return _sorted(pairs, questions, what)._replace(stamp=stamp)
+    return _sorted(pairs, questions, what, "the columns cell and answer, with a row")._replace(stamp=stamp)
 
 
-def _sorted(pairs: Pairs, questions: Questions, what: str) -> Answers:
+def _sorted(pairs: Pairs, questions: Questions, what: str, needs: str) -> Answers:
     by_cell: dict[str, list[Any]] = defaultdict(list)
     strays = []
     for name, answer in pairs:
@@ -71,10 +71,8 @@ def _sorted(pairs: Pairs, questions: Questions, what: str) -> Answers:
         elif name and not is_blank(answer):
             strays.append(name[:40])
     if not by_cell:
-        raise ExprgradError(
-            f"{what} names no cell of this sheet. It needs the columns cell and answer, "
-            f"with a row for each of {listed(cell.id for cell in questions.asked)}."
-        )
+        cells = listed(cell.id for cell in questions.asked)
+        raise ExprgradError(f"{what} names no cell of this sheet. It needs {needs} for each of {cells}.")
     notes = [
         f"{name!r} is no cell of this sheet, and was left out.{suggestion(name, questions.by_id)}"
         for name in strays[:10]

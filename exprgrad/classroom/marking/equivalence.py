@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from exprgrad.classroom.marking.misrules import parts_of
 from exprgrad.classroom.sheets.cells import Questions
 from exprgrad.core.derivatives import partials, site_of
 from exprgrad.core.rules import RULES, evaluate
@@ -28,13 +29,13 @@ def is_derivative(questions: Questions, use: Use, answer: Term) -> bool:
     assert at_the_point is not None
     site = site_of(questions.trace, step)._replace(values=None)
     everywhere = partials(step.rule, site)[use.slot] if step.rule.partials else at_the_point
-    switches = [part for part in _parts(everywhere) if _switches(part)]
+    switches = [part for part in parts_of(everywhere) if _switches(part)]
     if not switches or step.op == "power":  # whose one kink, at 0, has no sides
         return is_same(questions, use, answer, at_the_point)
     here, *others = [*_near(questions, step, answer), *_across_kinks(questions, step, answer)]
-    if not any(part is OUT or _switches(part) for part in _parts(answer)):
+    if not any(part is OUT or _switches(part) for part in parts_of(answer)):
         others = [x for x in others if all(evaluate(part, x) == evaluate(part, here) for part in switches)]
-        if not others and any(isinstance(part, Slot) for part in _parts(answer)):
+        if not others and any(isinstance(part, Slot) for part in parts_of(answer)):
             return False  # on the kink itself, only a number can be meant
     return _agree(answer, at_the_point, here) and all(_agree(answer, everywhere, x, where_defined=True) for x in others)
 
@@ -45,12 +46,6 @@ def _agree(one: Term, other: Term, slots: list[Any], where_defined: bool = False
         return True
     # Constants such as 1/ln 10 may be written with two or three digits.
     return np.allclose(evaluate(one, slots), wanted, rtol=0.01, atol=1e-12, equal_nan=True)
-
-
-def _parts(term: Term) -> Iterator[Term]:
-    yield term
-    for arg in term.args if isinstance(term, Apply) else ():
-        yield from _parts(arg)
 
 
 def _switches(part: Term) -> bool:
@@ -71,7 +66,7 @@ def _is_condition(step: Step) -> bool:
 
 def _varying(questions: Questions, step: Step, answer: Term) -> list[int]:
     """The operands to move. An answer may have a constant's number in place of its name, so that one stays."""
-    slots = {part.index for part in _parts(answer) if isinstance(part, Slot)}
+    slots = {part.index for part in parts_of(answer) if isinstance(part, Slot)}
     named = {x for slot, x in enumerate(step.operands) if isinstance(x, int) and slot in slots}
     steps = questions.trace.steps
     return [

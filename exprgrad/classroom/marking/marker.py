@@ -1,5 +1,6 @@
 """The marker: each cell is judged by the student's own earlier numbers, so one slip costs one cell."""
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -237,7 +238,8 @@ class Marker:
 
 
 def _shown(answer: object) -> str:
-    return f"{answer:.10g}" if isinstance(answer, float) else text_of(answer)[:200]
+    """Without the apostrophe that keeps a spreadsheet from running it."""
+    return f"{answer:.10g}" if isinstance(answer, float) else re.sub(r"^'(?=[-+=@])", "", text_of(answer))[:200]
 
 
 def _nearest(answer: Written, fitting: Sequence[Explanation], unit: float) -> list[Explanation]:

@@ -82,6 +82,10 @@ class Marks:
         """Write the feedback as a .pdf, .tex, .html, .md or .txt file."""
         write_file(path, self._document.file(format_of(path, DOCUMENT_ENDINGS, "feedback")))
 
+    def _label(self, cell: str) -> str:
+        own = self._questions.own_id(self._questions.by_id[cell])
+        return f"{cell} ({own})" if own else cell
+
     @property
     def _document(self) -> Document:
         rows = []
@@ -89,7 +93,7 @@ class Marks:
             cell = self._questions.by_id[verdict.cell]
             is_wrong = verdict.kind not in CREDITED
             word = "right, by rounding" if verdict.sentence and not is_wrong else _WORDS.get(verdict.kind, verdict.kind)
-            cells = [verdict.cell, verdict.answer or None, self._questions.solution(cell), word]
+            cells = [self._label(verdict.cell), verdict.answer or None, self._questions.solution(cell), word]
             rows.append(Row(cells, range(4) if is_wrong else ()))
         columns = [Column("Cell"), Column("Your answer", "right"), Column("Key", "right"), Column("Mark")]
         summary = f"{self.points} of {self.total} cells are right."
@@ -99,7 +103,7 @@ class Marks:
             f"{self._title}: feedback",
             self._student or None,
             heading(self._questions.notation),
-            [summary, *(f"{x.cell}: {x.sentence}" for x in self._verdicts if x.sentence)],
+            [summary, *(f"{self._label(x.cell)}: {x.sentence}" for x in self._verdicts if x.sentence)],
             None,
             [Grid(None, [Panel("", columns)], [rows])],
             [f"Note: {note}" for note in self.notes],

@@ -9,7 +9,8 @@ from dataclasses import replace
 from functools import reduce
 from operator import add
 
-from exprgrad.classroom.marking.tensor_mistakes import CONVOLUTIONS, Misrule, flipped_kernel, in_tensor_contributions
+from exprgrad.classroom.marking.misrules import Misrule, operations_in
+from exprgrad.classroom.marking.tensor_mistakes import CONVOLUTIONS, flipped_kernel, in_tensor_contributions
 from exprgrad.classroom.sheets.cells import Questions
 from exprgrad.core.derivatives import partials
 from exprgrad.core.lines.derivatives import LineFormulas
@@ -60,10 +61,10 @@ def in_values(questions: Questions, step: Step) -> Iterator[Misrule]:
     """Wrong ways to work out a step's value. In a line, a slip may be in any one operation, or in all of a kind."""
     right = questions.operation(step)
     yield Misrule("sign", -right, "The size is right, but the sign is not.")
-    for part in _operations_in(right):
+    for part in operations_in(right):
         for number, (kind, wrong, sentence) in enumerate(_wrong_values(part)):
             yield Misrule(kind, _replaced(right, {id(part): wrong}), sentence)
-            if kind != "sign" and len(alike := [x for x in _operations_in(right) if _family(x) == _family(part)]) > 1:
+            if kind != "sign" and len(alike := [x for x in operations_in(right) if _family(x) == _family(part)]) > 1:
                 yield Misrule(
                     kind, _replaced(right, {id(x): [*_wrong_values(x)][number].term for x in alike}), sentence
                 )
@@ -71,10 +72,6 @@ def in_values(questions: Questions, step: Step) -> Iterator[Misrule]:
 
 def _family(part: Apply) -> str:
     return "angle" if part.op in _TAKE_ANGLES else part.op
-
-
-def _operations_in(term: Term) -> list[Apply]:
-    return [term, *(x for arg in term.args for x in _operations_in(arg))] if isinstance(term, Apply) else []
 
 
 def _replaced(term: Term, changes: dict[int, Term]) -> Term:

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
+from exprgrad.classroom.marking.misrules import Misrule, operations_in
 from exprgrad.classroom.sheets.cells import Questions
 from exprgrad.core.derivatives import site_of
 from exprgrad.core.rules import Site, evaluate
@@ -18,12 +18,6 @@ from exprgrad.core.trace import Step, Use
 
 CONVOLUTIONS = {"conv1d": 1, "conv2d": 2, "conv3d": 3}
 _LOOKUPS = ("index", "embedding", "index_select", "gather")
-
-
-class Misrule(NamedTuple):
-    kind: str
-    term: Term
-    sentence: str
 
 
 def flipped_kernel(operation: Apply) -> Misrule:
@@ -54,12 +48,6 @@ def in_tensor_contributions(questions: Questions, use: Use, same_shape: bool = T
             yield Misrule(kind, term, sentence.format(rule=rule, name=name))
 
 
-def _parts(term: Term, op: str) -> list[Apply]:
-    if not isinstance(term, Apply):
-        return []
-    return [term] * (term.op == op) + [part for arg in term.args for part in _parts(arg, op)]
-
-
 def _without(term: Term, parts: Sequence[Apply]) -> Term:
     """With these operations of one operand left out."""
     if not isinstance(term, Apply):
@@ -73,7 +61,8 @@ def _flipped(kernel: Term, convolution: str) -> Term:
 
 
 def _flips(step: Step, use: Use, right: Term) -> Iterator[Misrule]:
-    if flips := [flip for op in CONVOLUTIONS for part in _parts(right, op) for flip in _parts(part.args[1], "flip")]:
+    kernels = [part.args[1] for part in operations_in(right) if part.op in CONVOLUTIONS]
+    if flips := [flip for kernel in kernels for flip in operations_in(kernel, "flip")]:
         yield Misrule("unflipped", _without(right, flips), "On the way back to {name}, the kernel is flipped: {rule}.")
     elif step.op in CONVOLUTIONS and use.slot == 1:
         sentence = "Nothing is flipped on the way back to the kernel: {rule}."
@@ -83,13 +72,13 @@ def _flips(step: Step, use: Use, right: Term) -> Iterator[Misrule]:
 
 
 def _transposes(right: Term, shape: Shape) -> Iterator[Misrule]:
-    found = [part for part in _parts(right, "transpose") if not part.settings]
+    found = [part for part in operations_in(right, "transpose") if not part.settings]
     for parts in [*([part] for part in found), *[found] * (len(found) > 1)]:
         yield Misrule("no-transpose", _without(right, parts), "A transpose is missing: {rule}.")
     if isinstance(right, Apply) and right.op == "matmul" and not found:  # for X Wᵀ, it is W that is transposed back
         for args in ((transposed(right.args[0]), right.args[1]), (right.args[0], transposed(right.args[1]))):
             yield Misrule("no-transpose", replace(right, args=args), "A factor is transposed wrongly: {rule}.")
-    if len(shape) == 2 and (_parts(right, "matmul") or _parts(right, "outer")):
+    if len(shape) == 2 and (operations_in(right, "matmul") or operations_in(right, "outer")):
         yield Misrule("no-transpose", transposed(right), "Rows and columns are exchanged: {rule}.")
 
 

@@ -192,12 +192,27 @@ class Questions:
                 if self.options.rate is not None and step.rule is INPUT:
                     found |= dict.fromkeys(map(_plain, (f"{name}_new", f"new_{name}", f"{name}+")), f"{step.name}_new")
         found |= {_plain(cell.id): cell.id for cell in self.cells}
+        found = self._informal_spellings(found) | found
         # Letter case is free, unless it is all that tells two names apart, as with W and w.
         meanings = Counter(lower for lower, _ in {(spelling.lower(), id) for spelling, id in found.items()})
         return {spelling.lower(): id for spelling, id in found.items() if meanings[spelling.lower()] == 1} | found
 
+    def _informal_spellings(self, formal: dict[str, str]) -> dict[str, str]:
+        """As in code: dx or grad_x for an adjoint, and w1 for w^(1). One that could mean two cells means neither."""
+        pairs = {(spelling.replace("^", ""), id) for spelling, id in formal.items()}
+        for step in self.trace.steps:
+            for name in (_plain(canonical(name)).replace("^", "") for name in self.names_of(step)):
+                pairs |= {(spelling, f"{step.name}_bar") for spelling in (f"d{name}", f"grad{name}", f"{name}grad")}
+        meanings, taken = Counter(spelling for spelling, _ in pairs), set(map(str.lower, formal))
+        return {spelling: id for spelling, id in pairs if meanings[spelling] == 1 and spelling.lower() not in taken}
+
+    def own_id(self, cell: SheetCell) -> str:
+        """The id with the user's name for its step, as x_bar for v0_bar. "" if there is no other."""
+        names = self.names_of(cell.step)
+        return names[1] + cell.id.removeprefix(names[0]) if len(names) > 1 and not cell.use else ""
+
     def find(self, text: str) -> str | None:
-        """The id that `text` spells: v3_bar, V3 BAR, v̄₃ or dy/dv3. An input's value has one too."""
+        """The id that `text` spells: v3_bar, V3 BAR, v̄₃, dy/dv3 or dv3. An input's value has one too."""
         if text in self.by_id:
             return text
         return self._spellings.get(plain := _plain(text[:200])) or self._spellings.get(plain.lower())

@@ -3,7 +3,7 @@
 import re
 from base64 import b64encode
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from exprgrad.classroom.sheets.form import AnswerBox, AnswerForm, asset
@@ -18,7 +18,7 @@ from exprgrad.views.figures.graph import Graph
 from exprgrad.views.formats import html, latex, latex_math, markdown, pdf, text
 from exprgrad.views.formats.mathml import text_of
 from exprgrad.views.formats.typst_math import TypstSpeller
-from exprgrad.views.tables.grid import Grid
+from exprgrad.views.tables.grid import Cell, Grid
 
 BLANK = "▭"  # stands in a table for a box to write in, which each format draws in its own way
 
@@ -27,6 +27,7 @@ BAR = "█"  # a run of these is a bar in a chart
 _LINE = "_" * 12
 _UNBROKEN = 10  # characters of a formula that stay on one line
 _SURELY_FITS = 84  # characters across. Measuring a table takes Typst longer than setting it.
+_SMALLEST_SCALE = 0.42  # of a graph in print, which gives type of about 6 pt
 _FIT = (
     r"\ifdim\wd2>\linewidth\sbox2{\resizebox{\linewidth}{!}{\usebox2}}\fi"
     r"\ifdim\ht2>0.5\textheight\sbox2{\resizebox{!}{0.5\textheight}{\usebox2}}\fi{\centering\usebox2\par}"
@@ -90,6 +91,16 @@ def _latex_box(box: AnswerBox) -> str:
     return rf"\fbox{{{strut(0.3, 1.1)}\hspace{{8em}}}}{strut(0.8, 2.1)}"
 
 
+def _size_of(svg: bytes) -> list[float]:
+    return [float(x) for x in re.findall(rb'(?:width|height)="([\d.]+)pt"', svg)[:2]]
+
+
+def _scale_in_print(svg: bytes) -> float:
+    """To type of about the text's size, within the page."""
+    width, height = _size_of(svg)
+    return min(0.68, 490 / width, 330 / height)
+
+
 def _typst_box(box: AnswerBox) -> str:
     return f"#blank({box.lines});"
 
@@ -128,6 +139,14 @@ class Document:
             return None
         return svg if isinstance(svg, bytes) else None
 
+    def _printed_svg(self) -> bytes | None:
+        """A long chain that would be too small across the page runs down it."""
+        svg = self._svg()
+        if svg and self.diagram and _scale_in_print(svg) < _SMALLEST_SCALE:
+            turned = replace(self, diagram=replace(self.diagram, direction="down"))._svg()
+            return max(svg, turned or svg, key=_scale_in_print)
+        return svg
+
     def _name(self, line: str) -> list[str]:
         return [] if self.student is None else [self.student or f"Name: {line}"]
 
@@ -144,18 +163,11 @@ class Document:
         """Text has no boxes. The lines in their place must be there before the columns are measured."""
         speller = Speller()
 
+        def line(cell: Cell) -> Cell:
+            return f"= {_LINE}" if isinstance(cell, Term) and speller(cell) == f"= {BLANK}" else cell
+
         def lined(grid: Grid) -> Grid:
-            sections = [
-                [
-                    row._replace(
-                        cells=[
-                            f"= {_LINE}" if isinstance(x, Term) and speller(x) == f"= {BLANK}" else x for x in row.cells
-                        ]
-                    )
-                    for row in section
-                ]
-                for section in grid.sections
-            ]
+            sections = [[row._replace(cells=list(map(line, row.cells))) for row in rows] for rows in grid.sections]
             return Grid(grid.title, grid.panels, sections, grid.notes, grid.digits)
 
         return list(map(lined, self.tables)) if self.form else list(self.tables)
@@ -229,10 +241,9 @@ class Document:
             *(f"#block(text(1.2em)[{x}])" for x in self._formula(lambda term: _typst_title(speller, term))),
             *(f"#block[{pdf.escape(paragraph)}]" for paragraph in self.paragraphs),
         ]
-        if svg := self._svg():
-            width, height = (float(x) for x in re.findall(rb'(?:width|height)="([\d.]+)pt"', svg)[:2])
-            scale = min(0.68, 490 / width, 330 / height)  # to type of about the text's size, within the page
-            blocks.append(f"#align(center)[{pdf.picture(svg, f'width: {width * scale:.1f}pt')}]")
+        if svg := self._printed_svg():
+            width = _size_of(svg)[0] * _scale_in_print(svg)
+            blocks.append(f"#align(center)[{pdf.picture(svg, f'width: {width:.1f}pt')}]")
         tables = (pdf.table(grid, self._restyle(grid)) for grid in self.tables)
         for grid, table in zip(self.tables, self._with_boxes(tables, speller.words(BLANK), _typst_box), strict=True):
             width = max(map(text.width_of, text.write(grid).splitlines())) + 18 * bool(self.form)

@@ -86,7 +86,10 @@ class SheetLayout:
         last = notation.symbols[at]  # ∂L/∂L would explain nothing
         yield "Work out the values going forward, then the adjoints coming back."
         if notation.has_bars and len(last.base) == 1:
-            yield notation.sentence([notation.adjoints[at], " stands for ", partial(notation.objective, last), "."])
+            meaning = notation.sentence([partial(notation.objective, last)])
+            if "_" in meaning:  # plain text cannot set the subscript of L_reg
+                meaning = notation.sentence(["the derivative of the output by ", last])
+            yield notation.sentence([notation.adjoints[at], f" stands for {meaning}."])
         small = ", and two significant digits in a number below 0.1" * bool(self.options.significant)
         yield f"Keep two decimals or more{small}."
         if decimals := [

@@ -52,7 +52,7 @@ function startSheet(sheet, { sheet: code, student, functions }) {
     const { shape, names } = JSON.parse(box.dataset.wanted);
     const count = shape.reduce((a, b) => a * b, 1);
     if (/^[\s_?']*$/.test(box.value)) return "";
-    if (names.length) return isFormula(box.value, names, functions) ? "" : `Write a formula in ${names.join(", ")}.`;
+    if (names.length) return isFormula(box.value, names, functions) ? "" : `Write a formula in this step's own names: ${names.join(", ")}.`;
     const hasRows = shape.length < 2 || bare(box.value).split(/;|[\])}] ?,? ?[[({]/).length === shape[0];
     if (hasRows && readNumbers(box.value, Array(count).fill(0))) return "";
     if (!shape.length) return "Write one number, such as -0.28 or 1/2.";
