@@ -1,18 +1,25 @@
 """The figure of docs/audit.md, from the engine on that page."""
 
 import re
+import tempfile
 from pathlib import Path
 
 import exprgrad as eg
 from exprgrad.auditor.oracle import traced
 from exprgrad.auditor.reports.comparisons import graph
 
+_SCRATCH = tempfile.TemporaryDirectory()
+
+
+def engine_of_the_manual(folder: Path) -> Path:
+    page = (folder.parent / "docs" / "audit.md").read_text(encoding="utf-8")
+    file = Path(_SCRATCH.name, "engine.py")
+    file.write_text(re.search(r'"""\\\n(.*?)"""', page, re.DOTALL)[1], encoding="utf-8")
+    return file
+
 
 def make(folder: Path) -> None:
-    page = (folder.parent / "docs" / "audit.md").read_text(encoding="utf-8")
-    names: dict = {}
-    exec(re.search(r'"""\\\n(.*?)"""', page, re.DOTALL)[1], names)
-    (finding,) = eg.audit(names["Value"]).findings
+    (finding,) = eg.audit(engine_of_the_manual(folder)).findings
     graph(finding, finding.comparison, traced(eg.trace, finding.formula, finding.at)).save(
         folder / "audit-overwrite.png"
     )

@@ -112,3 +112,12 @@ def test_latex_compiles(is_key, tmp_path):
 def test_refusals(make, cause):
     with pytest.raises(eg.ExprgradError, match=cause):
         make()
+
+
+def test_a_long_chain_runs_down_the_printed_page():
+    chain = "; ".join(f"z{j} = w{j}*a{j - 1} + b{j}; a{j} = sigmoid(z{j})" for j in range(1, 5))
+    at = {"a0": 1} | {f"{letter}{j}": 0.5 for j in range(1, 5) for letter in "wb"}
+    for trace, is_turned in ((eg.trace(chain, at, grain="line"), True), (baydin(), False)):
+        svg = trace.worksheet()._document._printed_svg()
+        width, height = map(float, re.search(rb'width="([\d.]+)pt" height="([\d.]+)pt"', svg).groups())
+        assert (height > width) == is_turned

@@ -131,10 +131,10 @@ class Document:
             return html.document(self._html(as_form=bool(self.form)), self.title)
         return self.to(format) + "\n"
 
-    def _svg(self) -> bytes | None:
+    def _svg(self, direction: str = "right") -> bytes | None:
         """The tables say all that the graph does, so a sheet goes without one where none can be drawn."""
         try:
-            svg = self.diagram and Graph(self.diagram)._file("svg")
+            svg = self.diagram and Graph(replace(self.diagram, direction=direction))._file("svg")
         except ExprgradError:
             return None
         return svg if isinstance(svg, bytes) else None
@@ -142,9 +142,8 @@ class Document:
     def _printed_svg(self) -> bytes | None:
         """A long chain that would be too small across the page runs down it."""
         svg = self._svg()
-        if svg and self.diagram and _scale_in_print(svg) < _SMALLEST_SCALE:
-            turned = replace(self, diagram=replace(self.diagram, direction="down"))._svg()
-            return max(svg, turned or svg, key=_scale_in_print)
+        if svg and _scale_in_print(svg) < _SMALLEST_SCALE:
+            return max(svg, self._svg("down") or svg, key=_scale_in_print)
         return svg
 
     def _name(self, line: str) -> list[str]:
