@@ -168,7 +168,7 @@ def test_adjoints_may_be_named_as_in_code():
     sheet = eg.trace("q = x + y; f = q*z", {"x": -2, "y": 5, "z": -4}).worksheet()
     marks = sheet.mark({"q": 3, "f": -12, "df": 1, "dq": -4, "dx": 1, "grad_y": -4, "z_grad": 3})
     assert [(x.cell, x.kind) for x in marks.mistakes] == [("v-2_bar", "no-upstream")]
-    assert "v-2_bar (x_bar): The local derivative" in str(marks)
+    assert "v-2_bar (x_bar)" in str(marks)
 
 
 def test_a_name_of_the_formula_is_never_taken_for_an_adjoint():

@@ -103,7 +103,7 @@ class Marks:
             f"{self._title}: feedback",
             self._student or None,
             heading(self._questions.notation),
-            [summary, *(f"{self._label(x.cell)}: {x.sentence}" for x in self._verdicts if x.sentence)],
+            [summary, *(f"{x.cell}: {x.sentence}" for x in self._verdicts if x.sentence)],
             None,
             [Grid(None, [Panel("", columns)], [rows])],
             [f"Note: {note}" for note in self.notes],
