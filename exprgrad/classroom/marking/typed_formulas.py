@@ -41,12 +41,11 @@ def read_formula(answer: object, names: Mapping[str, Term]) -> Term:
     advice = f"Write it as one short expression in {', '.join(names)}, with brackets round arguments."
     try:
         program = parse(re.sub(r"(?<=\d) (?=[⁰¹²³⁴-⁹⁻])", "", f"({text})"), stand_ins)  # a comparison needs brackets
-    except ExprgradError:
-        raise ExprgradError(advice) from None
+    except ExprgradError as error:
+        only = f"It may use only this step's operands and its result: {', '.join(names)}."
+        raise ExprgradError(only if error.missing else advice) from None
     inputs = {position: stand_ins[name] for name, position in program.inputs.items() if name in stand_ins}
-    if len(inputs) < len(program.inputs):
-        raise ExprgradError(f"It may use only this step's operands and its result: {', '.join(names)}.")
-    if len(program.operations) > _MOST_OPERATIONS or ";" in text:
+    if len(inputs) < len(program.inputs) or len(program.operations) > _MOST_OPERATIONS or ";" in text:
         raise ExprgradError(advice)
 
     def term(operand: Operand) -> Term:
