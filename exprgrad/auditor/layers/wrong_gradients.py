@@ -97,6 +97,6 @@ class WrongGradient:
         factors = [*self.arguments, self.dout]
         for at, (name, x) in enumerate(zip([*self.layer.names, "dout"], factors, strict=True)):
             if is_real(x) and x.ndim == 2 and x.shape[0] == x.shape[1]:
-                *turned, dout = [*factors[:at], x.T.copy(), *factors[at + 1 :]]
-                if self.right.admit(self._again(dout, turned)):
+                turned = [*factors[:at], x.T.copy(), *factors[at + 1 :]]
+                if self.right.admit(self._again(turned[-1], turned[:-1])):
                     yield "transpose", f"uses {name} where it needs its transpose, or the reverse."
