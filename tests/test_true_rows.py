@@ -1,5 +1,7 @@
 """No row, program or check says what is false."""
 
+import re
+
 import numpy as np
 import pytest
 import torch
@@ -174,3 +176,33 @@ def test_the_users_own_error_is_not_hidden_by_a_second_try():
 
     with pytest.raises(ValueError, match="mine"):
         eg.trace(f, {"x": [1, 2]})
+
+
+@pytest.mark.parametrize("grain", ["operation", "line"])
+@pytest.mark.parametrize(
+    ("formula", "at", "seed"),
+    [
+        ("z = x + b; p = softmax(z); L = -ln(p[0])", {"x": [0.1, 0.7, 0.3], "b": 0.3}, None),  # a shift changes nothing
+        ("y = layer_norm(b)", {"b": [0.1, 0.7, 0.3]}, [0.3, 0.3, 0.3]),  # its entries add up to 0, whatever b is
+        ("y = W b", {"W": [[0.1], [0.2], [-0.3]], "b": [2.0]}, [1, 1, 1]),
+    ],
+)
+def test_terms_that_cancel_inside_one_operation_are_shown_as_zero(formula, at, seed, grain):
+    t = eg.trace(formula, at, seed=seed, grain=grain)
+    assert 0 < np.max(np.abs(t.grad["b"])) < 1e-15
+    assert "e−1" not in str(t.table()) + t.graph().source
+
+
+def test_the_bias_before_a_batch_norm_gets_zero_in_float32():
+    torch.manual_seed(0)
+    model = torch.nn.Sequential(torch.nn.Linear(3, 2), torch.nn.BatchNorm1d(2))
+    t = eg.trace(model, torch.randn(4, 3), seed=torch.randn(4, 2))
+    assert np.any(t.grad["0.bias"]) and not re.search("e−[6-9]", str(t.table()))
+
+
+@pytest.mark.parametrize("grain", ["operation", "line"])
+def test_a_gradient_that_is_truly_tiny_is_shown(grain):
+    at = {"W": [[1e-20, 1], [2e-20, 1]], "x": [1, 1]}
+    assert "[3e−20, 2]" in str(eg.trace("y = W x", at, seed=[1, 1], grain=grain).table())
+    saturated = eg.trace("p = softmax(z)", {"z": [0, -50, 0]}, seed=[1, 0, 0], grain=grain)
+    assert "−4.82e−23" in str(saturated.table())  # −p₀ p₁ = −exp(−50)/4

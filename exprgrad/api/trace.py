@@ -19,7 +19,7 @@ from exprgrad.core.verification import verified
 from exprgrad.notation import notes, trace_file
 from exprgrad.notation.formula_text import formula_text
 from exprgrad.notation.numbers import MOST_DIGITS
-from exprgrad.notation.rounding import ALL_DIGITS, without_round_off
+from exprgrad.notation.round_off import ALL_DIGITS, without_round_off
 from exprgrad.notation.statements import heading
 from exprgrad.notation.symbols import Notation
 from exprgrad.notation.updates import UpdateNotation

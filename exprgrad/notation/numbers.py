@@ -7,6 +7,7 @@ import numpy as np
 from exprgrad.core.terms import Number, Term, phrase
 
 MOST_DIGITS = 17  # a float64 holds no more
+LEAST_WITH_EXPONENT = 1e7
 _LONGEST_VECTOR = 8
 _LARGEST_MATRIX = (6, 5)
 
@@ -18,7 +19,7 @@ def decimal(size: float, digits: int | None) -> tuple[str, str]:
     """
     if digits is None:
         text = repr(size)
-    elif size == 0 or 10.0**-digits <= size < 1e7:
+    elif size == 0 or 10.0**-digits <= size < LEAST_WITH_EXPONENT:
         # A half goes up, as at school: 0.0625 is 0.063, where Python would round to the even 0.062.
         text = f"{math.nextafter(size, math.inf) if digits <= 6 else size:.{digits}f}"
         if len(text) > 16:  # past a float's precision, further decimals are noise

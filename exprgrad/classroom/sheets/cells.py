@@ -23,7 +23,8 @@ from exprgrad.core.trace import Step, TraceData, Use
 from exprgrad.core.values import frozen
 from exprgrad.notation.numbers import written_out
 from exprgrad.notation.rough_numbers import Precision
-from exprgrad.notation.rounding import with_digits, without_round_off
+from exprgrad.notation.round_off import without_round_off
+from exprgrad.notation.rounding import with_digits
 from exprgrad.notation.symbols import Notation
 
 MOST_STEPS = 100
