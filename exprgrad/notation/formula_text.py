@@ -17,14 +17,13 @@ from exprgrad.core.recording import Literal
 from exprgrad.core.terms import CALL, Apply, Form, Number, Slot, Symbol, Term, Words, apply
 from exprgrad.core.trace import Step, TraceData
 from exprgrad.notation.plain_speller import PlainSpeller
-from exprgrad.notation.speller import ATOM, POWER
+from exprgrad.notation.speller import ATOM, POWER, USUAL_SETTINGS
 from exprgrad.notation.statements import statements
 from exprgrad.notation.symbols import Notation
 
 _WITH_SIGNS = {"plus", "minus", "multiply", "divide", "negate", "power", "matmul", "index", "stack", "cat"}
 _PYTHON_POWER = Form("power", "**")
 _WORD = re.compile(r"[^\W\d][\w\u0300-\u036f]*")
-_DEFAULTS = [("softmax", "dim", -1), ("log_softmax", "dim", -1)]
 
 
 def formula_text(trace: TraceData) -> str:
@@ -145,7 +144,7 @@ class _Speller(PlainSpeller):
 
     def _called(self, term: Apply, form: Form, arguments: list[str]) -> str:
         for name, value in term.settings.items():
-            if (term.op, name, value) not in _DEFAULTS:
+            if (term.op, name, value) not in USUAL_SETTINGS:
                 arguments.append(f"{name}={self._key(term) if name == 'key' else self._setting(value)}")
         return f"{self._name(term, form)}({', '.join(arguments)})"
 

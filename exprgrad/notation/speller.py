@@ -8,6 +8,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, TypeGuard
 
 import numpy as np
@@ -43,6 +44,8 @@ _LEVELS = {
     "negative": NEGATIVE,
 }
 _SUBSCRIPTS, _SUPERSCRIPTS = str.maketrans(SUBSCRIPTS), str.maketrans(SUPERSCRIPTS | {"−": "⁻"})
+
+USUAL_SETTINGS = [("softmax", "dim", -1), ("log_softmax", "dim", -1)]  # which go without saying
 
 Kind = tuple[int, bool, bool]  # of a spelled leaf: its level, whether negative, whether its sign may fold
 
@@ -94,18 +97,15 @@ class Speller:
         return printable(text)
 
     def symbol(self, symbol: Symbol) -> str:
-        base = printable(symbol.base)
-        if symbol.accent:
-            letter, rest = (base, "") if is_letter(base) else (base[0], base[1:])
-            has_hat = len(unicodedata.normalize("NFD", letter)) > 1
-            mark = HIGH_BAR if has_hat and symbol.accent == "bar" else MARKS[symbol.accent]
-            base = unicodedata.normalize("NFC", letter + mark) + rest
+        base = _with_accent(symbol.base, symbol.accent)
         below = symbol.subscript and self.script(symbol.subscript, "_")
         above = symbol.superscript and self.script(symbol.superscript, "^")
         return base + above + below if below[:1] == "_" else base + below + above
 
     def script(self, text: str, sign: str) -> str:
         """A name's subscript or superscript: in small characters if Unicode has them all, or else after its sign."""
+        if sign == "_" and text.isascii() and text.isdigit():
+            return text.translate(_SUBSCRIPTS)
         small = SUBSCRIPTS if sign == "_" else SUPERSCRIPTS
         return "".join(map(small.__getitem__, text)) if small.keys() >= set(text) else sign + bracketed(text)
 
@@ -161,15 +161,15 @@ class Speller:
         return self._write(term, first, last)
 
     def _leaf(self, term: Term) -> tuple[str, Kind]:
-        if type(term) is Number and not isinstance(term.value, np.ndarray):
+        if type(term) is Symbol:
+            spelled = self.symbol(term), (POWER if term.superscript else ATOM, False, False)
+        elif type(term) is Number and not isinstance(term.value, np.ndarray):
             key = term.value, term.exact  # a table shows most numbers several times
             spelled = self._scalars.get(key) or self._scalars.setdefault(key, self._scalar(*key))
         elif isinstance(term, _Spelled):
             return term.text, term.kind
         elif isinstance(term, Number):
             spelled = self._array(np.asarray(term.value), term.exact), (ATOM, False, False)
-        elif isinstance(term, Symbol):
-            spelled = self.symbol(term), (POWER if term.superscript else ATOM, False, False)
         elif isinstance(term, Words):
             spelled = self.words(term.text), (ATOM, False, False)
         else:
@@ -332,7 +332,7 @@ class Speller:
         for name, value in term.settings.items():
             if name == "key":
                 arguments.append(self._key(term, "at "))
-            elif name not in form.hidden and (term.op, name, value) not in _USUAL:
+            elif name not in form.hidden and (term.op, name, value) not in USUAL_SETTINGS:
                 arguments.append(self.words(f"{name}={_setting_text(value)}"))
         return self._name(term, form) + self.fenced("(", self.infix(",").join(arguments), ")")
 
@@ -358,7 +358,16 @@ class Speller:
 
 
 _NAMED = Form("named")
-_USUAL = [("softmax", "dim", -1), ("log_softmax", "dim", -1)]
+
+
+@lru_cache(maxsize=1024)
+def _with_accent(base: str, accent: str) -> str:
+    base = printable(base)
+    if not accent:
+        return base
+    letter, rest = (base, "") if is_letter(base) else (base[0], base[1:])
+    has_hat = len(unicodedata.normalize("NFD", letter)) > 1
+    return unicodedata.normalize("NFC", letter + (HIGH_BAR if has_hat and accent == "bar" else MARKS[accent])) + rest
 
 
 def _form(term: Apply) -> Form:

@@ -5,13 +5,14 @@ from typing import Any
 
 from exprgrad.core.recording import Literal
 from exprgrad.core.rules import INPUT
-from exprgrad.core.terms import Number, Symbol, Term, apply, equation, phrase, substitute
+from exprgrad.core.terms import Apply, Number, Symbol, Term, Words, apply, as_term, equation, phrase, substitute
 from exprgrad.notation.fillings import fillings
 from exprgrad.notation.symbols import Notation
 
 _DEEPEST = 24  # a deeper expression is cut into statements, so that no term is deep
 _LONGEST_HEADING = 60  # operations
 _MOST_INPUTS_LISTED = 8
+_THEN, _AT, _AND = Words("; "), Words("  at "), Words(", ")
 
 
 def statements(notation: Notation, loops: bool = False) -> list[tuple[Any, Term]]:
@@ -63,7 +64,7 @@ def heading(notation: Notation, with_point: bool = True) -> Term:
     is_network = any(step.scope for step in trace.steps)  # whose parameters have long names
     if operations <= _LONGEST_HEADING and not (is_network and len(inputs) > _MOST_INPUTS_LISTED):
         for name, term in statements(notation, loops=True):
-            parts += ["; ", equation(name, term)]
+            parts += [_THEN, equation(name, term)]
     else:
         shown = inputs if len(inputs) <= _MOST_INPUTS_LISTED else [*inputs[:3], phrase("…"), inputs[-1]]
         name = notation.named(trace.outputs[0].name) if len(trace.outputs) == 1 else Symbol("y")
@@ -74,5 +75,26 @@ def heading(notation: Notation, with_point: bool = True) -> Term:
         and all(isinstance(step.value, float) for step in trace.inputs)
     ):
         for name, step in zip(inputs, trace.inputs, strict=True):
-            parts += [", " if step.position else "  at ", equation(name, Number(step.value, exact=True))]
+            parts += [_AND if step.position else _AT, equation(name, Number(step.value, exact=True))]
     return phrase(*parts[1:])
+
+
+def title_parts(title: Term | str | None) -> tuple[list[Term], list[Term]]:
+    """A heading's statements, and the values of its point. A line may break only between these.
+
+    Any other title is one part.
+    """
+    if not (isinstance(title, Apply) and title.form and title.form.kind == "phrase"):
+        return [] if title is None else [as_term(title)], []
+    formula: list[list[Term]] = [[]]
+    point: list[list[Term]] = []
+    for piece in title.args:
+        parts = point or formula
+        if piece is _AT:
+            formula[-1].append(Words("  "))  # at the start of a line, it would be an indent
+            point.append([Words("at ")])
+        else:
+            parts[-1].append(piece)
+        if piece is _THEN or piece is _AND:
+            parts.append([])
+    return [phrase(*part) for part in formula], [phrase(*part) for part in point]

@@ -43,10 +43,15 @@ _MINUS_ONE = as_term(-1)
 _NUMBERED = re.compile(r"([a-z]+)(-?[0-9]+)")
 
 
-def _takes_accent(symbol: Symbol) -> bool:
+@lru_cache(maxsize=1024)
+def _takes_accent(base: str) -> bool:
     """One letter does, also under a hat or a tilde, but not if it has a bar or another accent already."""
-    letter = unicodedata.normalize("NFD", symbol.base)
+    letter = unicodedata.normalize("NFD", base)
     return is_letter(letter) and letter[1:] in ("", MARKS["hat"], MARKS["tilde"])
+
+
+def _accented(symbol: Symbol, accent: str) -> Symbol:
+    return Symbol(symbol.base, symbol.subscript, accent, symbol.superscript)
 
 
 @lru_cache(maxsize=4096)
@@ -139,7 +144,7 @@ class Notation:
     def _takes_accents(self) -> bool:
         """One long name, and none does: a table keeps to one way of writing derivatives."""
         steps = self.trace.steps if self.trace.names == "own" else ()
-        return all(_takes_accent(self.symbols[step.position]) for step in steps if not step.is_constant)
+        return all(_takes_accent(self.symbols[step.position].base) for step in steps if not step.is_constant)
 
     @property
     def has_bars(self) -> bool:
@@ -166,11 +171,11 @@ class Notation:
         """None for a name that cannot be written as the other adjoints are."""
         if not self.has_bars:
             return partial(self.objective, self.grouped(symbol))
-        return replace(symbol, accent="bar") if _takes_accent(symbol) else None
+        return _accented(symbol, "bar") if _takes_accent(symbol.base) else None
 
     def tangent(self, symbol: Symbol) -> Term:
-        is_short = self._takes_accents and _takes_accent(symbol)
-        return replace(symbol, accent="dot") if is_short else apply("d", symbol, form=CALL)
+        is_short = self._takes_accents and _takes_accent(symbol.base)
+        return _accented(symbol, "dot") if is_short else apply("d", symbol, form=CALL)
 
     def grouped(self, symbol: Symbol) -> Term:
         """A name that follows ∂: in brackets unless it is one word."""
@@ -178,14 +183,14 @@ class Notation:
 
     def literal(self, literal: Literal) -> Term:
         if literal not in self._literals:
-            shown = self.named(literal.name) if literal.name else literal.term
-            self._literals[literal] = shown
+            self._literals[literal] = self.named(literal.name) if literal.name else literal.term
         return self._literals[literal]
 
     def is_on_numbers(self, step: Step) -> bool:
         """Whether a step is arithmetic on single numbers, which can be shown in its formulas."""
-        operand = self.trace.operand
-        return step.rule.elementwise and all(type(x.value) is float for x in (step, *map(operand, step.operands)))
+        if not step.rule.elementwise or type(step.value) is not float:
+            return False
+        return {type(x.value) for x in map(self.trace.operand, step.operands)} <= {float}
 
     def operand_symbols(self, step: Step) -> list[Term]:
         symbols = self.symbols

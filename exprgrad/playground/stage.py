@@ -6,12 +6,11 @@ from collections.abc import Hashable
 from contextlib import suppress
 from typing import Any
 
-from exprgrad.notation.statements import heading
+from exprgrad.notation.statements import heading, title_parts
 from exprgrad.playground.figure import FigureView, Outgrown, SteadyFigure
 from exprgrad.playground.sweep import Sweep
 from exprgrad.playground.table import SteadyTable
 from exprgrad.views.figures import svg
-from exprgrad.views.figures.banner import title_parts
 from exprgrad.views.figures.readings import DERIVATIVE
 from exprgrad.views.figures.trace_diagram import card_id, link_id
 from exprgrad.views.formats import html

@@ -10,6 +10,7 @@ import pytest
 
 import exprgrad as eg
 from exprgrad.views.figures.geometry import Rect
+from exprgrad.views.figures.lettering import Lettering
 from exprgrad.views.figures.scene import Text
 from exprgrad.views.steps import stage
 from tests.presenting.traces import trace_of
@@ -182,3 +183,24 @@ def test_a_label_on_painted_cards_is_by_its_curve(seed):
     found = labels_in_the_picture(trace)
     assert len(found) == sum(len(step.uses) for step in trace.steps)
     assert [(own, nearest) for own, nearest in found if not 0 < nearest <= own < min(12, nearest + 2)] == []
+
+
+@pytest.mark.parametrize("formula", ["x y + sin(x)", "sin(x) + y x", "x y + exp(x) + 1"])
+def test_a_small_circuit_has_no_crossing_that_it_could_do_without(formula):
+    scene = layouts(eg.trace(formula, {"x": 2, "y": 3}), "circuit")[0]
+
+    def side(line, point):
+        (x, y), (u, v) = np.subtract(line[1], line[0]), np.subtract(point, line[0])
+        return np.round(x * v - y * u, 6)
+
+    lines = [line for wire in scene.wires for route in wire.routes for line in pairwise(route)]
+    pairs = combinations(lines, 2)
+    assert not any(side(a, b[0]) * side(a, b[1]) < 0 and side(b, a[0]) * side(b, a[1]) < 0 for a, b in pairs)
+
+
+def test_a_card_shows_a_new_value_after_an_arrow():
+    scene = layouts(eg.trace("L = sum(W)*b", {"W": [1, 2], "b": 2}, grain="line"), "cards", rate=0.5)[0]
+    letters = Lettering(3)
+    marks = (mark for layer in scene.layers if layer.until is None for mark in layer.marks if isinstance(mark, Text))
+    said = " ".join(letters.spell(mark.cell) for mark in marks)
+    assert "W → 0 1 " in said and "b → 0.5 " in said

@@ -165,6 +165,16 @@ def test_the_table_has_the_numbers_of_the_paper_and_the_same_bytes_each_time(tmp
     assert (tmp_path / "a.pdf").read_bytes() == (tmp_path / "b.pdf").read_bytes()
 
 
+def test_a_tables_title_breaks_only_between_its_equations(tmp_path):
+    formula = "z = w x + b; y = σ(z); L = (1/2) (y - t)^2; R = (1/2) w^2; L_reg = L + λ R"
+    t = eg.trace(formula, {"w": 1.5, "x": 2, "b": -1, "t": 0, "λ": 0.1}, grain="line")
+    t.table().save(tmp_path / "t.pdf")
+    title = run("pdftotext", "-layout", str(tmp_path / "t.pdf"), "-").partition("Forward")[0]
+    first, second = filter(None, map(str.strip, title.splitlines()))
+    assert first.endswith((",", ";")) and second.endswith("0.1")
+    assert t.table().to("latex").count(r"}\allowbreak \mbox{") == 9
+
+
 def test_a_long_table_breaks_across_pages_and_loses_no_row(tmp_path):
     chain(100).table().save(tmp_path / "t.pdf")
     found = pages(tmp_path / "t.pdf")

@@ -11,8 +11,8 @@ from exprgrad.core.errors import ExprgradError
 from exprgrad.core.names import printable
 from exprgrad.core.terms import Apply, Term
 from exprgrad.notation.speller import Speller
+from exprgrad.notation.statements import title_parts
 from exprgrad.views.figures import tikz
-from exprgrad.views.figures.banner import title_parts
 from exprgrad.views.figures.diagram import Diagram
 from exprgrad.views.figures.graph import Graph
 from exprgrad.views.formats import html, latex, latex_math, markdown, pdf, text

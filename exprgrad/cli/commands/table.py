@@ -40,7 +40,6 @@ def describe_trace(parser: argparse.ArgumentParser) -> None:
     graph.add_argument("--direction", choices=["right", "down"], default="right", help="default: right")
     graph.add_argument("--around", metavar="STEP", help="only the steps near this one")
     graph.add_argument("--radius", type=int, default=2, metavar="N", help="how near, in links (default: 2)")
-
     graph.add_argument("--fold", type=int, metavar="N", help="for a module's saved trace: a box for each submodule")
 
     inputs.add_notation(parser)

@@ -4,29 +4,14 @@ import re
 import textwrap
 from dataclasses import replace
 
-from exprgrad.core.terms import Apply, Term, Words, as_term, phrase
 from exprgrad.views import theme
 from exprgrad.views.figures.diagram import Diagram
 from exprgrad.views.figures.geometry import Rect
 from exprgrad.views.figures.lettering import Lettering
 from exprgrad.views.figures.scene import TYPE, Layer, Scene, Text
 from exprgrad.views.figures.scripts import Spelled
-from exprgrad.views.tables.grid import Cell
 
 _TITLE_TYPE, _LEGEND_TYPE = 17, 12
-
-
-def title_parts(title: Cell) -> tuple[list[Term], list[Term]]:
-    """A trace's heading as its statements, and its point if it has one. A line may break only between these."""
-    if not (isinstance(title, Apply) and title.form and title.form.kind == "phrase"):
-        return [] if title is None else [as_term(title)], []
-    parts: tuple[list[list[Term]], list[list[Term]]] = [[]], []
-    for piece in title.args:
-        words = piece.text if isinstance(piece, Words) else ""
-        parts[1].extend([[]] * (words == "  at "))
-        (parts[1] or parts[0])[-1].append(piece)
-        parts[0].extend([[]] * (words == "; "))
-    return [phrase(*part) for part in parts[0]], [phrase(*part) for part in parts[1]]
 
 
 def title_lines(title: str, width: int) -> tuple[list[str], bool]:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from exprgrad.core.terms import phrase
+from exprgrad.core.terms import Apply, Words, phrase
 from exprgrad.views import theme
 from exprgrad.views.figures.diagram import TURNED_ARROWS, Card, Diagram, Entry, Link, without_heading
 from exprgrad.views.figures.geometry import Rect, Route, Size, label_places
@@ -14,6 +14,7 @@ from exprgrad.views.tables.grid import Cell
 
 _CORNER = 8
 _PADDING = 7
+_NAME_GAP = 11  # typeset, a name may be 6 wider than its room
 _HEADING = 22
 _ARROW_ROOM = 12
 
@@ -65,7 +66,10 @@ class _Cards:
         return phrase(f"{arrow} ", link.label) if arrow and link.label and not matrix_of(link.label) else link.label
 
     def _histories(self, card: Card) -> list[History]:
-        return [history_of(self._changes, card.id, at, entry.content) for at, entry in enumerate(card.entries)]
+        histories = [history_of(self._changes, card.id, at, entry.content) for at, entry in enumerate(card.entries)]
+        if not self._has_heading(card):  # the arrow of a new value takes the place of the "="
+            histories[0] = [(since, _without_arrow(cell)) for since, cell in histories[0]]
+        return histories
 
     def _badge_width(self, card: Card) -> float:
         return self._letters.width(card.badge) + 8 if card.badge else 0
@@ -85,7 +89,8 @@ class _Cards:
             width = max(letters.width(card.heading) + self._badge_width(card), 70 if card.entries else 24)
             height = _HEADING
         for entry, (across, down) in zip(self._entries(card), map(letters.room, self._histories(card)), strict=True):
-            width, height = max(width, across + (letters.width(entry.name) + 6 if entry.name else 0)), height + down
+            width = max(width, across + (letters.width(entry.name) + _NAME_GAP if entry.name else 0))
+            height += down
         return width + 2 * _PADDING, height + (5 if card.entries else 2)
 
     def _layers(self, card: Card, frame: Rect) -> Iterator[Layer]:
@@ -98,13 +103,23 @@ class _Cards:
                 fixed += letters.marks(card.badge, (right, middle), theme.MUTED, "right")
             if card.entries:
                 fixed.append(Stroke([(left - 2, y - 2), (right + 2, y - 2)], card.colours[1]))
-        for entry, history in zip(self._entries(card), self._histories(card), strict=True):
+        for at, (entry, history) in enumerate(zip(self._entries(card), self._histories(card), strict=True)):
             height = letters.room(history)[1]
             middle, y = y + height / 2, y + height
-            if entry.name:
+            if at == 0 and len(history) > 1 and not self._has_heading(card):  # w = 0.4, and after an update w → 0.36
+                names = [(0, entry.name), (history[-1][0], phrase(card.entries[0].name or "", " →"))]
+                yield from letters.layers(card.id, names, (left, middle), entry.colour, "left")
+            elif entry.name:
                 fixed += letters.marks(entry.name, (left, middle), entry.colour, "left")
             yield from letters.layers(card.id, history, (right, middle), entry.colour, "right")
         yield Layer(card.id, fixed)
+
+
+def _without_arrow(cell: Cell) -> Cell:
+    match cell:
+        case Apply(args=(Words("→ "), number)):
+            return number
+    return cell
 
 
 def _arrow(link: Link, route: Route) -> Wire:

@@ -46,7 +46,8 @@ class Rect(NamedTuple):
         return Rect(self.left + by[0], self.top + by[1], self.right + by[0], self.bottom + by[1])
 
     def meets(self, other: Rect) -> bool:
-        return all(self[axis] < other[axis + 2] and other[axis] < self[axis + 2] for axis in (0, 1))
+        left, top, right, bottom = other
+        return self.left < right and left < self.right and self.top < bottom and top < self.bottom
 
     def holds(self, other: Rect) -> bool:
         return Rect.around([self, other]) == self

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import zip_longest
 
 import numpy as np
@@ -29,6 +30,7 @@ _WIDTHS = {  # in type sizes
 class Lettering:
     def __init__(self, digits: int, may_be_typeset: bool = True) -> None:
         self._speller, self._power_room = PictureSpeller(digits), 1.5 * may_be_typeset
+        self._widths: dict[Cell, float] = {}  # a layout asks for each many times
 
     def spell(self, cell: Cell) -> str:
         if isinstance(cell, Spelled):
@@ -36,10 +38,13 @@ class Lettering:
         return "" if cell is None else self._speller.words(cell) if isinstance(cell, str) else self._speller(cell)
 
     def width(self, cell: Cell) -> float:
-        return self.text_width(self.spell(self._shortened(cell)))
+        if cell not in self._widths:
+            self._widths[cell] = self.text_width(self.spell(self._shortened(cell)))
+        return self._widths[cell]
 
     def _shortened(self, cell: Cell) -> Cell:
-        text = set_scripts(self.spell(cell), "_{}", "^{}")
+        if len(text := self.spell(cell)) > _LONGEST_TEXT:
+            text = set_scripts(text, "_{}", "^{}")
         return cell if len(text) <= _LONGEST_TEXT else text[: _LONGEST_TEXT - 1] + "…"
 
     def text_width(self, text: str) -> float:
@@ -83,6 +88,7 @@ class Lettering:
                 yield Layer(owner, self.marks(cell, at, colour, align), since, until)
 
 
+@lru_cache(maxsize=1024)
 def _character_width(char: str) -> float:
     if unicodedata.combining(char):
         return 0

@@ -30,7 +30,6 @@ class Weighting(NamedTuple):
 
     product: int
     weight_slot: int
-    source_slot: int
     weight: int
     source: int
     by_rows: bool  # each row of the weight leads to one neuron
@@ -159,7 +158,7 @@ class _Finder:
         if step.op == "multiply" and size_of(source) > 1:
             return None
         by_rows = (slot == 0 or step.op == "linear") != turned[slot]
-        return Weighting(step.position, slot, 1 - slot, weight.position, source.position, by_rows)
+        return Weighting(step.position, slot, weight.position, source.position, by_rows)
 
     def _activate(self, layer: NeuronLayer) -> None:
         """The activation is made of the sum alone, and ends where the next weights or the loss take over."""

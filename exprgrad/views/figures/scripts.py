@@ -20,14 +20,15 @@ class PictureSpeller(Speller):
         return f"{_OPENING[sign]}{text.replace('-', '−')}\ue002" if small[0] == sign else small
 
 
-def set_scripts(text: str, lowered: str, raised: str) -> str:
-    """What that speller wrote, with each script put into the markup `lowered` or `raised` at its {}."""
-    return _MARKED.sub(lambda match: (lowered if match[1] == _OPENING["_"] else raised).format(match[2]), text)
-
-
 def pieces(text: str) -> Iterator[tuple[str, str]]:
     """What that speller wrote, in runs: each with "_" or "^" if it is a script."""
     parts = _MARKED.split(text)
     yield parts[0], ""
     for opening, script, after in zip(parts[1::3], parts[2::3], parts[3::3], strict=True):
         yield from ((script, "_" if opening == _OPENING["_"] else "^"), (after, ""))
+
+
+def set_scripts(text: str, lowered: str, raised: str) -> str:
+    """The same text, with each script put into the markup `lowered` or `raised` at its {}."""
+    markup = {"": "{}", "_": lowered, "^": raised}
+    return "".join(markup[sign].format(piece) for piece, sign in pieces(text))

@@ -1,15 +1,12 @@
 """A diagram as a TikZ picture, set in the fonts of the document that takes it in."""
 
 from collections.abc import Iterator, Sequence
-from itertools import chain
 
-from exprgrad.notation.speller import Speller
-from exprgrad.views.figures.banner import title_parts
 from exprgrad.views.figures.cards import card_scene
 from exprgrad.views.figures.diagram import TURNED_ARROWS, Diagram
 from exprgrad.views.figures.geometry import Point
 from exprgrad.views.figures.lettering import OneLine
-from exprgrad.views.figures.scene import Stroke, Text
+from exprgrad.views.figures.scene import TYPE, Stroke, Text
 from exprgrad.views.formats import latex
 from exprgrad.views.formats.latex_math import LatexSpeller, escape
 from exprgrad.views.tables.grid import Cell
@@ -17,7 +14,6 @@ from exprgrad.views.tables.grid import Cell
 PACKAGES = r"\usepackage{amsmath,tikz}"
 _SCALE = 0.7  # from the points of a scene, whose type is broader than 10 pt mathematics
 _LONGEST_SIDE = 8000  # TeX has no length above 16,383 pt
-_LONGEST_UNBROKEN = 50  # characters
 _ANCHORS = {"left": "base west", "center": "base", "right": "base east"}
 _DEFINITIONS = r"""\newcommand\egfit[2]{\sbox0{#2}\ifdim\wd0>#1\resizebox{#1}{!}{\usebox0}\else\usebox0\fi}%
 \newcommand\egtext[3]{\egfit{#1pt}{\scalebox{#2}{\fontsize{10}{12}\selectfont#3}}}%"""
@@ -47,7 +43,8 @@ def document(diagram: Diagram) -> str:
         for item, colour in diagram.legend
     ]
     lines = [r"\begin{center}", r"\setbox2=\hbox{%", *picture.lines(), "}%", *picture.colour_definitions()]
-    lines += [rf"{{\large {picture.title(diagram.title)}\par}}\nopagebreak\smallskip"] if diagram.title else []
+    if diagram.title:
+        lines.append(rf"{{\large {latex.title(picture.speller, diagram.title)}\par}}\nopagebreak\smallskip")
     lines += [r"{\small " + r"\qquad ".join(legend) + r"\par}\nopagebreak\medskip"] if legend else []
     lines += [
         r"\ifdim\wd2>\linewidth\sbox2{\resizebox{\linewidth}{!}{\usebox2}}\fi",
@@ -80,12 +77,6 @@ class _Picture:
     def set(self, cell: Cell) -> str:
         return "" if cell is None else escape(cell) if isinstance(cell, str) else f"${self.speller(cell)}$"
 
-    def title(self, title: Cell) -> str:
-        """An equation stays on one line if it is short enough to."""
-        plain, parts = Speller(self.speller.digits), chain(*title_parts(title))
-        boxed = (rf"\mbox{{{self.set(x)}}}" if len(plain(x)) <= _LONGEST_UNBROKEN else self.set(x) for x in parts)
-        return self.set(title) if isinstance(title, str) else r"\allowbreak ".join(boxed)
-
     def _length(self, length: float) -> str:
         return f"{length * self.scale:.2f}"
 
@@ -112,7 +103,7 @@ class _Picture:
     def _mark(self, mark: Text | Stroke) -> str:
         if isinstance(mark, Stroke):
             return rf"\path[{self._pen(mark.colour, 0.6)}] {self._path(mark.points)};"
-        zoom = mark.size * self.scale / (13 * _SCALE)
+        zoom = mark.size * self.scale / (TYPE * _SCALE)
         text = rf"\egtext{{{self._length(mark.frame.size[0] + 5)}}}{{{zoom:.3f}}}{{{self.set(mark.cell)}}}"
         look = f"anchor={_ANCHORS[mark.align]}, text={self.colour(mark.colour)}"
         return rf"\node[{look}] at {self._path([mark.at])} {{{text}}};"

@@ -95,10 +95,10 @@ class TraceDiagram:
     def _notes(self) -> list[str]:
         if self.tangents:
             found = notes.forward_notes(self.notation, self.tangents)
+        elif self.mode == "reverse":
+            found = notes.reverse_notes(self.notation)
         else:
-            found = {"reverse": notes.reverse_notes, "primal": notes.primal_notes}.get(self.mode, lambda _: [])(
-                self.notation
-            )
+            found = notes.primal_notes(self.notation) if self.mode == "primal" else []
         if len(found) > _MOST_NOTES:
             found[_MOST_NOTES - 1 :] = [f"{len(found) - _MOST_NOTES + 1} more notes stand under the table."]
         if len(self.steps) < len(self.trace.steps):
@@ -139,7 +139,9 @@ class TraceDiagram:
 
     @cached_property
     def _columns(self) -> dict[int, int]:
-        """In a small graph, steps of one depth stand in one column, as the paper draws them."""
+        """In a small graph of operations, steps of one depth stand in one column, as the paper draws them."""
+        if self.trace.lines:
+            return {}  # a weight or a target is better drawn beside the line that reads it
         depths: dict[int, int] = {}
         for step in self.steps:
             depths[step.position] = 1 + max((depths.get(x, 0) for x in step.operands if isinstance(x, int)), default=0)

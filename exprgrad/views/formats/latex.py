@@ -1,13 +1,17 @@
 """LaTeX tables, using only packages that every installation has."""
 
 from collections.abc import Iterator
+from itertools import chain
 
+from exprgrad.notation.speller import Speller
+from exprgrad.notation.statements import title_parts
 from exprgrad.views.formats.latex_math import LatexSpeller, escape
 from exprgrad.views.tables.grid import Cell, Grid, Row
 
 PACKAGES = r"\usepackage{amsmath,graphicx,colortbl}"
 _LINES_ON_A_PAGE = 30
 _LINES_IN_ONE_PIECE = 64  # so many still fit one page, scaled down
+_LONGEST_UNBROKEN = 50  # characters
 _SHADE = r">{\columncolor[gray]{0.93}[\tabcolsep]}"
 
 
@@ -33,7 +37,7 @@ def write(grid: Grid) -> str:
         r"\begingroup\renewcommand{\arraystretch}{1.3}\providecommand{\resizebox}[3]{#3}",
     ]
     if grid.title:
-        lines.append(rf"\par\medskip{{\centering {_cell(speller, grid.title)}\par}}\nopagebreak")
+        lines.append(rf"\par\medskip{{\centering {title(speller, grid.title)}\par}}\nopagebreak")
     # A long table goes on from page to page, so its panels go one below another and all read downwards.
     in_one_piece = grid.row_count <= _LINES_IN_ONE_PIECE and len(list(_pages(speller, grid, _LINES_IN_ONE_PIECE))) == 1
     for part in [grid] if in_one_piece or len(grid.panels) == 1 else grid.stacked():
@@ -52,6 +56,15 @@ def write(grid: Grid) -> str:
             )
     lines += [rf"\smallskip\noindent{{\small Note: {escape(note)}\par}}" for note in grid.notes]
     return "\n".join([*lines, r"\bigskip\endgroup"])
+
+
+def title(speller: LatexSpeller, heading: Cell) -> str:
+    """An equation stays on one line if it is short enough to."""
+    if isinstance(heading, str):
+        return _cell(speller, heading)
+    plain = Speller(speller.digits)
+    parts = ((_cell(speller, part), len(plain(part)) <= _LONGEST_UNBROKEN) for part in chain(*title_parts(heading)))
+    return r"\allowbreak ".join(rf"\mbox{{{text}}}" if is_short else text for text, is_short in parts)
 
 
 def _pages(speller: LatexSpeller, grid: Grid, most: int) -> Iterator[list[str]]:

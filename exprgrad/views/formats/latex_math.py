@@ -3,9 +3,9 @@
 import re
 import unicodedata
 
-from exprgrad.core.names import GREEK, HIGH_BAR, MARKS, SUBSCRIPTS, SUPERSCRIPTS, accented, printable, script_pieces
+from exprgrad.core.names import GREEK, HIGH_BAR, MARKS, SUBSCRIPTS, SUPERSCRIPTS, printable, script_pieces
 from exprgrad.core.terms import Symbol, Term
-from exprgrad.notation.speller import APPLIED, PRODUCT, Speller
+from exprgrad.views.formats.typeset_math import TypesetSpeller
 
 _MATH = {
     **{letter: "\\" + name for name, letter in GREEK.items()},
@@ -87,28 +87,23 @@ def escape(text: str) -> str:
     )
 
 
-class LatexSpeller(Speller):
-    exponent_level = PRODUCT
-    derivative_level = APPLIED
-
+class LatexSpeller(TypesetSpeller):
     def words(self, text: str) -> str:
         return rf"\text{{{escape(text)}}}" if text else "{}"
 
-    def _letters(self, text: str) -> str:
+    def letters(self, text: str) -> str:
         if len(text) == 1 and text.isalpha() and (text.isascii() or text in GREEK.values()):
             return _MATH[text] + " " if text in _MATH else text
         return text if text.isascii() and text.removeprefix("-").isdigit() else self.words(text)
 
-    def symbol(self, symbol: Symbol) -> str:
-        letters, accents = accented(symbol)
-        text = self._letters(letters)
-        for accent in accents:
-            text = rf"\{accent}{{{text}}}"
-        text += symbol.subscript and f"_{{{self.script(symbol.subscript, '_')}}}"
-        return text + (symbol.superscript and f"^{{{self.script(symbol.superscript, '^')}}}")
+    def with_accent(self, base: str, accent: str) -> str:
+        return rf"\{accent}{{{base}}}"
+
+    def with_scripts(self, base: str, below: str, above: str) -> str:
+        return base + (below and f"_{{{below}}}") + (above and f"^{{{above}}}")
 
     def script(self, text: str, sign: str) -> str:
-        return "".join(self._letters(piece) if piece.isalnum() else piece for piece in script_pieces(text))
+        return "".join(self.letters(piece) if piece.isalnum() else piece for piece in script_pieces(text))
 
     def number(self, mantissa: str, exponent: str) -> str:
         if exponent:

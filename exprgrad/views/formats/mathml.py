@@ -2,9 +2,9 @@
 
 from html import escape
 
-from exprgrad.core.names import accented, printable, script_pieces
-from exprgrad.core.terms import Symbol, Term
-from exprgrad.notation.speller import APPLIED, PRODUCT, Speller
+from exprgrad.core.names import printable, script_pieces
+from exprgrad.core.terms import Term
+from exprgrad.views.formats.typeset_math import TypesetSpeller
 
 _ACCENTS = {"bar": "¯", "dot": "˙", "hat": "ˆ", "tilde": "˜"}
 _THIN_SPACE = '<mspace width="0.17em"></mspace>'
@@ -14,22 +14,19 @@ def text_of(text: str) -> str:
     return escape(printable(text))
 
 
-class MathmlSpeller(Speller):
-    exponent_level = PRODUCT
-    derivative_level = APPLIED
-
+class MathmlSpeller(TypesetSpeller):
     def words(self, text: str) -> str:
         return f"<mtext>{text_of(text).replace(' ', chr(0xA0))}</mtext>" if text else ""
 
-    def symbol(self, symbol: Symbol) -> str:
-        letters, accents = accented(symbol)
-        text = f"<mi>{text_of(letters)}</mi>"
-        for accent in accents:
-            text = f'<mover accent="true">{text}<mo stretchy="false">{_ACCENTS[accent]}</mo></mover>'
-        below = symbol.subscript and self.script(symbol.subscript, "_")
-        above = symbol.superscript and self.script(symbol.superscript, "^")
+    def letters(self, text: str) -> str:
+        return f"<mi>{text_of(text)}</mi>"
+
+    def with_accent(self, base: str, accent: str) -> str:
+        return f'<mover accent="true">{base}<mo stretchy="false">{_ACCENTS[accent]}</mo></mover>'
+
+    def with_scripts(self, base: str, below: str, above: str) -> str:
         tag = "msubsup" if below and above else "msub" if below else "msup"
-        return f"<{tag}>{text}{below}{above}</{tag}>" if below or above else text
+        return f"<{tag}>{base}{below}{above}</{tag}>"
 
     def script(self, text: str, sign: str) -> str:
         if text.removeprefix("-").isdigit():

@@ -5,11 +5,13 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache
+from itertools import chain
 from typing import Any
 
 from exprgrad.core.errors import ExprgradError, import_extra
 from exprgrad.core.names import printable
 from exprgrad.notation.speller import Speller
+from exprgrad.notation.statements import title_parts
 from exprgrad.views import theme
 from exprgrad.views.formats import text
 from exprgrad.views.formats.html import asset
@@ -44,6 +46,11 @@ def wrapping(speller: TypstSpeller, cell: Cell) -> str:
     if max(map(len, re.split(" [=+−×] ", plain))) <= _LONGEST_RUN:
         return cell_markup(speller, cell)
     return "#sym.zws;".join(map(escape, re.findall(r".{1,30}?(?:[ (]|$)|.{30}", printable(plain))))
+
+
+def title_markup(speller: TypstSpeller, title: Cell) -> str:
+    """A box is not broken unless it is wider than the page, so lines end between equations."""
+    return "#sym.zws;".join(f"#box[{wrapping(speller, part)}];" for part in chain(*title_parts(title)))
 
 
 def picture(svg: str | bytes, options: str = "") -> str:
@@ -104,7 +111,7 @@ def write(grid: Grid) -> str:
 
 def _blocks(grid: Grid) -> Iterator[str]:
     if grid.title:
-        yield f"#block(sticky: true, below: 1.2em, text(1.2em)[{wrapping(TypstSpeller(grid.digits), grid.title)}])"
+        yield f"#block(sticky: true, below: 1.2em, text(1.2em)[{title_markup(TypstSpeller(grid.digits), grid.title)}])"
     # A panel that is read upwards cannot break across pages, so a large table's panels go one below another.
     for part in [grid] if len(grid.panels) == 1 or _fits_a_page(grid) else grid.stacked():
         sample = f"(sample: [{table(_widest_rows(part))}])" if part.row_count > 2 * _ROWS_ON_A_PAGE else ""

@@ -2,9 +2,9 @@
 
 import re
 
-from exprgrad.core.names import accented, printable, script_pieces
-from exprgrad.core.terms import Apply, Form, Symbol, Term
-from exprgrad.notation.speller import APPLIED, PRODUCT, Speller
+from exprgrad.core.names import printable, script_pieces
+from exprgrad.core.terms import Apply, Form, Term
+from exprgrad.views.formats.typeset_math import TypesetSpeller
 
 _ACCENTS = {"bar": "macron", "dot": "dot", "hat": "hat", "tilde": "tilde"}
 _LETTER = re.compile("[A-Za-zΑ-ΡΣ-Ωα-ω]")
@@ -15,33 +15,28 @@ def string(text: str) -> str:
     return '"' + printable(text).replace("\\", "\\\\").replace('"', '\\"') + '"'
 
 
-class TypstSpeller(Speller):
+class TypstSpeller(TypesetSpeller):
     """Writes what stands between two dollar signs."""
-
-    exponent_level = PRODUCT
-    derivative_level = APPLIED
 
     def words(self, text: str) -> str:
         return f"#{string(text)};" if text else "zws "  # an invisible operand keeps the space before "="
 
-    def _letters(self, text: str) -> str:
+    def letters(self, text: str) -> str:
         if _LETTER.fullmatch(text) or re.fullmatch("-?[0-9]+", text):
             return text
         return f"upright({self.words(text)})"
 
-    def symbol(self, symbol: Symbol) -> str:
-        letters, accents = accented(symbol)
-        text = self._letters(letters)
-        for accent in accents:
-            text = f"{_ACCENTS[accent]}({text})"
-        text += symbol.subscript and f"_({self.script(symbol.subscript, '_')})"
-        return text + (symbol.superscript and f"^({self.script(symbol.superscript, '^')})")
+    def with_accent(self, base: str, accent: str) -> str:
+        return f"{_ACCENTS[accent]}({base})"
+
+    def with_scripts(self, base: str, below: str, above: str) -> str:
+        return base + (below and f"_({below})") + (above and f"^({above})")
 
     def script(self, text: str, sign: str) -> str:
         if text.removeprefix("-").isdigit():
-            return self._letters(text)
+            return self.letters(text)
         pieces = script_pieces(text.replace("-", "−"))
-        return "/**/".join(self._letters(piece) if piece.isalnum() else self.mark(piece) for piece in pieces)
+        return "/**/".join(self.letters(piece) if piece.isalnum() else self.mark(piece) for piece in pieces)
 
     def number(self, mantissa: str, exponent: str) -> str:
         if exponent:

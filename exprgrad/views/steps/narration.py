@@ -108,7 +108,7 @@ class Narrator:
             numbers = notation.tangent_slots(step, [Number(value) for value in tangents.values[: at + 1]])
             sides.append(self._worked(rule, numbers, dot))
             by_hand = self._by_hand(rule, numbers)
-        asks: Sentence = ["What is the tangent ", notation.tangents[at], " of ", self._row(step), "?"]
+        asks: Sentence = ["What is the tangent ", notation.tangents[at], " of ", notation.row(step), "?"]
         return Speech(["Carry the tangent along: ", self._stated(sides, dot), "." + aside], _asked(asks, dot, by_hand))
 
     def derivatives(self, tangents: Tangents) -> Speech:
@@ -146,9 +146,9 @@ class Narrator:
         if consumer.operands.count(use.position) > 1:
             pair = len(consumer.operands) == 2
             which = f" as its {('first', 'second')[use.slot]} operand" if pair else f" as its operand {use.slot + 1}"
-        sentence: list[str | Term]
-        sentence = [self._row(consumer), " sends back to ", used, f"{which}: ", self._stated(sides, use.contribution)]
-        asks: Sentence = ["What does ", self._row(consumer), " send back to ", used, f"{which}?"]
+        sent = self._stated(sides, use.contribution)
+        sentence: list[str | Term] = [notation.row(consumer), " sends back to ", used, f"{which}: ", sent]
+        asks: Sentence = ["What does ", notation.row(consumer), " send back to ", used, f"{which}?"]
         questions = _asked(asks, use.contribution, by_hand)
 
         uses = self.trace.steps[use.position].uses
@@ -181,7 +181,7 @@ class Narrator:
         again = " Earlier windows reached the same entries, so the terms add up." * bool(earlier & set(window.targets))
         return Speech(
             [
-                *(f"Window {number + 1} of {len(found)} in ", self._row(consumer), f".{again}", NEW_LINE),
+                *(f"Window {number + 1} of {len(found)} in ", notation.row(consumer), f".{again}", NEW_LINE),
                 *("To ", notation.adjoints[use.position], " it adds ", self._chain(sides), "."),
             ]
         )
@@ -264,9 +264,6 @@ class Narrator:
 
     def _own(self, step: Step) -> Symbol:
         return self.notation.named(step.label or step.name)
-
-    def _row(self, step: Step) -> Term:
-        return self.notation.row(step)
 
     def _chain(self, sides: Sequence[Term]) -> Term:
         """An equation in which no side repeats another."""

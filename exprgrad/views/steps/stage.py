@@ -23,7 +23,7 @@ class TableSize(NamedTuple):
     least_height: float  # of the heading and a few rows
 
 
-class Stage(NamedTuple):
+class Panes(NamedTuple):
     scene: Scene | None = None
     graph: Rect | None = None
     table: Rect | None = None
@@ -33,19 +33,19 @@ class Stage(NamedTuple):
         return not self.scene or not self.graph or self.scene.zoom_in(self.graph.size) >= LEAST_ZOOM - 1e-6
 
 
-def arranged(choice: Choice, show: str | None, room: Rect, table: TableSize) -> Stage:
+def arranged(choice: Choice, show: str | None, room: Rect, table: TableSize) -> Panes:
     """Left to itself, a slide has the table only beside cards, which use its names, and if both fit whole."""
     if show == "table":
-        return Stage(table=room)
+        return Panes(table=room)
     if show == "both" or (show is None and choice.styles[0] == "cards"):
         for style in choice.styles[: 1 if show is None else None]:
             scenes = [scene for scene in choice.layouts(style) if show or not scene.turns]
             if wholes := [pair for scene in scenes for pair in _both_whole(scene, room, table)]:
                 return max(wholes, key=lambda pair: pair[0])[1]
     if show != "both":
-        alone = Stage(choice.best(room.size, LEAST_ZOOM), room)
+        alone = Panes(choice.best(room.size, LEAST_ZOOM), room)
         # Of many lines on tensors a slide would show a card or two, and the table has their formulas.
-        return Stage(table=room) if show is None and choice.has_tensors and _in_view(alone) < _TOO_LITTLE else alone
+        return Panes(table=room) if show is None and choice.has_tensors and _in_view(alone) < _TOO_LITTLE else alone
     return _both_in_part(choice, room, table)
 
 
@@ -57,7 +57,7 @@ def _split(room: Rect, axis: int, length: float) -> tuple[Rect, Rect]:
     return room._replace(right=edge), room._replace(left=edge + _GAP)
 
 
-def _both_whole(scene: Scene, room: Rect, table: TableSize) -> Iterator[tuple[float, Stage]]:
+def _both_whole(scene: Scene, room: Rect, table: TableSize) -> Iterator[tuple[float, Panes]]:
     graph = [length / SCENE_TYPE for length in scene.size]
     for axis in (0, 1):
         along, across = room.size[axis] - _GAP, room.size[1 - axis]
@@ -65,11 +65,11 @@ def _both_whole(scene: Scene, room: Rect, table: TableSize) -> Iterator[tuple[fl
         if size >= LEAST_TYPE:
             yield (
                 size * tidiness(scene),
-                Stage(scene, *_split(room, axis, along * graph[axis] / (graph[axis] + table[axis]))),
+                Panes(scene, *_split(room, axis, along * graph[axis] / (graph[axis] + table[axis]))),
             )
 
 
-def _both_in_part(choice: Choice, room: Rect, table: TableSize) -> Stage:
+def _both_in_part(choice: Choice, room: Rect, table: TableSize) -> Panes:
     """The table scrolls in the least room that it needs, and gets whatever the graph leaves of the rest."""
     stages = []
     for axis, least in ((1, table.least_height), (0, table.width)):
@@ -77,12 +77,12 @@ def _both_in_part(choice: Choice, room: Rect, table: TableSize) -> Stage:
         if length >= 0.35 * room.size[axis]:
             scene = choice.best(_split(room, axis, length)[0].size, LEAST_ZOOM)
             length = min(length, scene.size[axis] * LEAST_ZOOM * 1.1)
-            stages.append(Stage(scene, *_split(room, axis, length)))
+            stages.append(Panes(scene, *_split(room, axis, length)))
 
     return max(stages, key=_in_view)
 
 
-def _in_view(stage: Stage) -> float:
+def _in_view(stage: Panes) -> float:
     assert stage.scene and stage.graph
     across, down = (min(stage.graph.size[axis] / LEAST_ZOOM / stage.scene.size[axis], 1) for axis in (0, 1))
     return across * down

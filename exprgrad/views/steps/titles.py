@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from exprgrad.core.terms import Term, Words, phrase
 from exprgrad.notation.speller import Speller
+from exprgrad.notation.statements import title_parts
 from exprgrad.notation.symbols import Notation
-from exprgrad.views.figures.banner import title_parts
 from exprgrad.views.tables.grid import Cell
 
 _LONGEST_NAME = 40
@@ -15,7 +15,7 @@ def titles(notation: Notation, heading: Cell) -> Iterator[list[Term]]:
     """Each is a list of parts, between which a line may break."""
     statements, point = title_parts(heading)
     if point:
-        yield [*statements, *point]
+        yield [*statements, phrase(*point)]
     yield statements
     for kept in range(min(len(statements) - 2, 6), 0, -1):
         yield [*statements[:kept], Words("…; "), statements[-1]]

@@ -20,7 +20,7 @@ _CELL_HEIGHT = 28
 _SPACE = 34
 
 
-class _Grid(NamedTuple):
+class _Tensor(NamedTuple):
     id: str
     name: Term
     shape: Shape
@@ -30,7 +30,7 @@ class _Grid(NamedTuple):
 
 
 def small_windows(notation: Notation, use: Use) -> list[Window]:
-    """None where there is only one, or where a grid would be too large to read."""
+    """There are none where there is only one, or where a grid would be too large to read."""
     step = notation.trace.steps[use.consumer_position]
     shapes = [step.shape, *(notation.trace.operand(x).shape for x in step.operands)]
     if max(max(_flat(shape)) for shape in shapes) > MOST_ROWS:
@@ -46,23 +46,22 @@ def window_scene(
     trace, step = notation.trace, notation.trace.steps[use.consumer_position]
     used, targets = trace.steps[use.position], [window.targets for window in found]
     given = [
-        _Grid(f"{name}_read{slot}", symbol, x.shape, [(0, x.value)], theme.VALUE, [w.reads[slot] for w in found])
+        _Tensor(f"{name}_read{slot}", symbol, x.shape, [(0, x.value)], theme.VALUE, [w.reads[slot] for w in found])
         for slot, (x, symbol) in enumerate(
             zip(map(trace.operand, step.operands), notation.operand_symbols(step), strict=True)
         )
         if any(window.reads[slot] for window in found) and not isinstance(symbol, Number)
     ]
-    given = [
-        grid for grid in given if grid.id != f"{name}_read{use.slot}"
-    ] or given  # a kernel's own values do not count
+    # A kernel's own values play no part in its gradient.
+    given = [grid for grid in given if grid.id != f"{name}_read{use.slot}"] or given
     adjoint, results = notation.adjoints[step.position], [window.result for window in found]
-    given.append(_Grid(f"{name}_seed", adjoint, step.shape, [(0, step.adjoint)], theme.ADJOINT, results))
+    given.append(_Tensor(f"{name}_seed", adjoint, step.shape, [(0, step.adjoint)], theme.ADJOINT, results))
     terms = [(time, window.term) for time, window in enumerate(found, start)]
     totals = [(time, window.total) for time, window in enumerate(found, start)]
     total = phrase(notation.adjoints[use.position], " so far") if use.before is None else phrase("sum so far")
     made = [
-        _Grid(f"{name}_term", phrase("this window adds"), used.shape, terms, theme.ADJOINT, targets),
-        _Grid(f"{name}_total", total, used.shape, totals, theme.ADJOINT, targets),
+        _Tensor(f"{name}_term", phrase("this window adds"), used.shape, terms, theme.ADJOINT, targets),
+        _Tensor(f"{name}_total", total, used.shape, totals, theme.ADJOINT, targets),
     ]
     scene, letters = Scene("windows", digits), Lettering(digits)
     sizes = {grid.id: _size(grid, letters) for grid in (*given, *made)}
@@ -82,18 +81,18 @@ def _flat(shape: Shape) -> tuple[int, int]:
     return int(np.prod(shape)) // max(columns, 1), columns
 
 
-def _cell_width(grid: _Grid, letters: Lettering) -> float:
+def _cell_width(grid: _Tensor, letters: Lettering) -> float:
     return max(
         _CELL_HEIGHT, *(letters.width(Number(float(x))) + 12 for _, value in grid.history for x in np.ravel(value))
     )
 
 
-def _size(grid: _Grid, letters: Lettering) -> Size:
+def _size(grid: _Tensor, letters: Lettering) -> Size:
     rows, columns = _flat(grid.shape)
     return max(columns * _cell_width(grid, letters), letters.width(grid.name)), rows * _CELL_HEIGHT + LINE_HEIGHT + 6
 
 
-def _draw(scene: Scene, letters: Lettering, grid: _Grid, middle: float, top: float) -> None:
+def _draw(scene: Scene, letters: Lettering, grid: _Tensor, middle: float, top: float) -> None:
     (rows, columns), width = _flat(grid.shape), _cell_width(grid, letters)
     scene.layers += letters.layers(grid.id, [(0, grid.name)], (middle, top + LINE_HEIGHT / 2), theme.INK)
     for index in range(rows * columns):
