@@ -13,6 +13,7 @@ from exprgrad.capture.recorder import is_recording
 from exprgrad.core.errors import ExprgradError, check_choice, check_count, check_flag
 from exprgrad.watching import trainers
 from exprgrad.watching.diagnosis import Diagnosis, diagnose
+from exprgrad.watching.model.interceptor import is_compiled
 from exprgrad.watching.model.layers import Choice, layers_of, matching, unknown_layer
 from exprgrad.watching.passes import gaps
 from exprgrad.watching.passes.latest import Latest
@@ -21,12 +22,13 @@ from exprgrad.watching.passes.ranks import merged_over_ranks
 from exprgrad.watching.passes.steps import check_holds_model
 from exprgrad.watching.passes.summary import TensorKey
 from exprgrad.watching.recording import loss_scale
-from exprgrad.watching.recording.grad_flags import is_compiled, needs_flags_passed
+from exprgrad.watching.recording.grad_flags import needs_flags_passed
 from exprgrad.watching.recording.optimizers import optimizers_in
 from exprgrad.watching.recording.records import QUANTITIES, Settings
 from exprgrad.watching.reports.batch_size import doubt_about_mean
 from exprgrad.watching.reports.call import Call
 from exprgrad.watching.reports.gradients import ParameterGradients
+from exprgrad.watching.reports.quantities import OF_FLOW
 from exprgrad.watching.reports.report import Report
 from exprgrad.watching.tensors import internals
 from exprgrad.watching.tensors.containers import replaced
@@ -235,7 +237,7 @@ class Watch(Report):
         fault = self._log.first_fault or self._ledger.forward_fault()
         if fault is None:
             return super().diagnose()
-        return diagnose(replace(self._log, first_fault=fault), self._quantity(None, ("output_grad", "input_grad")))
+        return diagnose(replace(self._log, first_fault=fault), self._quantity(None, OF_FLOW))
 
     def merged(self, group: Any = None) -> Report:
         """The statistics of all ranks as one report. Every rank of the process group must call this."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from exprgrad.views.stdout import writable
-from exprgrad.watching.diagnosis import nans, stretches, trends, units
+from exprgrad.watching.diagnosis import mistakes, nans, stretches, trends, units
 from exprgrad.watching.diagnosis.chains import Chain, Sentence, judged_chains
 from exprgrad.watching.passes.log import Log
 from exprgrad.watching.passes.summary import ByCall
@@ -39,7 +39,7 @@ def diagnose(log: Log, quantity: str) -> Diagnosis:
     chains = judged_chains(log, latest, quantity)
     sentences = [
         *trends.sentences(log),
-        *((finding, True) for finding in units.cut_off(log)),
+        *((finding, True) for finding in mistakes.findings(log)),
         *_along_the_flow(log, latest, chains, quantity),
         *units.zeros(log, latest, chains, quantity),
         *units.dead_units(log, chains, quantity),

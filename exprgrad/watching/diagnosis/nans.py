@@ -4,10 +4,10 @@ import math
 from collections.abc import Callable, Iterator
 
 from exprgrad.core.errors import ExprgradError, listed
-from exprgrad.watching.diagnosis.chains import topology_of
 from exprgrad.watching.model.layers import HARMLESS
 from exprgrad.watching.passes.log import Log
 from exprgrad.watching.passes.summary import ByCall, CallInfo, NanEvidence, Summary, Vertex
+from exprgrad.watching.passes.topology import Topology
 
 _UNCHECKED = {kind.__name__ for kind in HARMLESS}
 _FLOAT16 = (
@@ -129,7 +129,7 @@ class _Search:
 
     def _user_of(self, call: CallInfo) -> CallInfo | None:
         """The nearest call that this one feeds, and that got a gradient."""
-        users = topology_of(self._log).users
+        users = Topology(*self._log.flow()).users
         waiting: list[Vertex] = [call.key]
         for vertex in waiting:
             for user in users[vertex]:

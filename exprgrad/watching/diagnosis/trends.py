@@ -1,4 +1,4 @@
-"""What shows only over time: spikes, divergence, and an optimizer that does not do its work."""
+"""What shows only over time: spikes and divergence."""
 
 import math
 from collections import defaultdict, deque
@@ -16,8 +16,6 @@ from exprgrad.watching.passes.summary import ByCall, Summary
 
 LEAST_STEPS = 3  # before one can stand out
 _RECENT = 20
-_STEPS_UNMOVED = 5
-_MOST_OVERFLOWS = 30  # a GradScaler halves its factor at each, from 2¹⁶
 
 
 class Sample(NamedTuple):
@@ -38,7 +36,6 @@ def sentences(log: Log) -> Iterator[Sentence]:
             yield _spikes(bursts), True
         elif not rise and (jumps := _bursts(samples, lambda norm, usual, highest: norm >= 1000 * usual)):
             yield f"{_spikes(jumps)} Earlier steps were nearly as large, so this may only be a hard batch.", False
-    yield from ((finding, True) for finding in _optimizer(log))
 
 
 def _diverging(start: Sample, top: Sample) -> str:
@@ -145,28 +142,3 @@ def _origin(usual: Sample, peak: Sample) -> str:
     if at == 0:
         return f"It was there already at the output of {then.spoken(rises[0][0])}, so look at that batch and its loss."
     return f"On the way back it first shows at the output of {then.spoken(rises[at][0])}."
-
-
-def _optimizer(log: Log) -> Iterator[str]:
-    changes = [summary.change for summary in log.summaries if summary.change is not None and summary.change.positions]
-    if len(changes) >= _STEPS_UNMOVED and all(c.clipped_norm > 0 and not c.changes.any() for c in changes):
-        yield (
-            f"Not learning: in {len(changes):,} steps the optimizer has changed no weight, though there were "
-            "gradients. The learning rate is zero, or so small that the updates are lost in rounding."
-        )
-    stepped = [summary for summary in log.summaries if summary.change is not None][-LEAST_STEPS:]
-    if len(stepped) == LEAST_STEPS and all(s.grad_norm and s.change and not s.change.clipped_norm for s in stepped):
-        yield (
-            "Not learning: backward() left gradients, but they were gone by the optimizer's step. "
-            "Call zero_grad() before backward(), and not after it."
-        )
-    if len(log.not_zeroed) >= LEAST_STEPS:
-        yield (
-            f"Gradients pile up: up to step {log.not_zeroed[-1]}, nothing cleared them between one step and the "
-            "next. Call optimizer.zero_grad()."
-        )
-    if log.overflows >= _MOST_OVERFLOWS:
-        yield (
-            f"Not learning: the scaled gradients were not finite in the last {log.overflows:,} passes, so GradScaler "
-            "skips every step. Look for a NaN or an infinity in the targets and the loss."
-        )

@@ -1,23 +1,16 @@
-"""Where no gradient arrives: whole layers that get zero, dead units, and layers that are cut off."""
+"""Where no gradient arrives: whole layers that get zero, and dead units."""
 
 import math
 from collections.abc import Iterator
-from itertools import islice, pairwise
+from itertools import pairwise
 
 from exprgrad.core.errors import listed
 from exprgrad.watching.diagnosis.chains import FITTED, Chain, Sentence, progress
-from exprgrad.watching.model.layers import spoken
 from exprgrad.watching.passes.log import Log
-from exprgrad.watching.passes.summary import ByCall, Summary, Units
+from exprgrad.watching.passes.summary import ByCall, Units
 
 _ENOUGH_SAMPLES = 16  # in fewer, a healthy ReLU is often off throughout
 _STEPS_OF_ZERO = 3  # stochastic depth may switch a branch off for a whole batch
-_STEPS_OF_TURNS = 16  # within which networks that are trained in turn have each had one
-
-
-def _recent(log: Log, count: int) -> list[Summary]:
-    """The latest first."""
-    return list(islice(reversed(log.summaries), count))
 
 
 def _opening_if_fitted(log: Log, chains: list[Chain], quantity: str) -> ByCall | None:
@@ -33,7 +26,7 @@ def zeros(log: Log, by_call: ByCall, chains: list[Chain], quantity: str) -> Iter
         # Attention to a single key has nothing to choose, so its queries and keys get zero.
         if chain.is_unbroken and (chain.joins not in ("attention", "@") or any(norm for _, norm in chain.points)):
             for call in (call for call, norm in chain.points if norm == 0 and call.layer not in fed):
-                earlier = earlier or [ByCall(summary) for summary in _recent(log, _STEPS_OF_ZERO)[1:]]
+                earlier = earlier or [ByCall(summary) for summary in log.recent(_STEPS_OF_ZERO)[1:]]
                 if chain.role == "trunk" or not any(past.norm(call, quantity) for past in earlier):
                     vanished.append(call)
     if log.closed_gates:
@@ -84,28 +77,3 @@ def dead_units(log: Log, chains: list[Chain], quantity: str) -> Iterator[Sentenc
         yield f"Dead units: {listed(said[True], most=4)} {no_gradient}.", True
     if said[False]:
         yield f"Quiet units: {listed(said[False], most=4)} {no_gradient}, but other inputs may wake them.", False
-
-
-def cut_off(log: Log) -> Iterator[str]:
-    if names := [name for name in log.cut_off if not _takes_turns(log, name)]:
-        yield (
-            f"Cut off: no gradient reached {listed(names, most=4)}, whose parameters are not frozen. "
-            "A detach() or torch.no_grad() cuts the graph, or the loss does not use the result."
-        )
-    if log.strays:
-        yield (
-            f"Not registered: gradients reach {listed(log.strays, most=4)}, but model.parameters() leaves out what "
-            "is kept in a plain list or dict, so an optimizer made from it skips that. Use nn.ModuleList."
-        )
-
-
-def _takes_turns(log: Log, said: str) -> bool:
-    """Whether a layer gets a gradient in some passes, as a GAN's generator does, and did not just stop getting one."""
-    is_reached = []
-    for summary in _recent(log, _STEPS_OF_TURNS):
-        names = {call[0] for call in summary.calls if spoken(call[0], call[2]) == said}
-        gradients = (site for site in summary.sites if site[1] is not None and site[2] != "output")
-        is_reached.append(any(site[0] in names for site in gradients))
-    missed, reached = is_reached.count(False), is_reached.count(True)
-    has_stopped = is_reached == sorted(is_reached) and max(missed, reached) >= _STEPS_OF_TURNS // 2
-    return reached > 0 and not has_stopped

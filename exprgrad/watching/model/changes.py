@@ -2,7 +2,7 @@
 
 from itertools import chain
 
-from exprgrad.watching.model.layers import WatchedLayer, spoken
+from exprgrad.watching.model.layers import WatchedLayer, qualified, spoken
 from exprgrad.watching.model.parameters import Parameters
 from exprgrad.watching.tensors import internals
 
@@ -34,14 +34,14 @@ class Changes:
         followed = self._parameters.followed()
         self.added = {}
         for layer in self._layers:
-            prefix = f"{layer.name}." if layer.name else ""
             for part, module in internals.own_modules(layer.module).items():
-                name = prefix + part
+                name = qualified(layer.name, part)
                 is_new = module is not None and id(module) not in known and name not in replaced
                 if is_new and (layer.chosen or name in chosen):
                     self.added[name] = spoken(name, type(module).__name__)
             if layer.chosen and self._parameters.wanted:
                 for part, parameter in internals.own_parameters(layer.module).items():
                     if parameter is not None and parameter.requires_grad and id(parameter) not in followed:
-                        self.added[prefix + part] = f"parameter {prefix}{part}"
+                        name = qualified(layer.name, part)
+                        self.added[name] = f"parameter {name}"
         return True

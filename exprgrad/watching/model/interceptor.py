@@ -36,13 +36,6 @@ class Interceptor:
         """Be None in a copy: recurrent and parametrized layers copy their whole __dict__."""
         return type(None), ()
 
-    def is_compiled(self) -> bool:
-        """Whether the module is known to run under torch.compile."""
-        outer = vars(self.module).get(internals.CALL_OVERRIDE)
-        while isinstance(outer, Interceptor):
-            outer = outer.earlier
-        return outer is not None or self.met_compiler or internals.compiled_inside(self.module) is not None
-
     def remove(self) -> None:
         attributes = vars(self.module)
         outer = attributes.get(internals.CALL_OVERRIDE)
@@ -54,3 +47,11 @@ class Interceptor:
             if outer.earlier is self:
                 outer.earlier, outer.run = self.earlier, self.run
             outer = outer.earlier
+
+
+def is_compiled(module: nn.Module) -> bool:
+    """Whether the module is known to run under torch.compile."""
+    call = vars(module).get(internals.CALL_OVERRIDE)
+    while isinstance(call, Interceptor) and not call.met_compiler:
+        call = call.earlier
+    return call is not None or internals.compiled_inside(module) is not None

@@ -40,6 +40,11 @@ class BatchAxis(NamedTuple):
     ndim: int  # of an output that has a batch at all
 
 
+def qualified(layer: str, part: str) -> str:
+    """The full name of a layer's parameter or child. The model's own name is empty."""
+    return f"{layer}.{part}" if layer else part
+
+
 def spoken(name: str, kind: str, call: int | None = None) -> str:
     """A layer as it stands in a sentence, where a bare number would read as a quantity."""
     called = f"{name or 'the model'}{'' if call is None else f'[{call}]'}"
@@ -108,7 +113,7 @@ def layers_of(model: nn.Module) -> dict[str, WatchedLayer]:
                 last = f"{between}.{last}"
             outer = layers[parent].module
             hidden = outer is not None and _is_wrapper(outer)
-            short_names[name] = short_names[parent] if hidden else f"{short_names[parent]}.{last}".lstrip(".")
+            short_names[name] = short_names[parent] if hidden else qualified(short_names[parent], last)
         # A parametrization computes a weight. It is no step on the way from the input to the loss.
         # Nor is the 3 of the expression 3 * w.
         chosen = "parametrizations" not in name.split(".") and not (name and isinstance(module, Number))
@@ -129,7 +134,7 @@ def stray_layers(layers: Iterable[WatchedLayer]) -> dict[str, nn.Module | nn.Par
     found: dict[str, nn.Module | nn.Parameter] = {}
     for name, module in modules.items():
         waiting = [
-            (f"{name}.{attribute}".lstrip("."), value)
+            (qualified(name, attribute), value)
             for attribute, value in vars(module).items()
             if isinstance(value, list | tuple | dict | set) and attribute not in _MODULE_TABLES
         ]

@@ -8,7 +8,7 @@ from typing import Any
 from torch import Size, Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
-from exprgrad.watching.model.layers import WatchedLayer
+from exprgrad.watching.model.layers import WatchedLayer, qualified
 from exprgrad.watching.recording.records import GradientProbe
 from exprgrad.watching.tensors import internals
 from exprgrad.watching.tensors.measures import is_measurable, is_sharded
@@ -28,7 +28,7 @@ class ParameterPlace:
 
     @property
     def name(self) -> str:
-        return f"{self.layer}.{self.part}" if self.layer else self.part
+        return qualified(self.layer, self.part)
 
 
 class Parameters:
@@ -62,7 +62,7 @@ class Parameters:
     def aliases(self, layers: dict[str, WatchedLayer]) -> dict[str, str]:
         """Every name of each parameter, such as a tied weight's second, and the one that it is recorded under."""
         return {
-            f"{name}.{part}".lstrip("."): self._slot_of[id(parameter)].name
+            qualified(name, part): self._slot_of[id(parameter)].name
             for name, layer in layers.items()
             for part, parameter in internals.own_parameters(layer.module).items()
             if parameter is not None

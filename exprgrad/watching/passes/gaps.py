@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from torch import nn
 
 from exprgrad.core.errors import listed
+from exprgrad.watching.model.interceptor import is_compiled
 from exprgrad.watching.model.layers import WatchedLayer, spoken
 from exprgrad.watching.passes.latest import Latest
 from exprgrad.watching.recording import records
@@ -56,10 +57,7 @@ def hidden_by_compiler(recorder: ForwardRecorder) -> bool:
 def absent_layers(recorder: ForwardRecorder, called: set[str]) -> dict[WatchedLayer, str]:
     """Each watched layer that has no call in a pass, with the reason."""
     compiled = {
-        module
-        for layer, interceptor in recorder.interceptors.items()
-        if interceptor.is_compiled()
-        for module in layer.module.modules()
+        module for layer in recorder.interceptors if is_compiled(layer.module) for module in layer.module.modules()
     }
     absent = {}
     modules = {layer.name: layer.module for layer in recorder.layers}

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 
 from exprgrad.watching.passes.summary import CallKey, DataFlow, Summary, TensorKey, TimeProfile
 from exprgrad.watching.recording.records import Settings
@@ -49,6 +50,14 @@ class Log:
             self.last_units = summary
         if self.first_fault is None and summary.is_faulty:
             self.first_fault = summary
+
+    def recent(self, count: int) -> list[Summary]:
+        """The latest first."""
+        return list(islice(reversed(self.summaries), count))
+
+    def flow(self) -> tuple[Summary, DataFlow]:
+        """The latest pass whose data flow is known, or else the latest step with none."""
+        return self.linked or (self.summaries[-1], DataFlow([], []))
 
     def own_parameters(self, layer: str) -> list[str]:
         """Without those of the layers inside it. A parametrized or tied weight counts."""

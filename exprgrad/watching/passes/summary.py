@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from exprgrad.watching.model.layers import spoken
+from exprgrad.watching.model.layers import qualified, spoken
 
 CallKey = tuple[str, int]  # a layer's name, and which of its calls
 
@@ -36,7 +36,7 @@ class TensorKey(NamedTuple):
 
     @property
     def parameter_name(self) -> str:
-        return f"{self.layer}.{self.part}" if self.layer else self.part
+        return qualified(self.layer, self.part)
 
 
 class Units(NamedTuple):
@@ -168,7 +168,7 @@ class ByCall:
     def __init__(self, summary: Summary) -> None:
         self.summary = summary
         self.calls = [CallInfo(*call) for call in summary.calls]
-        self._repeated = {call.layer for call in self.calls if call.call}
+        self.repeated = {call.layer for call in self.calls if call.call}
         self._readings: dict[tuple[str, int | None, str], list[Reading]] = defaultdict(list)
         self._parameters: dict[str, float] = {}
         for reading in summary.readings():
@@ -178,10 +178,10 @@ class ByCall:
 
     def label(self, call: CallInfo) -> str:
         name = call.layer or "(model)"
-        return f"{name}[{call.call}]" if call.layer in self._repeated else name
+        return f"{name}[{call.call}]" if call.layer in self.repeated else name
 
     def spoken(self, call: CallInfo) -> str:
-        return spoken(call.layer, call.kind, call.call if call.layer in self._repeated else None)
+        return spoken(call.layer, call.kind, call.call if call.layer in self.repeated else None)
 
     def readings(self, call: CallInfo, quantity: str) -> list[Reading]:
         """All of an output's tensors, but only the first input that has a gradient."""

@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from exprgrad.watching.model.interceptor import Interceptor
+from exprgrad.watching.model.interceptor import is_compiled
 from exprgrad.watching.tensors import internals
 
 _MOST_FUNCTIONS = 2000
@@ -99,12 +99,6 @@ def _named_by(function: Any, names: set[str], module: nn.Module) -> list[Any]:
     values += [getattr_static(holder, name, None) for holder in holders for name in names]
     values += [vars(kind).get(function.__name__) for kind in type(module).__mro__]  # super().forward
     return values
-
-
-def is_compiled(module: nn.Module) -> bool:
-    call = vars(module).get(internals.CALL_OVERRIDE)
-    is_wrapped = call.is_compiled() if isinstance(call, Interceptor) else call is not None
-    return is_wrapped or internals.compiled_inside(module) is not None
 
 
 def needs_flags_passed(model: nn.Module) -> bool:

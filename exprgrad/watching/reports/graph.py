@@ -6,11 +6,11 @@ from graphlib import TopologicalSorter
 from exprgrad.views import theme
 from exprgrad.views.figures.diagram import Card, Diagram, Entry, Link
 from exprgrad.views.figures.graph import Graph
-from exprgrad.watching.diagnosis.chains import Topology
 from exprgrad.watching.passes.log import Log
-from exprgrad.watching.passes.summary import ByCall, DataFlow, Vertex
+from exprgrad.watching.passes.summary import ByCall, Vertex
+from exprgrad.watching.passes.topology import Topology
 from exprgrad.watching.reports.labels import short_labels
-from exprgrad.watching.reports.table import WORDS, spelled, when
+from exprgrad.watching.reports.quantities import WORDS, spelled, when
 
 _PALE, _STRONG = (255, 252, 247), (245, 158, 90)  # light enough for dark text
 
@@ -21,7 +21,7 @@ def _fill(share: float) -> str:
 
 def graph(log: Log, quantity: str, direction: str) -> Graph:
     summary, notes = log.summaries[-1], list(log.notes)
-    linked, links = log.linked or (summary, DataFlow([], []))
+    linked, links = log.flow()
     if linked.calls != summary.calls:
         summary, notes = linked, ["The calls have changed since this step. The next recorded pass will show them."]
     by_call = ByCall(summary)
@@ -42,7 +42,7 @@ def graph(log: Log, quantity: str, direction: str) -> Graph:
             colours = "#FEE2E2", theme.ALARM
         entries = [Entry(call.kind, spelled(norm) or "none")]
         cards[call.key] = Card(f"call{at}", labels[at], entries, colours, dashed=norm is None)
-    topology = Topology(links, list(cards))
+    topology = Topology(summary, links)
     for vertex in reversed(topology.order):  # a junction that feeds no call is part of the loss
         if isinstance(vertex, int) and any(user in cards for user in topology.users[vertex]):
             cards[vertex] = Card(f"junction{vertex}", links.junctions[vertex])

@@ -7,10 +7,10 @@ from functools import partial, reduce
 from operator import add
 
 from exprgrad.core.errors import ExprgradError
-from exprgrad.watching.diagnosis.chains import Topology
 from exprgrad.watching.passes.log import Log
 from exprgrad.watching.passes.pools import with_readings
 from exprgrad.watching.passes.summary import CallInfo, CallKey, DataFlow, Summary, TensorKey, Vertex
+from exprgrad.watching.passes.topology import Topology
 from exprgrad.watching.tensors.histogram import Histogram
 
 Depth = int | str | None
@@ -90,7 +90,7 @@ class Grouping:
 
     def flow(self, summary: Summary, flow: DataFlow) -> DataFlow:
         """A junction goes into the row whose code it is, or which it lies in the middle of."""
-        topology = Topology(flow, [call[:2] for call in summary.calls if call[4]])
+        topology = Topology(summary, flow)
         home: dict[Vertex, Vertex] = dict(self.row_of.items())
         home.update((at, self.row_of[owner]) for at, owner in enumerate(flow.owners) if owner in self.row_of)
         rank = {call.key: at for at, call in enumerate(self.calls)}

@@ -4,23 +4,19 @@ import re
 
 from exprgrad.watching.passes.log import Log
 from exprgrad.watching.passes.summary import ByCall
-from exprgrad.watching.reports.table import OF_WEIGHTS, norm_of, quantities_of
+from exprgrad.watching.reports.quantities import OF_WEIGHTS, norm_of, quantities_of, totals
 
 
 def metrics(log: Log) -> dict[str, float]:
     by_call = ByCall(log.summaries[-1])
-    summary, change = by_call.summary, by_call.summary.change
-    found = {"step": summary.step, "grad_norm": summary.grad_norm}
-    if change is not None:
-        found |= {"clipped_grad_norm": change.clipped_norm, "update_ratio": change.ratio()}
-    repeated = {call.layer for call in by_call.calls if call.call}
+    found = {"step": by_call.summary.step, **totals(by_call.summary)}
     for quantity in quantities_of(log):
         prefix = quantity if quantity == "update_ratio" else f"{quantity}_norm"
         of_weights = quantity in OF_WEIGHTS
         for call in by_call.calls:
             # MLflow takes no brackets.
             parts = [prefix, re.sub(r"[^\w.\- ]", "_", call.layer)] if call.layer else [prefix]
-            parts += [str(call.call)] * (call.layer in repeated and not of_weights)
+            parts += [str(call.call)] * (call.layer in by_call.repeated and not of_weights)
             if (value := norm_of(log, by_call, call, quantity)) is not None:
                 found.setdefault("/".join(parts), value)
     return {name: float(value) for name, value in found.items() if value is not None}

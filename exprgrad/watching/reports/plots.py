@@ -17,7 +17,7 @@ from exprgrad.watching.passes.log import Log
 from exprgrad.watching.passes.summary import ByCall, CallInfo, CallKey, TensorKey
 from exprgrad.watching.reports.groups import Grain
 from exprgrad.watching.reports.labels import short_labels
-from exprgrad.watching.reports.table import OF_WEIGHTS, WORDS, norm_of, when
+from exprgrad.watching.reports.quantities import OF_FLOW, OF_WEIGHTS, WORDS, is_gradient, norm_of, when
 from exprgrad.watching.tensors.histogram import EDGES, PER_DECADE, Histogram
 
 MOST_ROWS = 40  # in a plot that is not grouped by default
@@ -26,7 +26,7 @@ _MOST_HISTOGRAMS = 24
 
 
 def _colour(quantity: str) -> str:
-    return theme.VALUE if quantity in ("output", "update_ratio") else theme.ADJOINT
+    return theme.ADJOINT if is_gradient(quantity) else theme.VALUE
 
 
 def _measure(quantity: str) -> str:
@@ -68,12 +68,16 @@ def _decades(values: np.ndarray, at_least: int) -> tuple[float, float]:
     return 10.0 ** max(math.floor(low - slack), -307), 10.0 ** min(math.ceil(high + slack), 307)
 
 
+def _nothing_to_plot(log: Log, quantity: str) -> ExprgradError:
+    return ExprgradError(" ".join([f"No layer has a recorded {WORDS[quantity]} to plot.", *log.notes]))
+
+
 def _drawn_calls(log: Log, by_call: ByCall, quantity: str) -> list[CallInfo]:
     calls = by_call.flow
     if quantity in OF_WEIGHTS:
         calls = [call for call in calls if norm_of(log, by_call, call, quantity) is not None]
     if not calls:
-        raise ExprgradError(" ".join([f"No layer has a recorded {WORDS[quantity]} to plot.", *log.notes]))
+        raise _nothing_to_plot(log, quantity)
     return calls
 
 
@@ -146,7 +150,7 @@ def flow(grain: Grain, quantity: str) -> Plot:
         ):
             if rows := [at for at, norm in enumerate(found) if matches(norm)]:
                 axes.plot([edge] * len(rows), rows, marker, color=colour, transform=across, label=label)
-        if quantity in ("output_grad", "input_grad"):
+        if quantity in OF_FLOW:
             _shade_stretches(axes, grain, calls, quantity)
         if axes.get_legend_handles_labels()[0]:
             plot.figure.legend(loc="outside lower center", ncols=3)
@@ -217,7 +221,7 @@ def histograms(log: Log, found: dict[TensorKey, Histogram], quantity: str) -> Pl
         rows = [(by_call.label(call), reduce(add, counts)) for call, counts in parts.items() if counts]
     rows = [(label, counts) for label, counts in rows if counts.counts.any()]
     if not rows:
-        raise ExprgradError(" ".join([f"No layer has a recorded {WORDS[quantity]} to plot.", *log.notes]))
+        raise _nothing_to_plot(log, quantity)
     total, rows = len(rows), [rows[at] for at in _spread(len(rows), _MOST_HISTOGRAMS)]
     joined = PER_DECADE // 5
     edges = EDGES[::joined]

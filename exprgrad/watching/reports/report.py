@@ -14,9 +14,9 @@ from exprgrad.watching.recording.records import QUANTITIES
 from exprgrad.watching.reports import graph, metrics, plots, table, tensorboard
 from exprgrad.watching.reports.groups import Depth, Grain
 from exprgrad.watching.reports.history import History
+from exprgrad.watching.reports.quantities import OF_FLOW
 from exprgrad.watching.tensors.histogram import Histogram
 
-_GRADIENTS = ("output_grad", "input_grad")
 _MOST_CALLS = 100  # innermost ones, in a table or graph that is not grouped by default
 
 
@@ -49,7 +49,7 @@ class Report:
     def plot(self, kind: str = "flow", *, of: str | None = None, depth: Depth = None) -> Plot:
         """The gradient "flow" along the layers, the same over time as a "heatmap", or a "histogram" of each."""
         check_choice("kind", kind, ("flow", "heatmap", "histogram"))
-        quantity = self._quantity(of, (*_GRADIENTS, "param_grad", "output", *["update_ratio"] * (kind != "histogram")))
+        quantity = self._quantity(of, (*OF_FLOW, "param_grad", "output", *["update_ratio"] * (kind != "histogram")))
         grain = Grain(self._filled_log(), depth, plots.MOST_ROWS, whole_history=kind == "heatmap")
         if kind == "histogram":
             found = self._histograms()
@@ -60,11 +60,11 @@ class Report:
         """The calls and what feeds them, coloured by the size of their gradients."""
         check_choice("direction", direction, ("down", "right"))
         log = Grain(self._filled_log(), depth, _MOST_CALLS).log
-        return graph.graph(log, self._quantity(of, (*_GRADIENTS, "output")), direction)
+        return graph.graph(log, self._quantity(of, (*OF_FLOW, "output")), direction)
 
     def diagnose(self) -> Diagnosis:
         """The first NaN, divergence and spikes, vanishing and exploding stretches and dead units, in words."""
-        return diagnose(self._filled_log(), self._quantity(None, _GRADIENTS))
+        return diagnose(self._filled_log(), self._quantity(None, OF_FLOW))
 
     def tensorboard(self, target: Any, step: int | None = None) -> None:
         """Write the latest pass's norms and histograms to a SummaryWriter or a folder."""

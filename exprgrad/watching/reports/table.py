@@ -1,51 +1,12 @@
 """The latest step as a table of calls."""
 
-import math
 from typing import Any
 
 from exprgrad.views.tables.grid import Column, Grid, Panel, Row
 from exprgrad.views.tables.table import Table
 from exprgrad.watching.passes.log import Log
-from exprgrad.watching.passes.summary import ByCall, CallInfo
-from exprgrad.watching.recording.records import QUANTITIES
-
-WORDS = {
-    "output": "output",
-    "output_grad": "output gradient",
-    "input_grad": "input gradient",
-    "param_grad": "parameter gradient",
-    "update_ratio": "update ÷ weight",
-}
-
-
-OF_WEIGHTS = ("param_grad", "update_ratio")
-
-
-def spelled(norm: float | None, digits: int = 2) -> str | None:
-    """Always with an exponent, so that a column of these can be scanned for size."""
-    if norm is None:
-        return None
-    if not math.isfinite(norm):
-        return "NaN" if math.isnan(norm) else "inf"
-    return f"{norm:.{digits}e}" if norm else "0"
-
-
-def quantities_of(log: Log) -> list[str]:
-    recorded = [quantity for quantity in QUANTITIES if quantity in log.settings.quantities]
-    return recorded + ["update_ratio"] * (log.summaries[-1].change is not None)
-
-
-def norm_of(log: Log, by_call: ByCall, call: CallInfo, quantity: str) -> float | None:
-    if quantity not in OF_WEIGHTS:
-        return by_call.norm(call, quantity)
-    if call.call:
-        return None  # a parameter's gradient is summed over the calls, so it stands once, beside the first
-    names, change = log.parameters_within.get(call.layer, ()), by_call.summary.change
-    return by_call.parameter_norm(names) if quantity == "param_grad" else change and change.ratio(names)
-
-
-def when(log: Log, step: int) -> str:
-    return f"at step {step:,}" + (f", over {log.ranks} ranks" if log.ranks > 1 else "")
+from exprgrad.watching.passes.summary import ByCall
+from exprgrad.watching.reports.quantities import WORDS, is_gradient, norm_of, quantities_of, spelled, when
 
 
 def table(log: Log, digits: int) -> Table:
@@ -70,7 +31,7 @@ def table(log: Log, digits: int) -> Table:
         rows.append(Row(cells, bold=() if call.innermost else (0,)))
     columns = [Column("layer"), Column("type", optional=True)]
     for quantity in quantities:
-        tone = "value" if quantity in ("output", "update_ratio") else "adjoint"
+        tone = "adjoint" if is_gradient(quantity) else "value"
         columns.append(
             Column(WORDS[quantity] if quantity == "update_ratio" else quantity.replace("_", " "), "right", tone=tone)
         )

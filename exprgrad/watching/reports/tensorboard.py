@@ -13,6 +13,7 @@ import numpy as np
 from exprgrad.core.errors import ExprgradError, import_extra
 from exprgrad.core.files import as_path
 from exprgrad.watching.passes.summary import ByCall, Reading, Summary, TensorKey
+from exprgrad.watching.reports.quantities import totals
 from exprgrad.watching.tensors.histogram import EDGES, Histogram
 
 # The upper edge of each bin from negative to positive. Zero has a bin of no width.
@@ -78,14 +79,8 @@ def _write(writer: Any, summary: Summary, histograms: dict[TensorKey, Histogram]
             fields = _fields(reading, histograms[site])
             writer.add_histogram_raw(f"{site.quantity}/{name}", global_step=step, **fields)
     if (change := summary.change) is not None:
-        totals = {
-            "grad_norm": summary.grad_norm,
-            "clipped_grad_norm": change.clipped_norm,
-            "update_ratio": change.ratio(),
-        }
-        for tag, value in (
-            totals | {f"update_ratio/{name}": change.ratio([name]) for name in change.positions}
-        ).items():
+        ratios = {f"update_ratio/{name}": change.ratio([name]) for name in change.positions}
+        for tag, value in (totals(summary) | ratios).items():
             if value is not None:
                 writer.add_scalar(tag, value, step)
     writer.flush()
