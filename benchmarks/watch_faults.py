@@ -155,7 +155,13 @@ def stuck() -> Run:
     return sgd(model, classifying(model, points), 0, 6)
 
 
-NEEDS_OPTIMIZER = {"no zero_grad()", "a rate of zero"}
+def replaced_head() -> Run:
+    run = classifier(mlp(), points, steps=3)
+    run.model[-1] = nn.Linear(64, 2)
+    return run
+
+
+NEEDS_OPTIMIZER = {"no zero_grad()", "a rate of zero", "a head newer than the optimizer"}
 FAULTS = {
     "ten sigmoid layers": Fault(
         lambda: classifier(mlp(10, nn.Sigmoid), points, rate=1e-5, steps=3), r"Vanishing .* back to layer [01] "
@@ -214,4 +220,11 @@ FAULTS = {
     ),
     "no zero_grad()": Fault(never_cleared, "Gradients pile up"),
     "a rate of zero": Fault(stuck, "Not learning: .* changed no weight"),
+    "a head newer than the optimizer": Fault(replaced_head, "Not trained: .* 6.weight and 6.bias"),
+    "softmax before cross_entropy": Fault(
+        lambda: classifier(mlp().append(nn.Softmax(1)), points, steps=3), "Softmax twice"
+    ),
+    "unscaled inputs and targets": Fault(
+        lambda: regression(0.01, 6, lambda step, x, y: (x.mul_(2e3), y.mul_(3e5))), "At step [12], .* probably diverged"
+    ),
 }

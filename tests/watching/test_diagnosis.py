@@ -326,3 +326,92 @@ def test_a_scaler_that_skips_every_step_is_a_finding():
             scaler.step(optimizer)
             scaler.update()
     assert "GradScaler skips every step" in w.diagnose().findings[0]
+
+
+LABELS = torch.arange(32) % 4
+LOSSES = {
+    "softmax": [
+        lambda out: F.cross_entropy(out.softmax(1), LABELS),
+        lambda out: F.cross_entropy(out.softmax(1), LABELS, label_smoothing=0.1) / 4 + out.square().mean(),
+        lambda out: F.cross_entropy(out.softmax(1), F.one_hot(LABELS).float()),
+        lambda out: F.cross_entropy(out.view(8, 4, 4).softmax(-1).transpose(1, 2), LABELS.view(8, 4)),
+        lambda out: F.nll_loss(out.softmax(1).log_softmax(1), LABELS, reduction="none").mean(),
+    ],
+    "sigmoid": [lambda out: F.binary_cross_entropy_with_logits(out.sigmoid()[:, 0], LABELS / 3)],
+    "": [
+        lambda out: F.cross_entropy(out, LABELS),
+        lambda out: F.cross_entropy(out.log_softmax(1), LABELS),  # twice, but the second changes nothing
+        lambda out: F.cross_entropy(out.softmax(1).log(), LABELS),
+        lambda out: F.cross_entropy(out.softmax(1) @ out[:4], LABELS),  # attention
+        lambda out: F.cross_entropy(out, out.roll(1, 0).softmax(1)),  # distillation
+        lambda out: F.binary_cross_entropy(out.sigmoid()[:, 0], LABELS / 3),
+        lambda out: F.binary_cross_entropy_with_logits(out, out.roll(1, 0).sigmoid()),
+        lambda out: F.binary_cross_entropy_with_logits((out * out.sigmoid())[:, 0], LABELS / 3),
+    ],
+}
+
+
+@pytest.mark.parametrize("keep", ["tensors", "stats"])
+@pytest.mark.parametrize(("twice", "loss"), [(twice, loss) for twice in LOSSES for loss in LOSSES[twice]])
+def test_an_activation_that_the_loss_applies_again_is_named(twice, loss, keep):
+    findings = diagnosed(nn.Linear(4, 4), torch.randn(32, 4), loss, keep=keep).findings
+    assert [finding.partition(" twice")[0].lower() for finding in findings] == [twice] * bool(twice)
+
+
+def test_a_second_softmax_is_forgotten_once_it_is_taken_out():
+    with eg.watch(model := nn.Linear(4, 4)) as w:
+        for loss in (LOSSES["softmax"][0], LOSSES[""][0]):
+            loss(model(torch.randn(32, 4))).backward()
+    assert w.diagnose().ok
+
+
+def test_a_loss_with_weights_of_its_own_is_not_a_replaced_layer():
+    model, temperature = mlp(), nn.Parameter(torch.ones(()))
+    optimizer = torch.optim.SGD([*model[2].parameters(), temperature])
+    with eg.watch(model, optimizer=optimizer) as w:
+        for _ in range(2):
+            optimizer.zero_grad()
+            loss_of(temperature * model(torch.randn(32, 4))).backward()
+            optimizer.step()
+    assert w.diagnose().ok
+
+
+@pytest.mark.parametrize(("sizes", "is_blamed"), [([1e9], True), ([1, 2], False), ([1e9, 1], False)])
+def test_a_huge_gradient_just_before_the_first_nan_is_named_with_it(sizes, is_blamed):
+    (finding,) = over_time([*sizes, math.inf]).findings
+    assert ("At step 0 the gradient was already 1.00e+09" in finding) == is_blamed
+
+
+def test_what_a_nan_leaves_behind_is_no_further_finding():
+    model = nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 1))
+    with eg.watch(model) as w:
+        (math.nan * model(torch.randn(32, 4))).sum().backward()
+        nn.init.constant_(model[0].bias, -math.inf), nn.init.constant_(model[2].weight, math.nan)
+        model(torch.randn(32, 4)).sum().backward()
+    assert not w["0"][0].output_grad.any() and len(w.diagnose().findings) == 1
+
+
+@pytest.mark.parametrize(("first", "is_new"), [(1, True), (2e-3, False), (1e-6, False)])
+def test_a_fault_that_came_with_training_is_told_from_one_that_was_there_at_first(first, is_new):
+    model = Net(lambda m, x, factor: m.last(factor * m.first(x)), first=nn.Linear(4, 4), last=scaling(1))
+    nn.init.ones_(model.first.weight), nn.init.ones_(model.first.bias)
+    optimizer = torch.optim.SGD(model.parameters(), 0.5)
+    with eg.watch(model, optimizer=optimizer) as w:
+        for factor in (first, 1e-6):
+            optimizer.zero_grad()
+            model(torch.ones(4), factor).sum().backward()
+            optimizer.step()
+    diagnosis = w.diagnose()
+    assert diagnosis.findings[0].startswith("Vanishing") and len(diagnosis.notes) == is_new
+    assert all("not so at step 0" in note and "step 0 was 0.5 times the norm" in note for note in diagnosis.notes)
+
+
+@pytest.mark.parametrize("kind", ["flow", "heatmap"])
+@pytest.mark.parametrize("is_cut", [True, False])
+def test_a_plot_names_a_layer_that_is_cut_off_and_has_no_row(kind, is_cut):
+    model = Net(None, encoder=mlp(), head=mlp())
+    with eg.watch(model) as w:
+        features = model.encoder(torch.randn(32, 4))
+        loss_of(model.head(features.detach() if is_cut else features)).backward()
+    texts = [text.get_text() for text in w.plot(kind).figure.axes[0].texts]
+    assert texts == ["No gradient reached encoder."] * is_cut

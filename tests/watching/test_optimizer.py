@@ -190,6 +190,16 @@ def test_ways_of_clearing_the_gradients(clear):
     assert ["not after it" in finding for finding in w.diagnose().findings] == [True] * (clear == "too late")
 
 
+@pytest.mark.parametrize(("limit", "ending"), [(9, "5.00e+00."), (2, "5.00e+00, and of 2.00e+00 when the optimizer")])
+def test_the_table_speaks_of_clipping_only_where_it_changed_the_norm(limit, ending):
+    model = nn.Linear(2, 1, bias=False)
+    with eg.watch(model, optimizer=(optimizer := torch.optim.SGD(model.parameters()))) as w:
+        model(torch.tensor([3.0, 4.0])).backward()
+        nn.utils.clip_grad_norm_(model.parameters(), limit)
+        optimizer.step()
+    assert f"The whole gradient had a norm of {ending}" in " ".join(str(w.table()).split())
+
+
 def test_a_layer_that_the_optimizer_does_not_hold_is_noted():
     model = mlp()
     diagnosis = stepped(model, torch.optim.SGD(model[2].parameters())).diagnose()

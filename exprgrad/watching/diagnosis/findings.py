@@ -1,8 +1,9 @@
 """The diagnosis: every check in turn, and an account of what was looked at."""
 
 import math
+from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from exprgrad.views.stdout import writable
 from exprgrad.watching.diagnosis import mistakes, nans, stretches, trends, units
@@ -11,6 +12,7 @@ from exprgrad.watching.passes.log import Log
 from exprgrad.watching.passes.summary import ByCall
 
 _MOST_NAMED = 3
+_EVEN = 300  # the most by which the norms on a plainly sound trunk differ
 _ALL_CLEAR = "No vanishing or exploding stretch, no layer of dead units and no NaN was found."
 
 
@@ -32,7 +34,7 @@ class Diagnosis:
 
 
 def diagnose(log: Log, quantity: str) -> Diagnosis:
-    findings = [nans.placed(log.first_fault, log)] if log.first_fault is not None else []
+    findings = [] if log.first_fault is None else [nans.placed(log.first_fault, log) + trends.blow_up(log)]
     if not log.summaries:
         return Diagnosis(tuple(findings), ())
     latest = ByCall(log.summaries[-1])
@@ -40,10 +42,13 @@ def diagnose(log: Log, quantity: str) -> Diagnosis:
     sentences = [
         *trends.sentences(log),
         *((finding, True) for finding in mistakes.findings(log)),
-        *_along_the_flow(log, latest, chains, quantity),
-        *units.zeros(log, latest, chains, quantity),
-        *units.dead_units(log, chains, quantity),
     ]
+    # Once a NaN has reached the weights, zeros and dead units are only its wake.
+    if not (latest.summary.is_faulty and log.first_fault and log.first_fault.step < latest.summary.step):
+        of_layers = _of_layers(log, latest, chains, quantity)
+        sentences += [*of_layers, *_through_time(log, latest)]
+        if any(is_finding for _, is_finding in of_layers) and _was_sound_at_first(log, quantity):
+            sentences.append((trends.brought_about(log), False))
     findings += [sentence for sentence, is_finding in sentences if is_finding]
     notes = [sentence for sentence, is_finding in sentences if not is_finding]
     notes += [note for note in log.notes if note not in log.asides]
@@ -55,6 +60,26 @@ def diagnose(log: Log, quantity: str) -> Diagnosis:
     return Diagnosis(tuple(findings), tuple(notes), _scope(log, latest, chains))
 
 
+def _of_layers(log: Log, latest: ByCall, chains: list[Chain], quantity: str) -> list[Sentence]:
+    return [
+        *_along_the_flow(log, latest, chains, quantity),
+        *units.zeros(log, latest, chains, quantity),
+        *units.dead_units(log, chains, quantity),
+    ]
+
+
+def _was_sound_at_first(log: Log, quantity: str) -> bool:
+    """By a wide margin, and with the same calls: a fault that merely crossed a threshold was there all along."""
+    opening = log.opening
+    if opening is None or opening.is_faulty or opening.calls != log.summaries[-1].calls or log.gates:
+        return False
+    then = replace(log, summaries=deque([opening]), last_units=opening if opening.units else None)
+    chains = judged_chains(then, by_call := ByCall(opening), quantity)
+    trunk = [norm for chain in chains if chain.role == "trunk" for _, norm in chain.points]
+    is_even = bool(trunk) and max(trunk) < _EVEN * min(trunk)
+    return is_even and not any(is_finding for _, is_finding in _of_layers(then, by_call, chains, quantity))
+
+
 def _along_the_flow(log: Log, latest: ByCall, chains: list[Chain], quantity: str) -> Iterator[Sentence]:
     found = stretches.stretches(log, latest, chains, quantity)
     steep = [stretch for stretch in found if not stretch.is_shared]
@@ -62,6 +87,9 @@ def _along_the_flow(log: Log, latest: ByCall, chains: list[Chain], quantity: str
     if len(steep) > _MOST_NAMED:
         yield f"Of {len(steep)} such stretches, plot() shows the rest.", True
     yield from [(stretches.described(latest, stretch), False) for stretch in found if stretch.is_shared][:1]
+
+
+def _through_time(log: Log, latest: ByCall) -> Iterator[Sentence]:
     for describe, is_finding in ((stretches.growth_through_time, True), (stretches.fading_through_time, False)):
         said: dict[str, str] = {}  # once for each layer
         for key, profile in log.through_time:

@@ -1,4 +1,4 @@
-"""Mistakes in the code: a layer that nothing trains, and an optimizer that does not do its work."""
+"""Mistakes in the code: an optimizer that does not do its work, a layer that nothing trains, an unsuitable loss."""
 
 from collections.abc import Iterator
 
@@ -10,6 +10,8 @@ _STEPS_OF_TURNS = 16  # within which networks that are trained in turn have each
 _STEPS_UNMOVED = 5
 _STEPS_IN_A_ROW = 3
 _MOST_OVERFLOWS = 30  # a GradScaler halves its factor at each, from 2¹⁶
+
+_LOGIT_LOSSES = {"softmax": "cross_entropy or log_softmax", "sigmoid": "binary_cross_entropy_with_logits"}
 
 
 def findings(log: Log) -> list[str]:
@@ -51,6 +53,16 @@ def _of_the_model(log: Log) -> Iterator[str]:
         yield (
             f"Not registered: gradients reach {listed(log.strays, most=4)}, but model.parameters() leaves out what "
             "is kept in a plain list or dict, so an optimizer made from it skips that. Use nn.ModuleList."
+        )
+    if log.left_out:
+        yield (
+            f"Not trained: the optimizer does not hold {listed(log.left_out, most=4)}, and holds parameters that are "
+            "not in the model. Replace a layer before making the optimizer, and not after it."
+        )
+    if twice := log.applied_twice:
+        yield (
+            f"{twice.capitalize()} twice: the result of a {twice} goes into {_LOGIT_LOSSES[twice]}, which applies "
+            f"its own. That flattens the gradient and keeps the loss high. Give the loss the values before the {twice}."
         )
 
 

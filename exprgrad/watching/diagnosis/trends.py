@@ -16,6 +16,8 @@ from exprgrad.watching.passes.summary import ByCall, Summary
 
 LEAST_STEPS = 3  # before one can stand out
 _RECENT = 20
+_HUGE = 1e6  # a gradient whose step is likely to overflow float32 soon after
+_LARGE_UPDATE = 0.1
 
 
 class Sample(NamedTuple):
@@ -43,6 +45,34 @@ def _diverging(start: Sample, top: Sample) -> str:
         f"Diverging: from step {start.summary.step} to step {top.summary.step} the gradient grew by a factor of "
         f"{top.norm / start.norm:.1e}, from {start.norm:.2e} to {top.norm:.2e}. "
         "Lower the learning rate, or clip the gradient."
+    )
+
+
+def blow_up(log: Log) -> str:
+    """A sentence to follow the first NaN, if a huge gradient came just before it: too quickly to count as diverging."""
+    fault = log.first_fault
+    if fault is None or (fault.evidence is not None and fault.evidence.data):
+        return ""
+    for samples in _series(log):
+        earlier = [sample for sample in samples if sample.summary.step < fault.step]
+        if earlier and earlier[-1].norm >= _HUGE and _divergence(samples, _bursts(samples, _is_spike)) is None:
+            return (
+                f" At step {earlier[-1].summary.step} the gradient was already {earlier[-1].norm:.2e}, so the run has "
+                "probably diverged. Scale the inputs and targets to about 1, or lower the learning rate."
+            )
+    return ""
+
+
+def brought_about(log: Log) -> str:
+    """For a fault in the layers that the first step did not have."""
+    said = f"This was not so at step {(log.opening or log.summaries[0]).step}, so it came with training."
+    ratios = [(ratio, s.step) for s in log.summaries if s.change is not None and (ratio := s.change.ratio())]
+    ratio, step = max(ratios, default=(0, 0))
+    if ratio < _LARGE_UPDATE:
+        return said
+    return (
+        f"{said} The update of step {step} was {ratio:.2g} times the norm of the weights: "
+        "lower the learning rate, and check that the inputs are scaled."
     )
 
 

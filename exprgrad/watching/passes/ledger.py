@@ -133,6 +133,8 @@ class Ledger:
         log, recorder, summary = self.log, self.recorder, latest.summary
         self.latest, log.histograms, log.through_time = latest, None, latest.through_time
         self._follow_flow(latest)
+        if latest.loss_form is not None:
+            log.applied_twice = latest.loss_form.applied_twice
         has_changed = recorder.changes.look()
         if has_changed or before is None or before.calls is not summary.calls or recorder.called_alone:
             self.absent = gaps.absent_layers(recorder, {call[0] for call in summary.calls})
@@ -147,6 +149,7 @@ class Ledger:
         among = held if len(optimizers) <= 1 else self.steps.starved
         log.cut_off = gaps.cut_off(latest, self.absent, partial(recorder.parameters.any_trains, among=among))
         notes = gaps.notes(latest, self.absent, recorder) | self._notes_on_parameters(latest, parameters, held)
+        notes |= {} if held is None else self._note_on_optimizers(parameters, held)
         log.notes, log.asides = list(notes), frozenset(note for note, matters in notes.items() if not matters)
         if hidden := [layer.spoken for layer, why in self.absent.items() if why is gaps.COMPILED]:
             self._warn_of_compiler(f"No call of {listed(hidden)} was recorded: {gaps.COMPILED}.")
@@ -176,10 +179,6 @@ class Ledger:
                 f"No gradient reached parameter {listed(names)}, which is not frozen, though its layer got one: "
                 "it is used through detach() or .data, or not at all."
             )
-        if held is not None and (
-            names := [n for n, p in trainable.items() if p.grad is not None and id(p) not in held]
-        ):
-            notes.append(f"No watched optimizer holds {listed(names, most=4)}, so the gradient there trains nothing.")
         if self._strays:
             notes.append(f"Nothing was recorded for {listed(self._strays)}: {gaps.STRAY}.")
             self.log.strays = [
@@ -191,6 +190,14 @@ class Ledger:
                 )
             ]
         return dict.fromkeys(notes, True)
+
+    def _note_on_optimizers(self, parameters: dict[str, Tensor], held: dict[int, Tensor]) -> dict[str, bool]:
+        """Leaving parameters out may be meant, but not if an optimizer still steps with those that they replaced."""
+        names = [n for n, p in parameters.items() if p.requires_grad and p.grad is not None and id(p) not in held]
+        replaced = self.steps.starved.difference(map(id, parameters.values())) if names else ()
+        self.log.left_out = names if replaced else ()
+        note = f"No watched optimizer holds {listed(names, most=4)}, so the gradient there trains nothing."
+        return {note: not replaced} if names else {}
 
     def _warn_of_compiler(self, message: str) -> None:
         if not self._warned_of_compiler:

@@ -33,6 +33,8 @@ class Log:
     gates: frozenset[str] = frozenset()  # parameters that were seen at zero, holding the gradient back
     closed_gates: Sequence[str] = ()  # those that still are
     strays: Sequence[str] = ()  # layers in plain lists, which get gradients but no optimizer's steps
+    left_out: Sequence[str] = ()  # parameters that have replaced those which the optimizer holds
+    applied_twice: str = ""  # an activation, by the model and again by the loss
     through_time: Sequence[tuple[CallKey, TimeProfile]] = ()
     overflows: int = 0  # passes in a row whose scaled gradients were not finite
     not_zeroed: Sequence[int] = ()  # the latest steps in a row that began with the gradients of the one before

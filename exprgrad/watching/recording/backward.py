@@ -37,7 +37,7 @@ class Pass:
         self.counts_units = counts_units
         self.scale = loss_scale.running_scale()
         self.builds_graph = torch.is_grad_enabled()  # create_graph=True, as for a gradient penalty
-        self.loss_form = LossForm()
+        self.loss_form: LossForm | None = None  # read in the passes that count units
         self.uneven: dict[Any, Any] = {}  # for each output of the model, whether the loss skipped parts of it
         self.forwards: dict[Forward, None] = {}  # those that it reached
         self.met_parameter = False
@@ -87,7 +87,7 @@ class Collector:
         if self._pass is None or self._ending() is None:
             self._pass = Pass(self.schedule.step, due=self.schedule.due, counts_units=self.counts_units)
             self._previous = None
-            if self._settings.keep_tensors and self._pass.due:
+            if self._pass.due and self._pass.counts_units:
                 self._pass.loss_form = running_loss_form()
             ending = self._queue_end  # a new object at each access
             self._ending = weakref.ref(ending)
@@ -111,7 +111,7 @@ class Collector:
         current = self.running_pass()
         self._reach(current, forward)
         if self._settings.keep_tensors and forward.due and gradient is not None and not current.batched:
-            positions = gradient.ndim > 2 or (gradient.ndim == 2 and current.loss_form.cross_entropy)
+            positions = gradient.ndim > 2 or (gradient.ndim == 2 and (current.loss_form or LossForm()).cross_entropy)
             if positions and gradient.numel() and gradient.layout is torch.strided and is_measurable(gradient):
                 current.uneven.setdefault("first", counts_unevenly(gradient))
 

@@ -6,6 +6,7 @@ from torch.nn.utils.rnn import PackedSequence
 
 from exprgrad.core.errors import ExprgradError
 from exprgrad.watching.passes.latest import Latest
+from exprgrad.watching.recording.loss_form import LossForm
 from exprgrad.watching.recording.records import CallRecord, Forward
 
 
@@ -46,7 +47,7 @@ def _doubt(record: CallRecord, forward: Forward) -> str | None:
 
 def doubt_about_mean(latest: Latest) -> str:
     """Why multiplying by the batch size may not undo the loss's mean. Empty if nothing speaks against it."""
-    form, wrong = latest.loss_form, "so these may not be the gradients that each sample would get alone."
+    form, wrong = latest.loss_form or LossForm(), "so these may not be the gradients that each sample would get alone."
     if latest.is_uneven or form.class_weights:
         cause = "has class weights" if form.class_weights else "leaves parts of some samples out, as for padding"
         return (

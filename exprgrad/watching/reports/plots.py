@@ -1,6 +1,7 @@
 """Gradient flow, the same over time, and histograms."""
 
 import math
+import textwrap
 from collections.abc import Sequence
 from functools import reduce
 from operator import add
@@ -8,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from exprgrad.core.errors import ExprgradError
+from exprgrad.core.errors import ExprgradError, listed
 from exprgrad.views import theme
 from exprgrad.views.figures.plots import Plot, as_label, new_plot
 from exprgrad.watching.diagnosis.chains import chains, judged_chains
+from exprgrad.watching.diagnosis.mistakes import cut_off
 from exprgrad.watching.diagnosis.stretches import stretches
 from exprgrad.watching.passes.log import Log
 from exprgrad.watching.passes.summary import ByCall, CallInfo, CallKey, TensorKey
@@ -124,6 +126,19 @@ def _shade_stretches(axes: Any, grain: Grain, calls: list[CallInfo], quantity: s
         axes.text(side[0], top, stretch.kind, transform=axes.get_yaxis_transform(), ha=side[1], va="top", color=colour)
 
 
+def _warn_below(axes: Any, log: Log, *, of_nan: bool) -> None:
+    """A layer that is cut off may have no row, and without a word the rest would pass for a healthy model."""
+    said = []
+    if names := cut_off(log):
+        said.append(f"No gradient reached {listed(names, most=3)}.")
+    if of_nan and log.first_fault is not None:
+        said.append(f"The first NaN or infinity came at step {log.first_fault.step:,}.")
+    if said:
+        text = as_label(textwrap.fill(" ".join(said), 56))
+        below = {"xycoords": axes.xaxis.label, "textcoords": "offset points", "ha": "center", "va": "top"}
+        axes.annotate(text, (0.5, 0), (0, -5), color=theme.ALARM, **below)
+
+
 def flow(grain: Grain, quantity: str) -> Plot:
     log = grain.log
     by_call = ByCall(log.summaries[-1])
@@ -139,7 +154,7 @@ def flow(grain: Grain, quantity: str) -> Plot:
         axes.plot(norms, range(len(calls)), "o", color=_colour(quantity), markersize=size)
         if quantity in OF_WEIGHTS:
             axes.grid(axis="y")
-        else:
+        elif not np.isnan(norms).all():
             _draw_chains(axes, log, by_call, calls, quantity)
         across = axes.get_yaxis_transform()
         # A log scale has no place for these, so they stand at the edges under their own names.
@@ -156,7 +171,11 @@ def flow(grain: Grain, quantity: str) -> Plot:
             plot.figure.legend(loc="outside lower center", ncols=3)
         _name_rows(axes, labels)
         axes.grid(axis="x")
+        if np.isnan(norms).all():  # a scale would give the marks at its edges a size
+            axes.set_xticks([])
+            axes.minorticks_off()
         axes.set_xlabel(_measure(quantity))
+        _warn_below(axes, log, of_nan=True)
         axes.set_title(f"{_subject(quantity)} {when(log, by_call.summary.step)}", loc="left")
     return plot
 
@@ -208,6 +227,7 @@ def heatmap(log: Log, quantity: str) -> Plot:
         _name_rows(axes, labels)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
         axes.set_xlabel("step")
+        _warn_below(axes, log, of_nan=False)
         axes.set_title(f"{_subject(quantity)} over time", loc="left")
     return plot
 

@@ -15,8 +15,9 @@ def table(log: Log, digits: int) -> Table:
     title, notes = f"Norms {when(log, by_call.summary.step)}, in execution order", list(log.notes)
     if summary.change is not None:
         passes = f" of {summary.passes} backward passes" * (summary.passes > 1)
-        norms_said = spelled(summary.grad_norm, digits), spelled(summary.change.clipped_norm, digits)
-        notes.insert(0, f"The whole gradient{passes} had a norm of {norms_said[0]}, and {norms_said[1]} at the step.")
+        before, after = spelled(summary.grad_norm, digits), spelled(summary.change.clipped_norm, digits)
+        clipped = f", and of {after} when the optimizer got it" * (after != before)
+        notes.insert(0, f"The whole gradient{passes} had a norm of {before}{clipped}.")
     has_units = bool(by_call.summary.units)
     records, rows = [], []
     for call in by_call.calls:
