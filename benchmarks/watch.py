@@ -151,6 +151,8 @@ def torchlens(case: Case) -> Iterator[Step]:
 
 METHODS = {
     "bare hooks": bare_hooks,
+    "default": watched(),  # which keeps tensors
+    "default, AdamW": watched(),
     "stats": watched(keep="stats"),
     "stats, SGD": watched(keep="stats"),
     "stats, AdamW": watched(keep="stats"),
@@ -159,7 +161,6 @@ METHODS = {
     "stats, with outputs": watched(keep="stats", record=["output", "output_grad"]),
     "stats, every=10": watched(keep="stats", every=10),
     "stats, all four": watched(keep="stats", record=["output", "output_grad", "input_grad", "param_grad"]),
-    "tensors": watched(),
 }
 
 

@@ -35,17 +35,23 @@ def make(folder: Path) -> None:
             if cell["cell_type"] == "code":
                 exec("".join(cell["source"]), names)
     figures = {
-        "vanishing": names["stuck"].plot(),
-        "vanishing-heatmap": names["stuck"].plot("heatmap"),
         "histograms": names["one_pass"].plot("histogram"),
-        "cured": names["flow"],
-        "cured-heatmap": names["over_time"],
+        "heatmap": names["cured"].plot("heatmap"),
         "graph": names["one_block"].graph(),
         "blocks": llama(32, lora=False).plot(),
         "branches": llama(1, lora=True).plot(),
     }
     for name, figure in figures.items():
         figure.save(folder / f"watch-{name}.png")
+
+    # For the README: few rows and large type, so that it can be read at half its size.
+    model = names["network"](names["sigmoid_block"], depth=6)
+    with eg.watch(model, keep="stats") as watch:
+        names["loss_of"](model).backward()
+    plot = watch.plot(depth=2)
+    plot.figure.set_size_inches(4.5, 2.5)
+    plot.figure.axes[0].set_ylabel("")
+    plot.figure.savefig(folder / "watch.png", dpi=200)
 
 
 if __name__ == "__main__":
