@@ -8,7 +8,7 @@ from exprgrad.api.sources import require_one_number, traced, warn_if_frozen
 from exprgrad.api.trace import Trace
 from exprgrad.core.errors import ExprgradError
 from exprgrad.core.trace import TraceData
-from exprgrad.nodes.expression import Expression, leaf_names
+from exprgrad.nodes.expression import Expression, placeholders
 from exprgrad.nodes.leaves import Input
 from exprgrad.nodes.node import Applied, Const, Node, PlainNumber
 from exprgrad.nodes.walk import post_order
@@ -56,12 +56,6 @@ def derivative(f: Any, wrt: Any = None, *, at: Any = None) -> Any:
 
 def _is_plain(y: Node) -> bool:
     return all(isinstance(node, Applied | Const | Input | PlainNumber) for node in post_order([y]))
-
-
-def placeholders(roots: Any) -> dict[str, float]:
-    """Formulas on single numbers do not depend on the numbers, so an Input needs no batch."""
-    nodes = post_order([roots] if isinstance(roots, Node) else roots)
-    return {name: 1.0 for leaf, name in leaf_names(nodes).items() if isinstance(leaf, Input)}
 
 
 def _nodes_of_steps(y: Node, at: Any, data: TraceData) -> dict[int, Node]:

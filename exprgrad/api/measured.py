@@ -17,8 +17,7 @@ from exprgrad.core.memory import collector_paused
 from exprgrad.core.recording import Recording
 from exprgrad.formula.meaning import run_formula
 from exprgrad.formula.parsed import ParsedFormula
-from exprgrad.nodes.expression import Expression
-from exprgrad.nodes.node import Node
+from exprgrad.nodes.expression import Expression, nodes_in
 
 
 def trace_formula_in_torch(formula: ParsedFormula, values: Mapping[str, Any], seed: Any, options: Options) -> Trace:
@@ -45,8 +44,7 @@ def _measured(source: Recorder | Runnable, seed: Any) -> tuple[Recording, Runnab
 
 def _front_end(f: Any, at: Any, constants: Sequence[str]) -> Recorder | Runnable:
     """A recorder that has seen the forward pass, or where code must be observed, the function to run."""
-    parts = f.values() if isinstance(f, Mapping) else f if isinstance(f, list | tuple) else [f]
-    if parts and all(isinstance(part, Node) for part in parts):
+    if nodes_in(f):
         expression = Expression(f, at)
         return expression.record() if expression.is_plain else expression.runnable()
     if isinstance(f, nn.Module):

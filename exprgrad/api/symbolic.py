@@ -1,7 +1,7 @@
 """To sympy and back."""
 
 import reprlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from exprgrad.analysis.symbolic.to_sympy import expressions_of, import_sympy
@@ -14,11 +14,9 @@ def to_sympy(f: Any, at: Any = None, *, real: bool = False) -> Any:
     """Nodes, a formula, a function or a trace as a sympy expression. Formulas and functions need `at`."""
     import_sympy()
     if at is None and not isinstance(f, str | Trace):
-        from exprgrad.api.derivative import placeholders
-        from exprgrad.nodes.node import Node
+        from exprgrad.nodes.expression import nodes_in, placeholders
 
-        parts: Sequence[Any] = list(f.values()) if isinstance(f, Mapping) else f if isinstance(f, list | tuple) else [f]
-        at = placeholders(parts) if all(isinstance(part, Node) for part in parts) else None
+        at = placeholders(f) if nodes_in(f) else None
     data = traced(f, at)._by_operation._data
     warn_if_frozen(data)
     expressions = expressions_of(data, real)

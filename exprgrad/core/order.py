@@ -1,6 +1,7 @@
-"""Putting a recording's operations in order, and merging those that repeat."""
+"""Putting a recording's operations in order, finding those that matter, and merging those that repeat."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -23,6 +24,15 @@ def arrange(recording: Recording, order: str) -> None:
     kept = sorted(range(len(depths)), key=depths.__getitem__)  # stable, so ties stay left to right
     if kept != list(range(len(kept))):
         _move(recording, kept, sorted(range(len(kept)), key=kept.__getitem__))
+
+
+def needed_for(operations: Sequence[Any], results: Iterable[Operand]) -> set[int]:
+    """The positions of `results`, and of all the operations or steps that they are made from."""
+    found = {result for result in results if isinstance(result, int)}
+    for at in reversed(range(len(operations))):
+        if at in found:
+            found.update([operand for operand in operations[at].operands if isinstance(operand, int)])
+    return found
 
 
 def share(recording: Recording) -> None:

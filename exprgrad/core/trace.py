@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from exprgrad.core.errors import UnknownName, listed, suggestion
 from exprgrad.core.names import canonical
+from exprgrad.core.order import needed_for
 from exprgrad.core.recording import Literal, Operand, Output, Remark
 from exprgrad.core.rules import INPUT, Rule
 from exprgrad.core.terms import Settings, Shape, Value
@@ -95,6 +96,11 @@ class TraceData:
         for use in self.sweep:
             made[use.consumer_position].append(use)
         return made
+
+    @cached_property
+    def needed(self) -> set[int]:
+        """The positions of the steps from which a path leads to an output."""
+        return needed_for(self.steps, (output.position for output in self.outputs))
 
     def downstream(self, starts: Iterable[int]) -> set[int]:
         """These positions, and those of all steps that send gradient back to them."""

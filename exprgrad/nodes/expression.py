@@ -134,3 +134,15 @@ def leaf_names(nodes: Sequence[Node]) -> dict[Node, str]:
         taken.add(canonical(name))
     fresh = unused_names("x", taken)
     return {leaf: names.get(source) or names.setdefault(source, next(fresh)) for leaf, source in sources.items()}
+
+
+def nodes_in(f: Any) -> list[Node]:
+    """The outputs, if `f` is a node or a list or dict of nodes. Otherwise none."""
+    parts = list(f.values()) if isinstance(f, Mapping) else list(f) if isinstance(f, list | tuple) else [f]
+    return parts if all(isinstance(part, Node) for part in parts) else []
+
+
+def placeholders(f: Any) -> dict[str, float]:
+    """A value for each Input. Formulas on single numbers do not depend on the numbers, so they need no batch."""
+    names = leaf_names(post_order(nodes_in(f)))
+    return {name: 1.0 for leaf, name in names.items() if isinstance(leaf, Input)}

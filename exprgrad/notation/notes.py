@@ -187,7 +187,7 @@ def _adds_up(step: Step) -> bool:
 
 def _unused(notation: Notation) -> Iterator[str]:
     trace = notation.trace
-    needed = needed_steps(trace)
+    needed = trace.needed
     for is_input, noun in ((True, "input"), (False, "named step")):
         idle = [s for s in trace.steps if s.label and (s.rule is INPUT) == is_input and s.position not in needed]
         idle = [step for step in idle if not step.is_constant]
@@ -196,15 +196,6 @@ def _unused(notation: Notation) -> Iterator[str]:
             yield f"The {noun} {names} is unused: no path leads from it to the output, so its adjoint is 0."
         elif idle:
             yield f"The {noun}s {names} are unused: no path leads from them to the output, so their adjoints are 0."
-
-
-def needed_steps(trace: TraceData) -> set[int]:
-    """The positions of the steps from which a path leads to an output."""
-    needed = {output.position for output in trace.outputs}
-    for step in reversed(trace.steps):
-        if step.position in needed:
-            needed.update([operand for operand in step.operands if isinstance(operand, int)])
-    return needed
 
 
 def _bad_tangents(notation: Notation, tangents: Tangents) -> Iterator[str]:

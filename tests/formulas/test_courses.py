@@ -166,3 +166,8 @@ def test_vectors_in_a_list_are_told_how_to_join(h):
 
 def test_the_note_on_a_list_of_vectors_quotes_it():
     assert eg.trace("sum([h, x] + 1)", {"h": [1, 2], "x": [3, 4]}).notes[0].startswith("[h, x] is read as the rows")
+
+
+def test_polar_coordinates_get_no_note_about_matlab():
+    assert eg.trace("[r cos(t), r sin(t)]", {"r": 2, "t": 1}, seed=1).notes == []
+    assert "MATLAB" in eg.trace("[r t, r]", {"r": 2, "t": 1}, seed=1).notes[0]

@@ -12,7 +12,6 @@ from exprgrad.core.recording import Literal, Operand
 from exprgrad.core.rules import INPUT
 from exprgrad.core.terms import Apply, Term, partial
 from exprgrad.core.trace import Step
-from exprgrad.notation.notes import needed_steps
 from exprgrad.notation.statements import heading
 from exprgrad.notation.symbols import Notation
 from exprgrad.views import theme
@@ -44,7 +43,7 @@ class Swell(Table):
             raise ExprgradError(f"The trace has {len(trace.steps):,} steps, and swell counts up to {MOST_STEPS:,}.")
         if not isinstance(by.value, float):
             raise ExprgradError(f"{by.label} is a tensor, and a derivative is written out by a single number.")
-        needed = needed_steps(trace)
+        needed = trace.needed
         mentions = Counter(x for at in needed for x in trace.steps[at].operands)
         outputs = {output.position: output.name for output in reversed(trace.outputs)}
         steps = [trace.steps[at] for at in sorted(needed)]

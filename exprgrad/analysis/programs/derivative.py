@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from exprgrad.analysis.programs.accumulations import NoFormula
 from exprgrad.analysis.programs.extension import Extension
+from exprgrad.core.order import needed_for
 from exprgrad.core.recording import Literal, Operand
 from exprgrad.core.rules import INPUT, RULES
 from exprgrad.core.trace import Step, TraceData
@@ -28,7 +29,7 @@ def derivative_nodes(trace: TraceData, wanted: Sequence[int], existing: Mapping[
             constants[key] = PlainNumber(shaped(operand.value, operand.shape))
         return constants[key]
 
-    for at in extension.needed(results):
+    for at in sorted(needed_for(extension.operations, results)):
         operation = extension.operations[at]
         rule = operation.rule
         if rule is INPUT:

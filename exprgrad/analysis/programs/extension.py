@@ -1,6 +1,6 @@
 """A trace's steps, continued by further operations that compute its derivatives."""
 
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass
 
 from exprgrad.analysis.programs.accumulations import NoFormula, accumulations, with_literals
@@ -58,14 +58,6 @@ class Extension:
             dot = substitute(with_literals(formula, step), [*self._operands(step), *given, Slot(step.position)])
             dots.append(ONE if step.position == source else self._computed(dot))
         return dots
-
-    def needed(self, results: Iterable[Operand]) -> list[int]:
-        """The positions of the operations that `results` depend on, in order."""
-        found = {result for result in results if isinstance(result, int)}
-        for at in range(max(found, default=-1), -1, -1):
-            if at in found:
-                found.update(x for x in self.operations[at].operands if isinstance(x, int))
-        return sorted(found)
 
     def operand(self, term: Term) -> Operand:
         """Where the value of a term is, after adding the operations that it still needs."""

@@ -6,6 +6,7 @@ from exprgrad.analysis.programs.accumulations import NoFormula
 from exprgrad.analysis.programs.extension import Extension
 from exprgrad.core.assembly import Options, assemble
 from exprgrad.core.backprop import Tape
+from exprgrad.core.order import needed_for
 from exprgrad.core.recording import Operand, Output
 from exprgrad.core.terms import partial
 from exprgrad.core.trace import Step, TraceData
@@ -27,7 +28,7 @@ def gradient_trace(notation: Notation, inputs: Sequence[Step]) -> TraceData:
 
     with tape.conditions():
         tape.repeat(trace.steps)
-        for at in extension.needed(results):
+        for at in sorted(needed_for(extension.operations, results)):
             if at not in moved:
                 added = extension.operations[at]
                 moved[at] = tape.apply(added.rule, list(map(placed, added.operands)), added.settings)

@@ -16,7 +16,6 @@ from exprgrad.core.simplification import simplify
 from exprgrad.core.terms import Apply, Number, Slot, Term, named_parts
 from exprgrad.core.trace import Step, TraceData
 from exprgrad.core.values import shaped
-from exprgrad.notation.notes import needed_steps
 from exprgrad.notation.plain_speller import in_ascii
 from exprgrad.notation.symbols import Notation
 
@@ -88,7 +87,7 @@ class _Source:
                 yield f"{variables[letter, accent]} = {text}"
 
     def _forward(self) -> Iterator[str]:
-        needed = needed_steps(self.trace)
+        needed = self.trace.needed
         for step in self.trace.steps:
             if step.rule is not INPUT and step.position in needed:
                 if step.rule.compute is None:

@@ -11,7 +11,6 @@ from exprgrad.core.recording import Literal
 from exprgrad.core.rules import INPUT, RULES, Rule
 from exprgrad.core.terms import Apply, Number, Slot, Symbol, Term
 from exprgrad.core.trace import Step, TraceData
-from exprgrad.notation.notes import needed_steps
 
 LARGEST_WRITTEN_OUT = 100_000
 _MOST_PRECISE_STEPS = 2000
@@ -68,7 +67,7 @@ def _outputs(trace: TraceData, inputs: Callable[[Step], Any], digits: int = 15) 
     """The steps, applied by sympy to what stands for the inputs."""
     sympy = import_sympy()
     made: dict[int, Any] = {}
-    for step in (trace.steps[at] for at in sorted(needed_steps(trace))):
+    for step in (trace.steps[at] for at in sorted(trace.needed)):
         if not isinstance(step.value, float) or (
             step.rule is not INPUT and not (step.rule.built_in and step.rule.elementwise)
         ):

@@ -81,7 +81,7 @@ def _matrix_destinations(arguments: argparse.Namespace) -> Destinations:
 
 
 def describe_jacobian(parser: argparse.ArgumentParser) -> None:
-    _describe_matrix(parser, "jacobian", '"[r cos(t), r sin(t)]" r=2 t=pi/6 --mode forward --sweeps')
+    _describe_matrix(parser, "jacobian", '"[r*cos(t), r*sin(t)]" r=2 t=pi/6 --mode forward --sweeps')
     parser.add_argument("--mode", choices=["forward", "reverse"], help="default: whichever takes fewer sweeps")
 
 

@@ -269,7 +269,9 @@ class Doubts(Names):
         closing = self.closing(opening)
         before, after = self.tokens[opening - 1], self.tokens[closing + 1]
         is_factor = before.kind in ("name", "number", ")", "}") or after.kind in ("name", "(")
-        if has_commas and any(self.tokens[at].kind not in ("+", "-") for at in gaps) and not self.source.is_latex:
+        # Beside commas, x -y is a difference and r cos(t) a product to every reader.
+        in_doubt = (self.tokens[at].kind not in ("+", "-") and not self.function_follows(at - self.at) for at in gaps)
+        if has_commas and any(in_doubt) and not self.source.is_latex:
             self.note(
                 opening, "having entries only between its commas, where MATLAB parts them at spaces too", closing + 1
             )
