@@ -188,12 +188,33 @@ class Added:
     def backward(self, dout):
         self.grads["weight"] += self.kept.T @ dout
         return dout @ self.params["weight"].T * self.mask
+class Returned:
+    def __init__(self):
+        self.b, self.W = np.zeros(2), np.arange(6.0).reshape(3, 2)
+    def forward(self, x):
+        self.x = x
+        return x @ self.W + self.b
+    def backward(self, dout):
+        return dout @ self.W.T, self.x.T @ dout, dout.sum(0)
+class Silent(Returned):
+    def backward(self, dout):
+        self.dx, self.dW, self.db = super().backward(dout)
+class Lookup:
+    def __init__(self):
+        self.table = np.ones((4, 2))
+    def forward(self, rows):
+        self.rows = rows
+        return self.table[rows]
+    def backward(self, dout):
+        self.dtable = np.zeros_like(self.table)
+        self.dtable[self.rows] += dout
 """
 
 
 @pytest.mark.parametrize("is_used", [False, True])
-@pytest.mark.parametrize(("name", "checked"), [("Stored", ["dx", "dW", "db"]), ("Added", ["dx", "dweight"])])
-def test_a_right_objects_parameters_are_checked_and_left_alone(name, checked, is_used):
+@pytest.mark.parametrize("name", ["Stored", "Added", "Returned", "Silent"])
+def test_a_right_objects_parameters_are_checked_and_left_alone(name, is_used):
+    checked = ["dx", "dweight"] if name == "Added" else ["dx", "dW", "db"]
     layer, x = getattr(module_of(OBJECTS), name)(), np.arange(1.0, 10).reshape(3, 3)
     if is_used:
         layer.backward(layer.forward(x))
@@ -217,6 +238,31 @@ def test_a_wrong_stored_gradient_is_found(name, old, new, kind, wrt):
     layer = getattr(module_of(OBJECTS.replace(old, new), "objects.py"), name)()
     (finding,) = eg.audit_layer(layer.forward, layer.backward, np.arange(1.0, 10).reshape(3, 3)).findings
     assert (finding.kind, finding.wrt) == (kind, wrt) and new in finding.source and "\n" not in finding.source
+
+
+def test_an_object_whose_input_is_indices():
+    layer = module_of(OBJECTS).Lookup()
+    assert eg.audit_layer(layer.forward, layer.backward, np.array([0, 2, 3])).ok
+    assert [x.wrt for x in eg.audit_layer(layer.forward, layer.backward, np.array([0, 0, 3])).findings] == ["table"]
+
+
+def test_an_object_may_change_its_own_arrays_and_says_what_was_not_checked():
+    class Scale:
+        def __init__(self):
+            self.buffer, self.params = np.zeros(3), [np.full(3, 2.0)]
+
+        def forward(self, x):
+            self.buffer[:] = x
+            return x * self.params[0]
+
+        def backward(self, dout):
+            dx = dout * self.params[0]
+            self.params[0] -= 0.1 * dout * self.buffer
+            return dx
+
+    layer = Scale()
+    report = eg.audit_layer(layer.forward, layer.backward, np.arange(1.0, 4))
+    assert report.ok and report.notes[0].startswith("No parameter") and layer.params[0].tolist() == [2, 2, 2]
 
 
 def test_a_loss_that_returns_its_gradient_is_placed_in_itself():

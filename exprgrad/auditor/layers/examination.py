@@ -16,6 +16,10 @@ from exprgrad.auditor.places import Place, code_of, place_of
 from exprgrad.auditor.reports.findings import AuditResult, Finding, plain_numbers
 from exprgrad.core.errors import ExprgradError, listed, shape_text
 
+_NEEDS_FLOATS = (
+    "audit_layer needs the arguments of forward, with numpy arrays of floats for those that get a gradient: "
+    "eg.audit_layer(forward, backward, x, w, b). Convert whole numbers with x.astype(float)."
+)
 _IS_PRODUCT_MISMATCH = re.compile("not aligned|core dimension").search
 _IS_PARTIAL_STORE = re.compile(r"[\w.]+\[[^'\"=]*\]\s*=[^=]").match  # dx[i : i + k] = ...
 _IS_EMPTY_START = re.compile(r"=\s*(None|(np|numpy)\.(zeros|empty))").search
@@ -25,11 +29,8 @@ def examine_layer(
     forward: Callable[..., Any], backward: Callable[..., Any], given: Sequence[Any], guard: Guard
 ) -> AuditResult:
     arguments = [np.array(each, dtype=float) if _is_list_of_reals(each) else each for each in given]
-    if not any(map(is_real, arguments)):
-        raise ExprgradError(
-            "audit_layer needs the arguments of forward, with numpy arrays of floats for those that get a gradient: "
-            "eg.audit_layer(forward, backward, x, w, b). Convert whole numbers with x.astype(float)."
-        )
+    if not arguments:
+        raise ExprgradError(_NEEDS_FLOATS)
     try:
         inspect.signature(forward).bind(*arguments)
     except TypeError as error:
@@ -38,6 +39,8 @@ def examine_layer(
         pass
     layer = LayerPair(forward, backward, len(arguments), guard)
     with layer.borrowed(arguments) as with_parameters:
+        if not any(map(is_real, with_parameters)):
+            raise ExprgradError(_NEEDS_FLOATS)
         return LayerExamination(layer, with_parameters).result()
 
 
@@ -75,6 +78,8 @@ class LayerExamination:
         notes = []
         if left_out := [names[at] for at, x in enumerate(arguments) if is_real(x) and at not in self.positions]:
             notes += [f"No gradient was found for {listed(left_out)}, so none was checked."] * bool(self.positions)
+        if layer.class_name and len(arguments) == layer.count:
+            notes.append("No parameter such as self.W was found in the layer, so none was checked.")
         if large := [names[at] for at in self.positions if np.size(arguments[at]) > MOST_ENTRIES]:
             notes.append(f"Of {listed(large)}, a sample of {MOST_ENTRIES} entries each was checked.")
         gradients = [f"d{names[at]}" for at in self.positions]

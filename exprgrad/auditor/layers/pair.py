@@ -104,13 +104,16 @@ class LayerPair:
         """By the position of their arguments."""
         given, upstream = copies(arguments), dout.copy()
         cache = self._run_forward(given)[1]
-        self._note_changes(self.forward, self.names, arguments, given)
+        # An object's own arrays are its to change: it may fill a buffer, or take its gradient step.
+        inputs = self.names[: self.count], arguments[: self.count], given[: self.count]
+        self._note_changes(self.forward, *inputs)
         result = self._call(self.backward, upstream if upstream.ndim else float(upstream), *[cache] * self.has_cache)
-        count = self.count  # some layers take their gradient step in the backward pass
-        self._note_changes(self.backward, self.names[:count], arguments[:count], given[:count])
+        self._note_changes(self.backward, *inputs)
         self._note_changes(self.backward, ["dout"], [dout], [upstream])
-        stored = self._object.gradients() if self._object else {}
-        return self._returned(result, arguments) | {self.count + at: each for at, each in stored.items()}
+        stored = self._object.gradients(self.names[: self.count]) if self._object else {}
+        if stored and result is None:
+            return stored
+        return self._returned(result, arguments) | {at: each for at, each in stored.items() if at >= self.count}
 
     def _returned(self, result: Any, arguments: Sequence[Any]) -> dict[int, Any]:
         real = [at for at, argument in enumerate(arguments) if is_real(argument)]

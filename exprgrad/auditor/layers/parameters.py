@@ -55,13 +55,14 @@ class LayerObject:
         self.parameters: dict[Attribute, np.ndarray] = {}
 
     def find_parameters(self, before: dict[Attribute, Any]) -> None:
-        """After a forward pass. An array that it has replaced is a cache, and no parameter."""
+        """After a forward pass. An array that it has replaced or changed is a cache, and no parameter."""
         now = dict(_attributes(self._fields))
+        arrays = [pair for pair in _attributes(self._first) if is_real(pair[1])]
         self.parameters = {
             attribute: array
-            for attribute, array in _attributes(self._first)
-            if is_real(array)
-            and now.get(attribute) is before[attribute]
+            for attribute, array in sorted(arrays, key=lambda pair: -pair[1].ndim)  # as in `return dx, dW, db`
+            if now.get(attribute) is before[attribute]
+            and np.array_equal(before[attribute], array)
             and not is_running_state(attribute.name)
             and not any(attribute.is_gradient_of(other) for other in now)
         }
@@ -77,9 +78,9 @@ class LayerObject:
                     attribute.within(self._fields)[attribute.name] = np.zeros(gradient.shape)
         return dict(_attributes(self._fields))
 
-    def gradients(self) -> dict[int, Any]:
-        """Those that it has stored, by the position of their parameters."""
-        found = enumerate(map(self._gradients_of, self.parameters))
+    def gradients(self, inputs: Sequence[str]) -> dict[int, Any]:
+        """Those that it has stored, by position: for the inputs with these names, and then for its parameters."""
+        found = enumerate(map(self._gradients_of, [*map(Attribute, inputs), *self.parameters]))
         return {at: pairs[0][1] for at, pairs in found if pairs}
 
     def _gradients_of(self, parameter: Attribute) -> list[tuple[Attribute, Any]]:
