@@ -12,6 +12,7 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
+from itertools import islice, zip_longest
 from pathlib import Path
 
 import exprgrad as eg
@@ -20,24 +21,29 @@ from tests.audit.proof import Score, score
 
 
 def planted(styles: list[str], sample: int | None) -> None:
-    by_kind = defaultdict(list)
+    """The styles take turns, in a seeded order. So a run that is stopped early has still tried a fair sample."""
+    waiting, scores = {}, defaultdict(list)
     for style in styles:
         print(f"{style}: {len(eg.audit(engine(style)).findings)} findings on the right engine", flush=True)
-        chosen, scores = list(bugs(style)), []
-        for bug in random.Random(0).sample(chosen, min(sample, len(chosen))) if sample else chosen:
-            marks, report = score(style, bug)
-            scores.append(marks)
-            by_kind[bug.kind].append(marks)
-            if not all(marks):
-                told = [(each.kind, each.operation, each.method, each.line) for each in report.findings]
-                print(f"    {tuple(bug)} {marks}: {told}", flush=True)
-        print(f"    of {len(scores)}: {dict(zip(Score._fields, map(sum, zip(*scores, strict=True)), strict=True))}")
-    by_kind["all"] = [marks for scores in by_kind.values() for marks in scores]
-    print(
-        "\n| Kind | Planted | Found | Rightly named | One finding | In the right function |\n|---|--:|--:|--:|--:|--:|"
-    )
-    for kind, scores in by_kind.items():
-        print(f"| `{kind}` | {len(scores)} | {' | '.join(str(sum(column)) for column in zip(*scores, strict=True))} |")
+        waiting[style] = list(bugs(style))
+        random.Random(0).shuffle(waiting[style])
+    for turn, chosen in enumerate(islice(zip_longest(*waiting.values()), sample), 1):
+        for style, bug in zip(styles, chosen, strict=True):
+            if bug is not None:
+                marks, report = score(style, bug)
+                scores[style].append(marks)
+                if not all(marks):
+                    told = [(each.kind, each.operation, each.method, each.line) for each in report.findings]
+                    print(f"    {style} {tuple(bug)} {marks}: {told}")
+        print(f"after {turn} of each: {_counts([x for each in scores.values() for x in each])}", flush=True)
+    print("\n| Style | Planted | Found | Rightly named | Reported once | In the right function |")
+    print("|---|--:|--:|--:|--:|--:|")
+    for style in styles:
+        print(f"| {style} | {_counts(scores[style])} |")
+
+
+def _counts(scores: list[Score]) -> str:
+    return " | ".join(map(str, [len(scores), *map(sum, zip(*scores, strict=True))]))
 
 
 def timed() -> None:

@@ -132,6 +132,11 @@ def test_a_wrong_sum_along_an_axis_does_not_hide_a_product_under_a_right_sum():
     assert sorted(found(source)) == [("axis", "sum"), ("rule", "@")]
 
 
+def test_an_overwrite_is_not_blamed_on_the_helper_that_it_calls():
+    (finding,) = eg.audit(module_of(STYLES["arrays"](Bug("overwrite", "sub", 0)))).findings
+    assert finding.method == "Tensor.__sub__" and finding.source.startswith("self.grad = unbroadcast(")
+
+
 def test_a_wrong_unbroadcast_is_shown_whole_and_a_shape_property_is_not_blamed():
     source = changed("if size == 1:", "if False:", "arrays").replace(".data.shape)", ".shape)")
     source += "    @property\n    def shape(self): return self.data.shape"

@@ -19,6 +19,7 @@ from exprgrad.auditor.places import Footprints, Place, Visit, places_of
 _IN_THE_VALUE = ("value", "reflected")
 _AMONG_OTHERS = ("overwrite", "no-upstream", "aliasing", "too-early")
 _IS_STORE = re.compile(r"[^=#]*\]\s*\+?=[^=]").match  # grads[node] = ...
+_IS_PLAIN_WRITE = re.compile(r"(\w+\.\w*grad\w*) *= *(?!.*\1\b)[^=]").match  # x.grad = g, but not x.grad = x.grad + g
 _IS_UNBROADCAST = re.compile(r"broadcast|reduce|sum|match|(to|fit|fix|un)_?shape", re.IGNORECASE).search
 _PASSED_BY = {"kink": "alone", "tie": "alone", "index": "alone", "broadcast": "alone", "graph": "reuse"}
 
@@ -129,6 +130,10 @@ class Causes:
             ):
                 stores = [visit.place for visit in backward if _IS_STORE(visit.place.source)]
                 return stores[-1] if stores else self._sweep(backward)  # no operation has a backward line of its own
+        if failure.kind == "overwrite" and not is_forward:  # a write that leaves the number as it was is not seen
+            rarest = [x.place for x in _rarest([x for x in backward if x.place in own], shared) if not shared[x.place]]
+            if len(plain := {place for place in rarest if _IS_PLAIN_WRITE(place.source)}) == 1:
+                return plain.pop()
         for visits in [] if is_forward else [written, backward]:
             visits = [visit for visit in visits if visit.backward and visit.place in own]
             if (suspects := _rarest(visits, shared)) and shared[suspects[0].place] < max(1, len(sound) / 2):
