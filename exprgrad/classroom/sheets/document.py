@@ -4,14 +4,12 @@ import re
 from base64 import b64encode
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from exprgrad.classroom.sheets.form import AnswerBox, AnswerForm, asset
 from exprgrad.core.errors import ExprgradError
 from exprgrad.core.names import printable
 from exprgrad.core.terms import Apply, Term
 from exprgrad.notation.speller import Speller
-from exprgrad.notation.statements import title_parts
 from exprgrad.views.figures import tikz
 from exprgrad.views.figures.diagram import Diagram
 from exprgrad.views.figures.graph import Graph
@@ -58,11 +56,6 @@ def _breakable(page: str) -> str:
         return f"<math>{''.join(pieces)}</math>"
 
     return re.sub(r"<math>(.*?)</math>", cut, page)
-
-
-def _typst_title(speller: Any, formula: Term) -> str:
-    """A box is not broken unless it is wider than the page, so lines end between statements."""
-    return " ".join(f"#box[{pdf.wrapping(speller, part)}]" for part in title_parts(formula)[0])
 
 
 def _html_title(formula: Term, for_notebook: bool) -> str:
@@ -237,7 +230,7 @@ class Document:
         blocks = [
             _TYPST,
             f"#block[#text(1.5em, weight: 700)[{pdf.escape(self.title)}] #h(1fr) #box[{''.join(name)}]]",
-            *(f"#block(text(1.2em)[{x}])" for x in self._formula(lambda term: _typst_title(speller, term))),
+            *(f"#block(text(1.2em)[{x}])" for x in self._formula(lambda term: pdf.title_markup(speller, term))),
             *(f"#block[{pdf.escape(paragraph)}]" for paragraph in self.paragraphs),
         ]
         if svg := self._printed_svg():
