@@ -13,7 +13,7 @@ import numpy as np
 from exprgrad.api.front_ends import trace
 from exprgrad.api.trace import Trace
 from exprgrad.core.errors import ExprgradError
-from exprgrad.core.names import name_parts
+from exprgrad.core.names import canonical, name_parts
 from exprgrad.core.terms import Shape
 from exprgrad.formula.parsed import ParsedFormula
 from exprgrad.formula.parser import parse
@@ -21,10 +21,11 @@ from exprgrad.formula.values import given_values, read_value
 from exprgrad.playground.limits import run_within_limits
 from exprgrad.playground.link import State, check_inputs
 
-_FIRST_VALUES = ("2", "3", "0.5", "1.5", "1")  # positive, so that a logarithm or a root takes them
+_FIRST_VALUES = ("2", "3", "0.5", "1.5", "1")  # positive, for a logarithm's sake. Links rely on them.
 _SUM = re.compile(
     r"(?:[ΣΠ∑∏]|sum_|prod_|sum\\limits_)[_{( ]*([a-z])(?: *= *1[ })]*\^?[{( ]*([1-9]))?"
 )  # its letter, its end
+_INDEXED = re.compile(r"(?<![\w\\])[^\W\d_ΣΠ](?:_\{?[a-z]\}?|[ᵢⱼₖₙₜ])(?![^\W_])")
 _PLAIN_NUMBER = re.compile(r"-?[0-9]{1,20}(\.[0-9]{0,20})?")
 
 
@@ -120,17 +121,20 @@ class Inputs:
             try:
                 return parse(self._state.formula, self._readable())
             except ExprgradError as error:
-                if not error.missing or error.missing in self.texts:
+                at_fault = self._state.formula[slice(*error.span or (0, 0))]
+                vectors = map(self._summed_vector, [error.missing] if error.missing else _INDEXED.findall(at_fault))
+                new = next(filter(None, vectors), {})
+                if not new and error.missing and error.missing not in self.texts:
+                    first = _FIRST_VALUES[len(self.texts) % len(_FIRST_VALUES)]
+                    new = {error.missing: self._earlier.get(error.missing, first)}
+                if not new:
                     raise
                 check_inputs(len(self.texts) + 1)
-                first = _FIRST_VALUES[len(self.texts) % len(_FIRST_VALUES)]
-                self.texts |= self._summed_vector(error.missing) or {
-                    error.missing: self._earlier.get(error.missing, first)
-                }
+                self.texts |= new
 
     def _summed_vector(self, name: str) -> dict[str, str]:
         """In a sum over i, a new name x_i is an entry of the vector x."""
-        base, below, _ = name_parts(name) or ("", "", "")
+        base, below, _ = name_parts(canonical(name)) or ("", "", "")
         for letter, last in _SUM.findall(unicodedata.normalize("NFKC", self._state.formula)):
             if letter in re.findall(r"[a-z]", below) and len(below) <= 3 and base not in self.texts:
                 entries = islice(cycle(_FIRST_VALUES), len(self.texts), len(self.texts) + min(int(last or 3), 8))

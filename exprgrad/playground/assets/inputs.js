@@ -28,7 +28,7 @@ class InputRow {
 
     this.text.oninput = () => { this.asText = true; setValue(this.key, this.text.value); };
     this.text.onblur = () => { if (document.hasFocus()) { this.asText = false; this.draw(); } };
-    this.text.onkeydown = ({ key }) => key === "Enter" && this.input.axes && this.input.entries && this.leaveText();
+    this.text.addEventListener("keydown", (event) => event.key === "Enter" && this.input.axes && this.input.entries && this.leaveText(event));
     this.shape.onclick = () => { this.asText = true; this.draw(); this.text.focus(); };
     this.grid.oninput = () => this.fromGrid();
     this.grid.addEventListener("focusin", ({ target }) => { this.entry = [...this.grid.children].indexOf(target); this.draw(); });
@@ -37,7 +37,8 @@ class InputRow {
     this.role.onclick = () => { setValue(`role.${name}`, field(`role.${name}`) === "data" ? "" : "data"); this.draw(); };
   }
 
-  leaveText() {
+  leaveText(event) {
+    event.preventDefault(); // or the button that gets the focus would be pressed
     this.asText = false;
     this.draw();
     this.shape.focus();
