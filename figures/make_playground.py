@@ -11,7 +11,7 @@ from exprgrad.playground.examples import FIRST
 from exprgrad.playground.server import Server
 
 
-def draw(folder: Path) -> None:
+def make(folder: Path) -> None:
     with Server(replace(FIRST, select="v-1"), port=0) as server, sync_playwright() as playwright:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
@@ -23,4 +23,4 @@ def draw(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    draw(Path(__file__).parent)
+    make(Path(__file__).parent)

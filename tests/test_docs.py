@@ -16,7 +16,9 @@ from exprgrad.core.rules import RULES
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-REFERENCE = "\n".join(page.read_text(encoding="utf-8") for page in PAGES if page.name.startswith(("reference", "playground")))
+REFERENCE = "\n".join(
+    page.read_text(encoding="utf-8") for page in PAGES if page.name.startswith(("reference", "playground"))
+)
 
 
 def run_console(block, capsys):

@@ -130,9 +130,8 @@ def _with_labels_by_their_wires(scene: Scene) -> Scene:
             return layer
         x, _ = min(points[layer.owner], key=lambda point: math.dist(point, text.frame.centre))
         off = (x - text.frame.centre[0]) / text.frame.size[0]
-        return layer._replace(
-            marks=[text._replace(align="left" if off < -0.15 else "right" if off > 0.15 else "center")]
-        )
+        align, clearance = ("left", 3) if off < -0.15 else ("right", -3) if off > 0.15 else ("center", 0)
+        return layer._replace(marks=[text._replace(align=align).moved((clearance, 0))])
 
     return replace(scene, layers=list(map(moved, scene.layers)))
 
