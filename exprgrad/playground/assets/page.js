@@ -137,12 +137,12 @@ function open() {
   fields = fieldsOf(location.hash.length > 1 ? location.hash : SETTINGS.first.link);
   if (!fields.has("formula")) fields = new Map([...fieldsOf(SETTINGS.first.link), ...fields]);
   latest = {};
+  document.body.classList.add("empty");
   showInputs([]);
   showControls();
   showMistake(null);
   setView(["both", "graph", "table"].includes(field("show")) ? field("show") : innerWidth <= 860 ? "graph" : "both");
   const isFirst = String([...fields].sort()) === String([...fieldsOf(SETTINGS.first.link)].sort());
-  document.body.classList.add("empty");
   Object.assign($("waiting"), { hidden: false, textContent: "Working it out …" });
   if (isFirst && SETTINGS.first.answer) take(SETTINGS.first.answer, new Map(fields));
   refresh();
@@ -183,7 +183,7 @@ $("keep").onclick = () => {
 };
 for (const id of ["only-graph", "only-table"]) $(id).addEventListener("click", () => { put("show", main.dataset.view); remember(); });
 main.addEventListener("shown", () => {
-  if (!onStage?.isPlayed || field("task") !== "step" || field("step") === String(time + 1)) return;
+  if (!onStage?.isPlayed || document.body.matches(".empty, .stale") || field("task") !== "step" || field("step") === String(time + 1)) return;
   put("step", time + 1);
   remember();
 });
