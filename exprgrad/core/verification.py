@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -57,17 +58,18 @@ def _follows_rule(trace: TraceData, step: Step) -> bool:
 
 def is_near(computed: Any, measured: Any, operands: list[Any], adjoint: Any) -> bool:
     """Allowing for float32, and for half precision where the numbers have no more digits than that."""
-    if type(measured) is float and isinstance(computed, float) and abs(computed - measured) <= 1e-6 * abs(measured):
+    if type(measured) is float and isinstance(computed, float) and math.isclose(computed, measured, rel_tol=1e-6):
         return True
     if np.shape(computed) != np.shape(measured) and (np.size(computed), np.size(measured)) != (1, 1):
         return False
-    gaps = np.abs(np.subtract(computed, measured))
-    gap = _largest(gaps)  # NaN and infinity have notes of their own
-    noise = _largest(adjoint) * max(1.0, *map(_largest, operands)) * np.sqrt(max(map(np.size, operands)))
-    if gap <= 2e-3 * _largest(measured) + 1e-6 * noise:
-        return True
-    is_half = not np.any(np.frexp(np.asarray(measured)[np.isfinite(measured)])[0] * 2.0**11 % 1)
-    return is_half and gap <= 0.03 * _largest(measured) + 1e-3 * noise
+    with np.errstate(all="ignore"):
+        gaps = np.abs(np.subtract(computed, measured))
+        gap = _largest(gaps)  # NaN and infinity have notes of their own
+        noise = _largest(adjoint) * max(1.0, *map(_largest, operands)) * np.sqrt(max(map(np.size, operands)))
+        if gap <= 2e-3 * _largest(measured) + 1e-6 * noise:
+            return True
+        is_half = not np.any(np.frexp(np.asarray(measured)[np.isfinite(measured)])[0] * 2.0**11 % 1)
+        return is_half and gap <= 0.03 * _largest(measured) + 1e-3 * noise
 
 
 def _largest(value: Any) -> float:

@@ -246,3 +246,9 @@ def test_each_statement_that_writes_in_place_is_a_step():
 def test_the_output_does_not_take_the_name_of_the_labels():
     t = by_line(lambda z, y: nn.functional.cross_entropy(z, y), {"z": [[1, 2]], "y": torch.tensor([1])})
     assert "f = cross_entropy(z, y)" in str(t.table())
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_infinite_slope_in_a_line_raises_no_warning():
+    t = eg.trace("r = sqrt(z) + w*z; y = r*w", {"z": 0, "w": 2}, grain="line")
+    assert "∞" in str(t.table()) and "∞" in str(t.table("forward", wrt="z"))

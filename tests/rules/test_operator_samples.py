@@ -31,7 +31,7 @@ PARTLY = """
 @pytest.mark.parametrize("name", [*WHOLE, *PARTLY])
 def test_samples(name):
     has_rule = [samples.check(*call) for call in samples.calls(name, most=5)]
-    is_at_kinks = name == "clamp" and torch.__version__ >= (2, 14)  # whose slopes at crossed bounds are not the rule's
+    is_at_kinks = name == "clamp" and torch.__version__ >= (2, 14)  # whose slopes at kinks are not the rule's
     assert has_rule and (name in PARTLY or all(has_rule) or (is_at_kinks and any(has_rule)))
 
 
