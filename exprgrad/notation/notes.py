@@ -1,14 +1,14 @@
 """Plain sentences on what a reader should know: NaN, infinities, kinks, and inputs with no effect."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from exprgrad.core.derivatives import holds, site_of
+from exprgrad.core.derivatives import holds, site_of, slot_values
 from exprgrad.core.errors import listed
-from exprgrad.core.rules import INPUT, RULES, Case
+from exprgrad.core.rules import INPUT, RULES, Case, evaluate
 from exprgrad.core.rules.indexing import scatter
 from exprgrad.core.tangents import Tangents
 from exprgrad.core.terms import Number, Term, Value, partial
@@ -91,7 +91,10 @@ def _cause(notation: Notation, step: Step, kind: str) -> str:
     return f"{step.op} made it from finite operands"
 
 
-def _case_of(trace: TraceData, step: Step, cases: list[Case]) -> Case | None:
+def _case_of(trace: TraceData, step: Step, cases: Sequence[Case]) -> Case | None:
+    if step.rule.elementwise and type(step.value) is float and all(isinstance(case.when, Term) for case in cases):
+        slots = slot_values(trace, step, step.adjoint)  # much quicker, and a long trace has thousands of these
+        return next((case for case in cases if evaluate(case.when, slots)), None)
     site = site_of(trace, step)
     return next((case for case in cases if holds(case, site).any()), None)
 
@@ -100,7 +103,7 @@ def _kinks(notation: Notation) -> Iterator[str]:
     trace = notation.trace
     found: dict[str, list[Step]] = defaultdict(list)
     for step in trace.steps:
-        cases: list[Case] = [case for case in step.rule.kinks if case.says]
+        cases = step.rule.kinks and [case for case in step.rule.kinks if case.says]
         if cases and not step.is_constant and (case := _case_of(trace, step, cases)):
             found[case.says].append(step)
     for says, (step, *others) in found.items():

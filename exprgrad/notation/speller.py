@@ -76,10 +76,14 @@ class Speller:
             return (self._leaves.get(term) or self._leaf(term))[0]
         if type(term) is not Filled:
             return self._write(term, True, True)
+        leaves = self._leaves
+        if len(term.args) == 1:  # half of a table's cells
+            text, kind = leaves.get(term.args[0]) or self._leaf(term.args[0])
+            return (self._templates.get((term.pattern, kind)) or self._template(term.pattern, kind)).format(text)
         texts: list[str] = []
         key: tuple[Any, ...] = (term.pattern,)
         for arg in term.args:
-            text, kind = self._leaves.get(arg) or self._leaf(arg)
+            text, kind = leaves.get(arg) or self._leaf(arg)
             texts.append(text)
             key += (kind,)
         return (self._templates.get(key) or self._template(*key)).format(*texts)

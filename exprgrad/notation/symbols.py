@@ -146,7 +146,7 @@ class Notation:
         steps = self.trace.steps if self.trace.names == "own" else ()
         return all(_takes_accent(self.symbols[step.position].base) for step in steps if not step.is_constant)
 
-    @property
+    @cached_property
     def has_bars(self) -> bool:
         return self.trace.adjoints == "bar" and self._takes_accents
 

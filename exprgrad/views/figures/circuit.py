@@ -24,7 +24,6 @@ from exprgrad.views.tables.grid import Cell
 _RADIUS = 16
 _CLEARANCE = 2  # between a wire and its numbers
 _FORK = 3  # the radius of its dot
-_MOST_GATES_TURNED = 8
 _MOST_DETOURS = 4  # columns that inputs may cross in all, so as to start in one line
 
 
@@ -67,7 +66,7 @@ class _Circuit:
                 self._readers[feed.source].append(part)
         self._locals = {part: list(self._local_labels(part)) for part in self._parts}
         joints = self._join_lanes(self._number_columns())
-        arrange(map(self._lanes_in_order, self._turnings()), joints)
+        arrange(self._lanes_in_order(), joints)
         self._measure_columns(joints)
         self._heads = {part: self._head(part) for part in self._parts}
         for part in self._parts:
@@ -182,12 +181,7 @@ class _Circuit:
             max(below, half + LINE_HEIGHT * (part.name is not None)),
         )
 
-    def _turnings(self) -> list[_Part | None]:
-        """No gate, and then in a small circuit each gate that may have its last operand on top."""
-        free = [part for part in reversed(self._parts) if len(part.feeds) > 1 and not self._is_ordered(part)]
-        return [None, *free] if len(free) <= _MOST_GATES_TURNED else [None]
-
-    def _lanes_in_order(self, turned: _Part | None) -> list[Lane]:
+    def _lanes_in_order(self) -> list[Lane]:
         """As a tree is written: each gate between its first operands and its last."""
         order: dict[Lane, None] = {}
         seen: set[_Part] = set()
@@ -198,9 +192,8 @@ class _Circuit:
                 order.setdefault(part.lane)
             elif part not in seen:
                 seen.add(part)
-                feeds = part.feeds[::-1] if part is turned else part.feeds
-                visits = [(feed.source, False) for feed in feeds]
-                level = [at for at, feed in enumerate(feeds) if feed.source.lane is part.lane]
+                visits = [(feed.source, False) for feed in part.feeds]
+                level = [at for at, feed in enumerate(part.feeds) if feed.source.lane is part.lane]
                 visits.insert(level[0] + 1 if level else (len(visits) + 1) // 2, (part, True))
                 stack += reversed(visits)
         return list(order)

@@ -4,7 +4,7 @@ Lanes meet only between columns, so whatever is written along one stays clear of
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import combinations, pairwise
 from typing import NamedTuple
@@ -32,9 +32,9 @@ class Joint(NamedTuple):
     is_ordered: bool = False  # the gate's first operand belongs on top
 
 
-def arrange(starts: Iterable[list[Lane]], joints: Sequence[Joint]) -> None:
-    """Set each lane's y. `starts` are orders from the top down to begin with, the preferred one first."""
-    order = _best_order(starts, joints)
+def arrange(lanes: Sequence[Lane], joints: Sequence[Joint]) -> None:
+    """Set each lane's y. They come in a first order, from the top down."""
+    order = _sifted(list(lanes), joints) if len(lanes) <= _MOST_LANES_SIFTED else list(lanes)
     index = {lane: at for at, lane in enumerate(order)}
     columns = defaultdict(list)
     for lane in order:
@@ -49,48 +49,22 @@ def arrange(starts: Iterable[list[Lane]], joints: Sequence[Joint]) -> None:
         lane.y = float(y)
 
 
-def _best_order(starts: Iterable[list[Lane]], joints: Sequence[Joint]) -> list[Lane]:
-    """Sifting moves one lane at a time, so it cannot swap two whole branches. Another start can."""
-    tried = []
-    for start in starts:
-        if len(start) > _MOST_LANES_SIFTED:
-            return start
-        order = _sifted(start, joints)
-        tried.append((_crossings(order, joints), order))
-        if not tried[-1][0]:
-            break
-    return min(tried, key=lambda pair: pair[0])[1]
-
-
-def _neighbouring(joints: Sequence[Joint]) -> Iterator[tuple[Joint, Joint]]:
-    """Each two wires that share the gutter before a column."""
-    gutters = defaultdict(list)
-    for joint in joints:
-        gutters[joint.column].append(joint)
-    return (pair for gutter in gutters.values() for pair in combinations(gutter, 2))
-
-
-def _crossings(order: Sequence[Lane], joints: Sequence[Joint]) -> int:
-    """Operands that arrive in the wrong order have to cross too."""
-    rank, count = {lane: at for at, lane in enumerate(order)}, 0
-    for a, b in _neighbouring(joints):
-        at_the_end = (a.slot - b.slot) * a.is_ordered if a.target is b.target else rank[a.target] - rank[b.target]
-        count += (rank[a.source] - rank[b.source]) * at_the_end < 0
-    return count
-
-
 def _sifted(order: list[Lane], joints: Sequence[Joint]) -> list[Lane]:
     """Each lane in turn goes to the place where the fewest wires cross."""
     rivals: dict[tuple[Lane, Lane], list[tuple[Lane, Lane]]] = defaultdict(list)  # the far ends of their wires
+    gutters = defaultdict(list)
+    for joint in joints:
+        gutters[joint.column].append(joint)
     leaning: dict[tuple[Lane, Lane], float] = defaultdict(float)  # the price of the first lying below the second
-    for a, b in _neighbouring(joints):
-        if a.target is b.target:
-            first, second = (a, b) if a.slot < b.slot else (b, a)
-            leaning[first.source, second.source] += 1.1 if a.is_ordered else 0.1
-        elif a.source is not b.source:
-            for first, second in ((a, b), (b, a)):
-                rivals[first.source, second.source].append((first.target, second.target))
-                rivals[first.target, second.target].append((first.source, second.source))
+    for gutter in gutters.values():
+        for a, b in combinations(gutter, 2):
+            if a.target is b.target:
+                first, second = (a, b) if a.slot < b.slot else (b, a)
+                leaning[first.source, second.source] += 1.1 if a.is_ordered else 0.1
+            elif a.source is not b.source:
+                for first, second in ((a, b), (b, a)):
+                    rivals[first.source, second.source].append((first.target, second.target))
+                    rivals[first.target, second.target].append((first.source, second.source))
     for _ in range(3):
         before = list(order)
         for lane in before:

@@ -58,13 +58,14 @@ def write(grid: Grid, for_notebook: bool = False) -> str:
             names = [*(name for name, on in marks.items() if on), column.tone, "first" if at == 0 else ""]
             classes.append(" ".join(f"eg-{name}" for name in names if name))
 
+    @cache
+    def template(tag: str, bold: tuple[int, ...]) -> str:
+        looks = (f'class="{names}{" eg-bold" * (at in bold)}"{styles[at]}' for at, names in enumerate(classes))
+        return f"<tr>{''.join(f'<{tag} {look}>{{}}</{tag}>' for look in looks)}</tr>"
+
     def line(row: Row, tag: str = "td") -> str:
-        cells = [
-            f'<{tag} class="{classes[at]}{" eg-bold" if at in row.bold else ""}"{styles[at]}>'
-            f"{cell_html(speller, cell)}</{tag}>"
-            for at, cell in enumerate(row.cells)
-        ]
-        return f"<tr>{''.join(cells)}</tr>"
+        bold = tuple(at for at in range(len(classes)) if at in row.bold) if row.bold else ()
+        return template(tag, bold).format(*["" if cell is None else cell_html(speller, cell) for cell in row.cells])
 
     # The two "ignore" classes stop a notebook from typesetting a name that has dollar signs.
     lines = [f'<div class="exprgrad tex2jax_ignore mathjax_ignore"><style>{asset("table.css")}</style>']

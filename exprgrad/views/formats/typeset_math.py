@@ -1,33 +1,39 @@
 """What LaTeX, Typst and MathML have in common: they stack accents and fractions, which plain text cannot."""
 
-from abc import ABC, abstractmethod
+from functools import reduce
 
 from exprgrad.core.names import accented
 from exprgrad.core.terms import Symbol
 from exprgrad.notation.speller import APPLIED, PRODUCT, Speller
 
 
-class TypesetSpeller(Speller, ABC):
+class TypesetSpeller(Speller):
     exponent_level = PRODUCT  # 1.5 × 10⁻⁷
     derivative_level = APPLIED  # a fraction needs no brackets
 
+    def __init__(self, digits: int | None = 3) -> None:
+        super().__init__(digits)
+        self._bases: dict[tuple[str, str], str] = {}  # v₁ to v₉₉₉ share theirs
+
     def symbol(self, symbol: Symbol) -> str:
-        letters, accents = accented(symbol)
-        text = self.letters(letters)
-        for accent in accents:
-            text = self.with_accent(text, accent)
+        text = self._bases.get((symbol.base, symbol.accent)) or self._base(symbol)
         below = symbol.subscript and self.script(symbol.subscript, "_")
         above = symbol.superscript and self.script(symbol.superscript, "^")
         return self.with_scripts(text, below, above) if below or above else text
 
-    @abstractmethod
+    def _base(self, symbol: Symbol) -> str:
+        letters, accents = accented(symbol)
+        text = self._bases[symbol.base, symbol.accent] = reduce(self.with_accent, accents, self.letters(letters))
+        return text
+
     def letters(self, text: str) -> str:
         """One letter in italics, or a word upright."""
+        raise NotImplementedError
 
-    @abstractmethod
     def with_accent(self, base: str, accent: str) -> str:
         """`accent` is "bar", "dot", "hat" or "tilde"."""
+        raise NotImplementedError
 
-    @abstractmethod
     def with_scripts(self, base: str, below: str, above: str) -> str:
         """Either script may be empty."""
+        raise NotImplementedError
