@@ -193,6 +193,12 @@ def test_terms_that_cancel_inside_one_operation_are_shown_as_zero(formula, at, s
     assert "e−1" not in str(t.table()) + t.graph().source
 
 
+def test_a_mean_that_cancels_is_shown_as_zero():
+    table = str(eg.trace("cross_entropy(z, 3)", {"z": np.sin(np.arange(30))}).table())  # softmax − onehot adds up to 0
+    assert "mean 0)" in table and "e−1" not in table
+    assert "mean 1.5e−20)" in str(eg.trace("sum(z)", {"z": [1e-20, 2e-20] * 9}).table())
+
+
 def test_the_bias_before_a_batch_norm_gets_zero_in_float32():
     torch.manual_seed(0)
     model = torch.nn.Sequential(torch.nn.Linear(3, 2), torch.nn.BatchNorm1d(2))

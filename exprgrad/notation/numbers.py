@@ -59,8 +59,10 @@ def summary(array: np.ndarray) -> Term:
         parts = ["all ", Number(float(finite[0]))]
     elif finite.size:
         with np.errstate(all="ignore"):
-            low, high, mean = (Number(float(x)) for x in (finite.min(), finite.max(), finite.mean(dtype=float)))
-        parts = [low, " to ", high, ", mean ", mean]
+            low, high, mean = float(finite.min()), float(finite.max()), float(finite.mean(dtype=float))
+        if finite.dtype.kind == "f" and abs(mean) <= float(np.finfo(finite.dtype).eps) * min(-low, high):
+            mean = 0.0  # the entries cancel, and what is left is round-off
+        parts = [Number(low), " to ", Number(high), ", mean ", Number(mean)]
     for count, kind in ((np.isnan(array).sum(), "NaN"), (np.isinf(array).sum(), "infinite")):
         if count:
             parts.append(f"{', ' if parts else ''}{count:,} {kind}")
