@@ -19,8 +19,8 @@ from exprgrad.core.names import symbol_of
 from exprgrad.notation.numbers import written_out
 from exprgrad.notation.speller import Speller
 from exprgrad.playground.descent import GradientSteps
-from exprgrad.playground.inputs import FieldError, Inputs, as_text, field_value
-from exprgrad.playground.link import LONGEST_TEXT, State, read_link
+from exprgrad.playground.inputs import Inputs, as_text, field_value
+from exprgrad.playground.link import LONGEST_TEXT, FieldError, State, read_link
 from exprgrad.playground.stage import stage
 from exprgrad.playground.sweep import Sweep
 
@@ -37,6 +37,7 @@ def answer(request: str) -> str:
         key = error.key if isinstance(error, FieldError) else "formula" if error.span else None
         key = key or ("seed" if str(error).startswith("The seed") else None)
         found["error"] = {"message": _for_the_page(str(error)), "field": key, "span": error.span}
+        found["error"]["drop"] = isinstance(error, FieldError) and not error.is_typed
     except (MemoryError, RecursionError):
         found["error"] = {"message": "This is too large for the playground. Try a smaller formula."}
     return json.dumps(found, allow_nan=False)

@@ -19,7 +19,7 @@ from exprgrad.formula.parsed import ParsedFormula
 from exprgrad.formula.parser import parse
 from exprgrad.formula.values import given_values, read_value
 from exprgrad.playground.limits import run_within_limits
-from exprgrad.playground.link import State, check_inputs
+from exprgrad.playground.link import FieldError, State, check_inputs
 
 _FIRST_VALUES = ("2", "3", "0.5", "1.5", "1")  # positive, for a logarithm's sake. Links rely on them.
 _SUM = re.compile(
@@ -27,14 +27,6 @@ _SUM = re.compile(
 )  # its letter, its end
 _INDEXED = re.compile(r"(?<![\w\\])[^\W\d_ΣΠ](?:_\{?[a-z]\}?|[ᵢⱼₖₙₜ])(?![^\W_])")
 _PLAIN_NUMBER = re.compile(r"-?[0-9]{1,20}(\.[0-9]{0,20})?")
-
-
-class FieldError(ExprgradError):
-    """What is typed in one field of the link cannot be read."""
-
-    def __init__(self, key: str, error: ExprgradError) -> None:
-        super().__init__(str(error))
-        self.key = key
 
 
 @lru_cache(maxsize=1024)
@@ -50,7 +42,7 @@ def field_value(key: str, text: str) -> Any:
         run_within_limits(formula, dict.fromkeys(formula.inputs, 1.0))
         return read_value(text, what)
     except ExprgradError as error:
-        raise FieldError(key, error) from None
+        raise FieldError(key, str(error)) from None
 
 
 def as_text(value: Any, digits: int = 17) -> str:

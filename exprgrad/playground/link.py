@@ -3,6 +3,7 @@
 Links are kept for years, so a field never changes its meaning. docs/playground.md lists them.
 """
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any
@@ -22,6 +23,7 @@ TASKS = ("explore", "step", "descend", "practise")
 
 _CHOICES = {
     "task": TASKS,
+    "role": ("data", "parameter"),
     "grain": ("operation", "line"),
     "names": ("", "paper", "from1", "own"),
     "style": ("", *GRAPH_STYLES),
@@ -29,6 +31,14 @@ _CHOICES = {
 }
 _COUNTS = {"digits": (0, 9), "step": (1, 10_000), "taken": (0, MOST_TAKEN), "size": (4, LARGEST), "marked": (0, 1)}
 _GROUPS = ("at", "role", "answer")  # a field for each name, as in at.x
+
+
+class FieldError(ExprgradError):
+    """One field of the link cannot be read."""
+
+    def __init__(self, key: str, message: str, is_typed: bool = True) -> None:
+        super().__init__(message)
+        self.key, self.is_typed = key, is_typed  # one that is not typed on the page can be mended only by dropping it
 
 
 @dataclass(frozen=True)
@@ -69,45 +79,56 @@ class State:
 
 
 def read_link(link: str) -> State:
-    """A plus sign stands for itself, unlike in a form, so that a link can be written by hand."""
+    """A plus sign stands for itself, unlike in a form, so that a link can be written by hand.
+
+    Some course platforms escape a link twice, which turns & into &amp;.
+    """
     if len(link) > MOST_CHARACTERS:
         raise ExprgradError(
             f"The link has {len(link):,} characters, and the limit is {MOST_CHARACTERS:,}. Shorten the formula."
         )
-    pairs = (part.partition("=") for part in link.removeprefix("#").split("&") if part)
+    pairs = (part.partition("=") for part in re.split("&(?:amp;)*", link.removeprefix("#")) if part)
     given = {unquote(key): unquote(text) for key, _, text in pairs}
-    if (version := given.pop("v", "1")) != str(VERSION):
-        raise ExprgradError(
-            f"The link has version {version[:20]!r}, and this playground reads {VERSION}. Open it in a newer one."
-        )
     groups: dict[str, dict[str, str]] = {group: {} for group in _GROUPS}
     values: dict[str, Any] = {}
-    for key, text in given.items():
+    for key, text in sorted(given.items(), key=lambda pair: pair[0] != "v"):
         group, _, name = key.partition(".")
-        if max(len(text), 20 * len(name)) > LONGEST_TEXT:
-            what = "The formula" if key == "formula" else f"The link's field {key[:40]!r}"
-            raise ExprgradError(f"{what} is too long for the playground, whose limit is {LONGEST_TEXT:,} characters.")
-        if name and group in groups:
-            groups[group][name] = text
-        else:
-            values[key] = _field(key, text)
+        try:
+            _check_length(key, text)
+            if name and group in groups:
+                groups[group][name] = str(_field(group, text)) if group in _CHOICES else text
+            elif key in groups:
+                raise ExprgradError(f"The link's field {key} needs a name, as in {key}.x.")
+            else:
+                values[key] = _field(key, text)
+        except ExprgradError as error:
+            raise FieldError(key, str(error), is_typed=key == "formula") from None
+    values.pop("v", None)
     check_inputs(len(groups["at"]))
-    for role in groups["role"].values():
-        check_choice("role", role, ("data", "parameter"))
     return State(**values, **groups)  # type: ignore[arg-type]
+
+
+def _check_length(key: str, text: str) -> None:
+    if max(len(text), 20 * len(key)) > LONGEST_TEXT:
+        what = "The formula" if key == "formula" else f"The link's field {key[:40]!r}"
+        raise ExprgradError(f"{what} is too long for the playground, whose limit is {LONGEST_TEXT:,} characters.")
 
 
 def _field(key: str, text: str) -> str | int:
     known = [each.name for each in fields(State) if each.name not in _GROUPS]
-    if key not in known:
-        way_out = suggestion(key, known) or f" A value is written as at.{key[:40]}=2."
-        raise ExprgradError(f"The link has a field {key[:40]!r} that the playground does not know.{way_out}")
+    if key == "v" and text != str(VERSION):
+        raise ExprgradError(
+            f"The link has version {text[:20]!r}, and this playground reads {VERSION}. Use a newer one."
+        )
     if key in _CHOICES:
         check_choice(key, text[:40], _CHOICES[key])
-    if key in _COUNTS:
+    elif key in _COUNTS:
         number = int(text) if text.isdecimal() and len(text) < 20 else text[:40]
         check_count(key, number, *_COUNTS[key])
         return number
+    elif key not in ("v", *known):
+        way_out = suggestion(key, known) or f" A value is written as at.{key[:40]}=2."
+        raise ExprgradError(f"The link has a field {key[:40]!r} that the playground does not know.{way_out}")
     return text
 
 

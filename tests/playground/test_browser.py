@@ -225,6 +225,12 @@ def test_text_from_a_link_stays_text(page):
         assert "onerror" in go(page, link).inner_text("body") and page.locator("img").count() == 0
 
 
+def test_a_bad_link_does_not_leave_the_page_stuck(page):
+    assert "to 500" in go(page, "formula=x^2&at.x=3&taken=9999").inner_text("#stage")
+    page.select_option("[data-field=digits]", "2")
+    assert "∂y/∂x = 6" in said(settled(page))
+
+
 def test_on_a_phone(page):
     page.set_viewport_size({"width": 360, "height": 740})
     for task in ("explore", "step", "descend", "practise"):

@@ -41,7 +41,7 @@ def test_the_links_in_the_manual_work():
 
 
 def test_a_link_written_by_hand():
-    assert "v₂ = 9" in sentence(good("#formula=x*y+y&at.x=2&at.y=3"))
+    assert "v₂ = 9" in sentence(good("#formula=x*y+y&at.x=2&amp;at.y=3"))
 
 
 @pytest.mark.parametrize(

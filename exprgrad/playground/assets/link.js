@@ -1,6 +1,7 @@
 // The page's state: the fields of its link, as text. link.py says what they mean, and checks them.
 
 let fields = new Map();
+let unreadable = null; // a field that the back end refused. It goes with the next change, or the page would be stuck.
 
 const field = (key) => fields.get(key) ?? SETTINGS.usual[key] ?? "";
 const named = (group) => [...fields].filter(([key]) => key.startsWith(`${group}.`)).map(([key, text]) => [key.slice(group.length + 1), text]);
@@ -18,7 +19,7 @@ function forget(group) {
 function fieldsOf(link) {
   // A link that was cut off may end inside a character, and one written by hand may have a bare %.
   const decode = (text) => text.replace(/(%[0-9a-f]{2})+/gi, (run) => new TextDecoder().decode(Uint8Array.from(run.slice(1).split("%"), (x) => parseInt(x, 16))));
-  const pairs = link.replace(/^#/, "").split("&").filter(Boolean).map((part) => part.split(/=(.*)/s));
+  const pairs = link.replace(/^#/, "").split(/&(?:amp;)*/).filter(Boolean).map((part) => part.split(/=(.*)/s));
   return new Map([["v", "1"], ...pairs.map(([key, text = ""]) => [decode(key), decode(text)])]);
 }
 

@@ -18,6 +18,9 @@ const ask = connect();
 // Asking
 
 function change(changes) {
+  fields.delete(unreadable);
+  unreadable = null;
+  fields.set("v", "1");
   for (const [key, text] of Object.entries(changes)) put(key, text);
   remember();
   showControls();
@@ -55,6 +58,7 @@ function take(reply, sent) {
   const isCurrent = sent.get("formula") === fields.get("formula");
   if (reply.inputs && isCurrent) keepInputs(reply);
   if (!reply.error) latest = reply;
+  unreadable = reply.error?.drop ? reply.error.field : null;
   if (reply.inputs && isCurrent) showInputs(reply.inputs, Number(sent.get("taken")) ? reply.descent?.shown : {});
   if (reply.descent) $("curve").innerHTML = reply.descent.curve;
   if (reply.practice) showPractice(reply.practice, sent);
