@@ -56,7 +56,10 @@ def _with_numbers(shares: Sequence[Share], site: Site, shape: Shape) -> Iterator
     for share in shares:
         assert site.values is not None
         with np.errstate(all="ignore"):
-            term = scatter_in_stages(evaluate(share.term, site.values), share.target, shape)
+            sent, target = evaluate(share.term, site.values), picked(total, share.target)
+            if np.size(sent) == target.size:  # they may differ by axes of length 1
+                sent = np.reshape(sent, target.shape)
+            term = scatter_in_stages(sent, share.target, shape)
             total = np.array(total + term)
         term.flags.writeable = total.flags.writeable = False
         reads = tuple(_entries(own, share.reads[slot]) for slot, own in enumerate(site.shapes))

@@ -24,7 +24,7 @@ from exprgrad.playground.link import LONGEST_TEXT, FieldError, State, read_link
 from exprgrad.playground.stage import stage
 from exprgrad.playground.sweep import Sweep
 
-_FOR_OTHERS = re.compile(r" \((?:in Python, .*?\}|[^()]* on the command line)\)")
+_FOR_OTHERS = re.compile(r" \((?:in Python, .*?\}|[^()]* on the command line)\)| The functions are .*")
 _POINTER = re.compile(r"\n    .*\n    +\^+")
 
 
@@ -37,7 +37,7 @@ def answer(request: str) -> str:
         key = error.key if isinstance(error, FieldError) else "formula" if error.span else None
         key = key or ("seed" if str(error).startswith("The seed") else None)
         found["error"] = {"message": _for_the_page(str(error)), "field": key, "span": error.span}
-        found["error"]["drop"] = isinstance(error, FieldError) and not error.is_typed
+        found["error"]["drop"] = isinstance(error, FieldError) and error.may_go
     except (MemoryError, RecursionError):
         found["error"] = {"message": "This is too large for the playground. Try a smaller formula."}
     return json.dumps(found, allow_nan=False)

@@ -39,7 +39,7 @@ J = L + s
 _IMAGE, _SEED = "X=[[0, 1, 2], [3, 4, 5], [6, 7, 8]]", "[[1, 2], [3, 4]]"
 
 EXAMPLES = {
-    "Baydin et al.'s example": _example("ln(x1) + x1*x2 - sin(x2)", "x1=2; x2=5"),
+    "Baydin et al.'s example": _example("ln(x1) + x1*x2 - sin(x2)", "x1=2; x2=5", rate="0.01"),
     "A first circuit": _example("q = x + y\nf = q z", "x=-2; y=5; z=-4", style="circuit", names="own"),
     "A sigmoid neuron": _example(
         "f = 1/(1 + exp(-(w0 x0 + w1 x1 + w2)))", "w0=2; x0=-1; w1=-3; x1=-2; w2=-3", names="own", digits=2

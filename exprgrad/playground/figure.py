@@ -26,6 +26,7 @@ from exprgrad.views.steps.script import Script
 
 _LEAST_TYPE = 13  # in pixels, for a reader at their own screen
 _TIGHTEST = 0.65  # a number that outgrows its room is set smaller, down to this, before the figure is laid out again
+_MOST_TRIED_BOTH_WAYS = 25  # steps. Graphviz takes seconds over more.
 _CUT_SHORT = re.compile(r"−[78].*…")
 
 
@@ -60,10 +61,11 @@ class SteadyFigure:
         }
 
     def _laid_out(self, script: Script, style: str) -> Scene:
+        direction = "right" if len(script.trace.steps) > _MOST_TRIED_BOTH_WAYS else None
         try:
-            choice = Choice(script, style or None, None)
+            choice = Choice(script, style or None, direction)
         except ExprgradError as refusal:
-            self.notice, choice = str(refusal), Choice(script, None, None)
+            self.notice, choice = str(refusal), Choice(script, None, direction)
         scene = scene_for_a_page(choice, least_type=_LEAST_TYPE)
         return _with_labels_by_their_wires(scene) if scene.style == "cards" else scene
 

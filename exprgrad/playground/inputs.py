@@ -1,5 +1,6 @@
 """A formula's inputs, found as they are named, and their values."""
 
+import keyword
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping
@@ -25,7 +26,8 @@ _FIRST_VALUES = ("2", "3", "0.5", "1.5", "1")  # positive, for a logarithm's sak
 _SUM = re.compile(
     r"(?:[ΣΠ∑∏]|sum_|prod_|sum\\limits_)[_{( ]*([a-z])(?: *= *1[ })]*\^?[{( ]*([1-9]))?"
 )  # its letter, its end
-_INDEXED = re.compile(r"(?<![\w\\])[^\W\d_ΣΠ](?:_\{?[a-z]\}?|[ᵢⱼₖₙₜ])(?![^\W_])")
+_INDEXED = re.compile(r"(?:(?<![a-zA-Z\\])|(?<=_[a-z]))[^\W\d_ΣΠ](?:_\{?[a-z]\}?|[ᵢⱼₖₙₜ])")
+_FUNCTION_LETTERS = "fghFGHφϕψΦΓ"  # f(x) is hardly ever a product
 _PLAIN_NUMBER = re.compile(r"-?[0-9]{1,20}(\.[0-9]{0,20})?")
 
 
@@ -113,16 +115,35 @@ class Inputs:
             try:
                 return parse(self._state.formula, self._readable())
             except ExprgradError as error:
-                at_fault = self._state.formula[slice(*error.span or (0, 0))]
-                vectors = map(self._summed_vector, [error.missing] if error.missing else _INDEXED.findall(at_fault))
-                new = next(filter(None, vectors), {})
-                if not new and error.missing and error.missing not in self.texts:
-                    first = _FIRST_VALUES[len(self.texts) % len(_FIRST_VALUES)]
-                    new = {error.missing: self._earlier.get(error.missing, first)}
-                if not new:
+                if not (new := self._lacking(error)):
                     raise
                 check_inputs(len(self.texts) + 1)
                 self.texts |= new
+
+    def _lacking(self, error: ExprgradError) -> dict[str, str]:
+        """The input that would mend this error, if there is one."""
+        at_fault = self._state.formula[slice(*error.span or (0, 0))]
+        for name in [error.missing] if error.missing else _INDEXED.findall(at_fault):
+            if vector := self._summed_vector(name):
+                return vector
+        # With no value, the k of k(x - 1) or a Gaussian's σ is taken for a function.
+        letter = canonical(at_fault) if at_fault else ""
+        is_letter = len(letter) == 1 and letter.isalpha() and letter not in _FUNCTION_LETTERS
+        name = error.missing or letter * (is_letter and "function" in str(error))
+        if keyword.iskeyword(name) and name != "lambda":
+            refusal = ExprgradError(f"A formula has no {name}. Give only the lines that compute, as in y = x**2.")
+            refusal.span = error.span
+            raise refusal
+        return {name: self._first_value(name)} if name and name not in self.texts else {}
+
+    def _first_value(self, name: str) -> str:
+        """A number, unless the formula shows that it takes something else."""
+        formula, word, earlier = self._state.formula, rf"(?<!\w){re.escape(name)}(?!\w)", self._earlier.get(name)
+        if re.search(rf"{word}(\.T)? *@|@ *{word}", formula) and "[" not in (earlier or ""):
+            return "[[1, -1], [0.5, 2]]" if name[0].isupper() else "[2, 1]"
+        if re.search(rf"= *[01] *\}}? *\^ *\{{? *{word}", formula):  # where a sum ends
+            return earlier or "3"
+        return earlier or _FIRST_VALUES[len(self.texts) % len(_FIRST_VALUES)]
 
     def _summed_vector(self, name: str) -> dict[str, str]:
         """In a sum over i, a new name x_i is an entry of the vector x."""

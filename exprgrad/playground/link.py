@@ -36,9 +36,9 @@ _GROUPS = ("at", "role", "answer")  # a field for each name, as in at.x
 class FieldError(ExprgradError):
     """One field of the link cannot be read."""
 
-    def __init__(self, key: str, message: str, is_typed: bool = True) -> None:
+    def __init__(self, key: str, message: str, may_go: bool = False) -> None:
         super().__init__(message)
-        self.key, self.is_typed = key, is_typed  # one that is not typed on the page can be mended only by dropping it
+        self.key, self.may_go = key, may_go  # whether the rest of the link is worth showing without it
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,7 @@ def read_link(link: str) -> State:
             else:
                 values[key] = _field(key, text)
         except ExprgradError as error:
-            raise FieldError(key, str(error), is_typed=key == "formula") from None
+            raise FieldError(key, str(error), may_go=key not in ("formula", "v")) from None
     values.pop("v", None)
     check_inputs(len(groups["at"]))
     return State(**values, **groups)  # type: ignore[arg-type]

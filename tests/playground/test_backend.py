@@ -105,6 +105,12 @@ def test_a_drag_keeps_the_layout_until_a_number_outgrows_it():
         ("Σᵢ (xᵢ - m)²", ["x", "m"]),
         ("q = a + b\r\nf = q * np.log(c)\r\n", ["a", "b", "c"]),
         ("3", []),
+        ("sum(W @ x + b)", ["W", "x", "b"]),
+        (r"\frac{1}{N}\sum_{i=1}^{N} (y_i - w x_i)^2", ["N", "y", "w", "x"]),
+        (r"\tanh\Big(\sum_i w_ix_i + b\Big)", ["w", "x", "b"]),
+        ("(a - x)^2 + b(y - x^2)^2", ["a", "x", "b", "y"]),
+        (r"\frac{1}{\sigma} e^{-(x - \mu)^2/\sigma^2}", ["σ", "x", "μ"]),
+        ("σ(w x)", ["w", "x"]),
     ],
 )
 def test_inputs_appear_as_they_are_named(formula, names):
@@ -131,6 +137,8 @@ def test_a_mistake_is_pointed_at():
     reply = ask(State(formula))
     assert formula[slice(*reply["error"]["span"])] == "sigmod" and "^" not in reply["error"]["message"]
     assert [each["name"] for each in reply["inputs"]] == ["w", "x"] and "stage" not in reply
+    assert "has no def" in ask(State("def f(x):\n    return x"))["error"]["message"]
+    assert ask(State("1 + f(x)"))["error"]["message"] == "f is not a known function."
     assert ask(State("x*y", {"x": "1", "y": "2 +"}))["error"]["field"] == "at.y"
     assert ask(State("x", {"x": "[1, 2]"}, seed="[1, 2, 3]"))["error"]["field"] == "seed"
 

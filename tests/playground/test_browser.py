@@ -225,10 +225,23 @@ def test_text_from_a_link_stays_text(page):
         assert "onerror" in go(page, link).inner_text("body") and page.locator("img").count() == 0
 
 
-def test_a_bad_link_does_not_leave_the_page_stuck(page):
-    assert "to 500" in go(page, "formula=x^2&at.x=3&taken=9999").inner_text("#stage")
-    page.select_option("[data-field=digits]", "2")
-    assert "∂y/∂x = 6" in said(settled(page))
+def test_a_damaged_link_shows_what_is_left_and_says_so(page):
+    go(page, "formula=x^2&at.x=3&taken=9999&utm_source=mail")
+    page.wait_for_selector("body:not(.empty)")
+    assert "∂y/∂x = 6" in said(page) and "left out" in page.text_content("#message")
+    assert "Use a newer one" in go(page, "v=2&formula=x").inner_text("#stage")
+
+
+def test_a_new_formula_does_not_keep_a_seed_that_cannot_fit(page):
+    go(page, EXAMPLES["A shared kernel"]).fill("#formula", "a*b")
+    assert state_of(settled(settled(page))).seed == "" and "∂y/∂a" in said(page)
+
+
+def test_numbers_that_grow_are_not_cut_off(page):
+    page.set_viewport_size({"width": 1024, "height": 768})
+    go(page, "formula=(w*x+b-y)^2&at.w=0.5&at.x=2&at.b=0&at.y=3&role.y=data&role.x=data&task=descend&rate=0.02")
+    page.click("text=Ten")
+    assert settled(settled(page)).locator("#table").evaluate("(pane) => pane.scrollWidth <= pane.clientWidth")
 
 
 def test_on_a_phone(page):
@@ -237,6 +250,9 @@ def test_on_a_phone(page):
         assert go(page, replace(FIRST, task=task)).evaluate("document.documentElement.scrollWidth") <= 360
     slider = go(page, FIRST).get_by_label("Drag x₁").bounding_box()
     assert slider["y"] + slider["height"] < 740 and page.locator("#graph svg").bounding_box()["width"] <= 360
+    page.click("#examples summary")
+    assert page.locator("#examples div").bounding_box()["x"] >= 0
+    page.keyboard.press("Escape")
     page.click("#only-table")
     page.click("text=← Values")
     assert "10.693" in page.inner_text("#table") and "Adjoint" not in page.inner_text("#table")

@@ -95,6 +95,8 @@ SHARING = ("conv", "pool", "embedding", "index_select", "gather", "broadcast")
         (F.linear, [(4, 3), (2, 3), (2,)]),
         (torch.mul, [(2, 1, 3), (4, 1)]),
         (torch.div, [(2, 3), ()]),
+        (torch.mul, [(), (1, 3)]),
+        (torch.add, [(2,), (1, 3, 2)]),
         (torch.maximum, [(2, 3), (1, 3)]),
     ],
 )

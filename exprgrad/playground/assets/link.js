@@ -1,7 +1,6 @@
 // The page's state: the fields of its link, as text. link.py says what they mean, and checks them.
 
 let fields = new Map();
-let unreadable = null; // a field that the back end refused. It goes with the next change, or the page would be stuck.
 
 const field = (key) => fields.get(key) ?? SETTINGS.usual[key] ?? "";
 const named = (group) => [...fields].filter(([key]) => key.startsWith(`${group}.`)).map(([key, text]) => [key.slice(group.length + 1), text]);

@@ -5,6 +5,7 @@ const earlier = new Map(); // the values of names that have left the formula
 const controls = [...document.querySelectorAll("[data-field]")];
 let latest = {}; // the newest answer without an error
 let opened = 0; // counts the links opened, so that an answer to an earlier one is dropped
+let leftOut = ""; // why a field of the link was dropped
 let isQueued = false, telling;
 
 function tell(text, seconds = 4) {
@@ -18,8 +19,7 @@ const ask = connect();
 // Asking
 
 function change(changes) {
-  fields.delete(unreadable);
-  unreadable = null;
+  leftOut = "";
   fields.set("v", "1");
   for (const [key, text] of Object.entries(changes)) put(key, text);
   remember();
@@ -54,11 +54,20 @@ async function refresh() {
 
 // Showing
 
+/** A damaged link shows what is left of it, and a new formula is not held to the old one's seed. */
+function mend({ field: key, drop, message }) {
+  const isOldSeed = key === "seed" && document.activeElement === $("formula");
+  if (!(drop || isOldSeed) || !fields.delete(key)) return false;
+  if (drop) leftOut = `A part of the link was left out. ${message}`;
+  refresh();
+  return true;
+}
+
 function take(reply, sent) {
+  if (reply.error && mend(reply.error)) return;
   const isCurrent = sent.get("formula") === fields.get("formula");
   if (reply.inputs && isCurrent) keepInputs(reply);
   if (!reply.error) latest = reply;
-  unreadable = reply.error?.drop ? reply.error.field : null;
   if (reply.inputs && isCurrent) showInputs(reply.inputs, Number(sent.get("taken")) ? reply.descent?.shown : {});
   if (reply.descent) $("curve").innerHTML = reply.descent.curve;
   if (reply.practice) showPractice(reply.practice, sent);
@@ -68,7 +77,7 @@ function take(reply, sent) {
   if (reply.error && field("task") === "practise") $("sheet").replaceChildren(made("p", { className: "verdict", textContent: reply.error.message }), (sheetId = ""));
   $("waiting").hidden = !document.body.classList.contains("empty");
   $("waiting").textContent = reply.error?.message ?? "";
-  if (isCurrent) showMistake(reply.error, reply.stage?.notice);
+  if (isCurrent) showMistake(reply.error, leftOut || reply.stage?.notice);
   showControls();
   document.body.dispatchEvent(new CustomEvent("answered", { detail: reply }));
 }
@@ -90,7 +99,7 @@ function keepInputs({ inputs, inFormula, error }) {
 function showMistake(error, notice = "") {
   const message = error?.message ?? notice;
   if ($("message").textContent !== message) $("message").textContent = message;
-  $("message").classList.toggle("wrong", Boolean(error));
+  $("message").classList.toggle("wrong", Boolean(error || leftOut));
   for (const element of document.querySelectorAll("#formula, [data-field], .input .text")) {
     const isAtFault = error?.field === (element.dataset.field ?? element.dataset.key ?? "formula");
     if (isAtFault !== (element.getAttribute("aria-invalid") === "true")) element.setAttribute("aria-invalid", isAtFault);
@@ -140,7 +149,7 @@ function open() {
   opened += 1;
   fields = fieldsOf(location.hash.length > 1 ? location.hash : SETTINGS.first.link);
   if (!fields.has("formula")) fields = new Map([...fieldsOf(SETTINGS.first.link), ...fields]);
-  latest = {};
+  [latest, leftOut] = [{}, ""];
   document.body.classList.add("empty");
   showInputs([]);
   showControls();
@@ -156,8 +165,8 @@ function open() {
 
 $("formula").addEventListener("input", () => {
   mirror(null);
-  forget("answer");
-  change({ formula: $("formula").value, select: "", step: 1, taken: 0, marked: 0 });
+  if (!field("exercise")) forget("answer");
+  change({ formula: $("formula").value, select: "", step: 1, taken: 0, ...(!field("exercise") && { marked: 0 }) });
 });
 for (const control of controls) {
   const key = control.dataset.field;

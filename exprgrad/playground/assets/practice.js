@@ -51,5 +51,5 @@ $("sheet").addEventListener("keydown", (event) => {
 });
 $("mark").onclick = () => change({ marked: 1 });
 $("fresh").onclick = () => startExercise(freshSeed());
-$("own").onclick = () => startExercise("");
+$("own").onclick = () => field("exercise") && startExercise("");
 $("solution").onclick = () => (solution ? (location.hash = solution) : change({ task: "step", step: 1 }));

@@ -64,13 +64,17 @@ function keepRoom(isFirst) {
   if (isFirst) Object.assign(pane, { className: "" }).style.display = "flex";
   const size = parseFloat(getComputedStyle(pane).fontSize);
   const widths = [...rows[0].cells].map((cell) => cell.getBoundingClientRect().width / size);
+  let hasGrown = false;
   for (const { columns } of panels) {
     for (const at of columns.slice(-2)) {
       const room = isFirst ? widths[at] + (at === columns.at(-1) ? 0.6 : 2.2) * (widths[at] > 2) : widths[at];
-      if (room > (onStage.rooms[at] ?? 0) + 0.05) rows[0].cells[at].style.setProperty("--room", `${(onStage.rooms[at] = room)}em`);
+      if (room <= (onStage.rooms[at] ?? 0) + 0.05) continue;
+      rows[0].cells[at].style.setProperty("--room", `${(onStage.rooms[at] = room)}em`);
+      hasGrown = true;
     }
   }
   if (isFirst) Object.assign(pane, { className: look }).style.display = "";
+  else if (hasGrown && pane.scrollWidth > pane.clientWidth) fit(); // a number that is cut off would be another number
 }
 
 /** The step that was clicked, in the figure or in the table. */
