@@ -12,6 +12,7 @@ from exprgrad.core.terms import Number, equation, phrase, separated
 from exprgrad.notation.speller import Speller
 from exprgrad.playground.inputs import as_text, field_value
 from exprgrad.playground.link import State
+from exprgrad.views.figures.scripts import PictureSpeller
 from exprgrad.views.steps.narration import NEW_LINE, in_words
 
 _WIDTH, _HEIGHT = 320, 130
@@ -46,7 +47,10 @@ class GradientSteps:
                 phrase(update.name(step), " ← ", new) if is_brief else equation(update.rule(step), *working, new)
             )
         opening = ["With the next step, ", *update.outcome(), *(f" {note}" for note in update.notes()), NEW_LINE]
-        return in_words([*opening, *separated(NEW_LINE if len(lines) <= _MOST_WORKED else ",  ", lines)], self._speller)
+        return in_words(
+            [*opening, *separated(NEW_LINE if len(lines) <= _MOST_WORKED else ",  ", lines)],
+            PictureSpeller(self._speller.digits),
+        )
 
     def panel(self) -> dict[str, Any]:
         parameters = self.trace._data.parameters

@@ -10,9 +10,9 @@ from exprgrad.api.trace import Trace
 from exprgrad.core.errors import ExprgradError
 from exprgrad.core.terms import Filled
 from exprgrad.notation import notes
-from exprgrad.notation.speller import Speller
 from exprgrad.playground.inputs import field_value
 from exprgrad.playground.link import State
+from exprgrad.views.figures.scripts import PictureSpeller
 from exprgrad.views.steps.narration import Narrator, in_words
 from exprgrad.views.steps.playback import MOST_STEPS, MOST_USES
 from exprgrad.views.steps.script import Script, check_size
@@ -67,7 +67,7 @@ class Sweep:
         return [notation.speller(Filled(rule, notation.pullback_slots(step))) for rule, step in patterns if rule]
 
     def summary(self) -> str:
-        say, speller = Narrator(self.notation, self.state.digits), Speller(self.state.digits)
+        say, speller = Narrator(self.notation, self.state.digits), PictureSpeller(self.state.digits)
         speeches = say.outputs(), say.derivatives(self.tangents) if self.tangents else say.gradient()
         result = " ".join(in_words(speech.sentence, speller) for speech in speeches)
         return result.replace("/∂", "/\u2060∂")  # no line may end inside a derivative
@@ -78,7 +78,7 @@ class Sweep:
             grid = self.trace.paths(self.state.select, most=_MOST_PATHS, digits=self.state.digits)._grid
         except ExprgradError as refusal:
             return str(refusal)
-        speller = Speller(self.state.digits)
+        speller = PictureSpeller(self.state.digits)
         (paths, (total,)), (count, *caveats) = grid.sections, grid.notes
 
         def line(row: Row) -> str:

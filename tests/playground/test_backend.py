@@ -106,7 +106,7 @@ def test_a_drag_keeps_the_layout_until_a_number_outgrows_it():
         ("q = a + b\r\nf = q * np.log(c)\r\n", ["a", "b", "c"]),
         ("3", []),
         ("sum(W @ x + b)", ["W", "x", "b"]),
-        (r"\frac{1}{N}\sum_{i=1}^{N} (y_i - w x_i)^2", ["N", "y", "w", "x"]),
+        (r"\frac{1}{N}\sum_{i=1}^{N} (y_i - w x_i)^2", ["N", "y", "x", "w"]),
         (r"\tanh\Big(\sum_i w_ix_i + b\Big)", ["w", "x", "b"]),
         ("(a - x)^2 + b(y - x^2)^2", ["a", "x", "b", "y"]),
         (r"\frac{1}{\sigma} e^{-(x - \mu)^2/\sigma^2}", ["σ", "x", "μ"]),

@@ -50,7 +50,7 @@ def page(loaded):
 
 def go(page, state):
     link = state.link if isinstance(state, State) else state
-    page.evaluate("(link) => { clearTimeout(remembering); history.pushState(null, '', '#' + link); open(); }", link)
+    page.evaluate("(link) => visit(link)", link)
     return settled(page)
 
 
@@ -143,7 +143,9 @@ def test_a_matrix_is_a_grid(page):
 def test_values_that_were_pasted_with_the_formula_can_be_dragged(page):
     page.fill("#formula", "x = 2\ny = 3\nf = x*y")
     settled(page).get_by_label("Drag x").press("ArrowRight")
-    assert state_of(settled(page)) == State("f = x*y", {"x": "2.01", "y": "3"}) and "6.03" in said(page)
+    assert state_of(settled(page)) == replace(FIRST, formula="f = x*y", at={"x": "2.01", "y": "3"}) and "6.03" in said(
+        page
+    )
 
 
 def test_by_keyboard_alone(page):
@@ -168,6 +170,13 @@ def test_by_keyboard_alone(page):
     state = state_of(page)
     assert state == replace(FIRST, select="v-1", wrt="x2", task="step", step=len(sentences))
     assert go(page, replace(state, step=4)).text_content("#count") == f"4 / {len(sentences)}"
+
+
+def test_a_drag_does_not_give_a_question_away(page):
+    go(page, replace(FIRST, task="step")).click("#quiz")
+    page.click("#next")
+    page.get_by_label("Drag x₁").press("ArrowRight")
+    assert settled(page).is_visible("#answer") and "0.698" not in page.inner_text("#stage")
 
 
 def test_a_click_selects(page):
@@ -198,6 +207,10 @@ def test_practising(page):
     page.click("#mark")
     go(page, state_of(settled(page)))
     assert "sign" in page.text_content(".verdict:not(.right)")
+    page.click("#solution")
+    assert settled(page).text_content("#count").startswith("1 / ")
+    page.click("button[data-task=practise]")
+    assert settled(page).input_value(f'[name="{cell}"]') == f"{-value:.4f}"
     page.click("#fresh")
     assert state_of(settled(page)).exercise != seed and page.input_value(f'[name="{cell}"]') == ""
 
@@ -240,7 +253,7 @@ def test_a_new_formula_does_not_keep_a_seed_that_cannot_fit(page):
 def test_numbers_that_grow_are_not_cut_off(page):
     page.set_viewport_size({"width": 1024, "height": 768})
     go(page, "formula=(w*x+b-y)^2&at.w=0.5&at.x=2&at.b=0&at.y=3&role.y=data&role.x=data&task=descend&rate=0.02")
-    page.click("text=Ten")
+    page.click("[data-take='10']")
     assert settled(settled(page)).locator("#table").evaluate("(pane) => pane.scrollWidth <= pane.clientWidth")
 
 

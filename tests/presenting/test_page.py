@@ -393,3 +393,25 @@ def test_without_scripts_the_finished_sweep_shows(visit_in_chromium, paper):
     page = visit_in_chromium(paper, java_script_enabled=False)
     assert page.locator("#graph text", has_text="1.716").is_visible()
     assert not page.locator("#graph text", has_text="so far").first.is_visible()
+
+
+def test_a_subscript_that_unicode_lacks_is_set_low(visit_in_chromium):
+    page = visit_in_chromium(eg.trace("L_reg = W_f^2", {"W_f": 2}, grain="line").stepper())
+    assert page.locator("h1 sub").all_text_contents()[:2] == ["reg", "f"] and page.text_content("#sentence sub") == "f"
+
+
+def test_no_number_is_cut_by_the_edge_of_a_graph_that_pans(visit_in_chromium):
+    page = visit_in_chromium(chain(12).stepper(style="cards", direction="right"), width=700)
+    cut = """() => { const pane = document.getElementById("graph").getBoundingClientRect();
+      return [...document.querySelectorAll("#graph text")].filter((text) => {
+        const { left, right, top } = text.getBoundingClientRect();
+        return top > pane.top && top < pane.bottom - 30 && left < pane.left - 5 && right > pane.left + 5;
+      }).map((text) => getComputedStyle(text).opacity); }"""
+    found = []
+    for left in range(20, 400, 40):
+        page.evaluate("(left) => document.getElementById('graph').scrollTo(left, 0)", left)
+        page.evaluate(
+            "() => new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(() => setTimeout(done))))"
+        )
+        found += page.evaluate(cut)
+    assert set(found) == {"0"}

@@ -22,12 +22,13 @@ function fieldsOf(link) {
   return new Map([["v", "1"], ...pairs.map(([key, text = ""]) => [decode(key), decode(text)])]);
 }
 
-function currentLink() {
+function linkOf(pairs) {
   // Mail and Markdown would end a link at a bracket or a star.
   const encode = (text) => encodeURIComponent(text.replace(/\p{Surrogate}/gu, "\ufffd")).replace(/[!'()*]/g, (x) => `%${x.charCodeAt().toString(16).toUpperCase()}`);
-  return [...fields].map((pair) => pair.map(encode).join("=")).join("&");
+  return [...pairs].map((pair) => pair.map(encode).join("=")).join("&");
 }
 
+const currentLink = () => linkOf(fields);
 const fullLink = () => `${location.href.split("#")[0]}#${currentLink()}`;
 
 let remembering;

@@ -145,7 +145,7 @@ function showControls() {
 }
 
 /** A link that was opened, or an example. */
-function open() {
+function openLink() {
   opened += 1;
   fields = fieldsOf(location.hash.length > 1 ? location.hash : SETTINGS.first.link);
   if (!fields.has("formula")) fields = new Map([...fieldsOf(SETTINGS.first.link), ...fields]);
@@ -159,6 +159,13 @@ function open() {
   Object.assign($("waiting"), { hidden: false, textContent: "Working it out …" });
   if (isFirst && SETTINGS.first.answer) take(SETTINGS.first.answer, new Map(fields));
   refresh();
+}
+
+function visit(link) {
+  clearTimeout(remembering);
+  history.replaceState(null, "", fullLink()); // so that Back returns to it
+  history.pushState(null, "", `#${link}`);
+  openLink();
 }
 
 // Controls
@@ -217,12 +224,9 @@ for (const link of $("examples").querySelectorAll("a")) {
     if (event.ctrlKey || event.metaKey || event.shiftKey) return;
     event.preventDefault();
     const task = field("task");
-    clearTimeout(remembering);
-    history.replaceState(null, "", fullLink()); // so that Back returns to it
-    history.pushState(null, "", link.hash + (task === "explore" ? "" : `&task=${task}`));
-    open();
+    visit(link.hash.slice(1) + (task === "explore" ? "" : `&task=${task}`));
   });
 }
-addEventListener("hashchange", () => { clearTimeout(remembering); open(); });
+addEventListener("hashchange", () => { clearTimeout(remembering); openLink(); });
 new ResizeObserver(fit).observe($("stage"));
-open();
+openLink();

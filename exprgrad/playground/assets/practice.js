@@ -52,4 +52,8 @@ $("sheet").addEventListener("keydown", (event) => {
 $("mark").onclick = () => change({ marked: 1 });
 $("fresh").onclick = () => startExercise(freshSeed());
 $("own").onclick = () => field("exercise") && startExercise("");
-$("solution").onclick = () => (solution ? (location.hash = solution) : change({ task: "step", step: 1 }));
+$("solution").onclick = () => {
+  if (!solution) return change({ task: "step", step: 1 });
+  const work = [...fields].filter(([key]) => /^(exercise|size|marked|answer\.)/.test(key)); // for when they come back
+  visit(linkOf(new Map([...fieldsOf(solution), ...work])));
+};

@@ -41,7 +41,7 @@ function showStage(stage) {
   } else if (Math.abs(before.sentence.length - now.sentence.length) > 20) {
     say("", now.sentence, false); // which finds its type a new size
   } else {
-    $("sentence").textContent = now.sentence;
+    writeScripted($("sentence"), now.sentence);
   }
   if (!fixed) requestAnimationFrame(() => keepRoom(false));
 }

@@ -10,16 +10,23 @@ const mapped = new Map(); // for each shape of the graph, its copy on the map
 const clamp = (least, value, most) => Math.max(least, Math.min(value, most));
 const rem = () => parseFloat(getComputedStyle(document.documentElement).fontSize);
 const forARoom = () => (Math.min(innerWidth, 1.6 * innerHeight) < 700 ? 14 : Math.max(16.05, 0.85 * rem()));
-/** In pixels. A pane scrolls sooner than go below this. A page that is read from close by sets its own. */
-const leastType = (of = "text") => parseFloat(getComputedStyle(document.body).getPropertyValue(`--least-${of}`)) || forARoom();
+/** In pixels. A pane scrolls sooner than go below this. A page that is read from close by sets its own, in rem. */
+const leastType = (of = "text") => rem() * getComputedStyle(document.body).getPropertyValue(`--least-${of}`) || forARoom();
 const sizeOf = (scene) => ["width", "height"].map((side) => scene.viewBox.baseVal[side] / SCENE_TYPE); // in type sizes
+
+/** Text in which private characters mark the scripts that Unicode lacks: see views/figures/scripts.py. */
+function writeScripted(element, text) {
+  element.replaceChildren(...text.split(/([\ue000\ue001][^\ue002]*)\ue002/).map((part, at) => (
+    at % 2 ? Object.assign(document.createElement(part[0] === "\ue000" ? "sub" : "sup"), { textContent: part.slice(1) }) : part
+  )));
+}
 
 /** Makes room for the longest sentence, so that nothing moves later. */
 function fitSpeech(sentences) {
   const [said, sentence] = [$("said"), $("sentence")];
   said.style.fontSize = `${leastType()}px`;
   const heights = [...sentences].sort((a, b) => b.length - a.length).slice(0, 3).map((text) => {
-    sentence.textContent = text;
+    writeScripted(sentence, text);
     return said.scrollHeight;
   });
   document.body.style.setProperty("--speech", `${Math.min(Math.max(...heights) + rem(), 0.3 * innerHeight)}px`);
@@ -54,6 +61,7 @@ function fitPanes(moments) {
     if (wide > 0.25 * width) plans.push({ stacked: false, graph: [wide, height], table: [width - wide - gap, height], worth });
   }
   const score = (plan) => plan.worth * (inView(...plan.graph) < 1 ? 0.8 * inView(...plan.graph) ** 2 : 1)
+    * Math.min(1, Math.max(typeIn(...plan.graph), small) / least) ** 1.5
     * Math.min(1, plan.table[1] / least / forms[1].down) ** 0.25;
   const whole = { stacked: false, graph: [width, height], table: [width, height] };
   const plan = view === "both" ? plans.reduce((best, other) => (score(other) > score(best) ? other : best)) : whole;
@@ -132,7 +140,16 @@ function drawMap() {
     mapped.get(shape).removeAttribute("id");
   }
   $("graph").addEventListener("scroll", frameOnMap);
+  atTheEdge.disconnect();
+  for (const text of scenes[0].querySelectorAll("text")) atTheEdge.observe(text);
 }
+
+/** The pane's edge would make 92 of 0.092, so text that it cuts is hidden. */
+const atTheEdge = new IntersectionObserver((changes) => {
+  for (const { target, boundingClientRect: whole, intersectionRect: seen } of changes) {
+    target.classList.toggle("cut", seen.width > 0 && seen.width < whole.width - 2 && whole.width < $("graph").clientWidth / 2);
+  }
+}, { root: $("graph"), threshold: [0, 0.01, 0.9, 0.95, 0.99, 1] });
 
 function frameOnMap() {
   const [whole, view] = [scenes[0].getBoundingClientRect(), $("graph").getBoundingClientRect()];

@@ -22,10 +22,11 @@ function load(script) {
 
 /** Other sentences for the same graph and table. A quiz goes on from what is showing. */
 function retell(told) {
+  const wasAsking = Boolean(moments[time] && openQuestion());
   moments = told;
   LAST = moments.length - 1;
   time = Math.min(time, LAST);
-  if (quiz) quiz = freshQuiz(time);
+  if (quiz) quiz = freshQuiz(wasAsking ? time - 1 : time);
   $("slider").max = LAST + 1;
 }
 
@@ -100,7 +101,7 @@ function light(moment, asking) {
 function say(verdict, sentence, asking) {
   const wasTyping = $("asking").contains(document.activeElement);
   $("verdict").textContent = verdict;
-  $("sentence").textContent = sentence;
+  writeScripted($("sentence"), sentence);
   $("asking").hidden = !asking;
   if (wasTyping && !asking) $("next").focus({ preventScroll: true });
   const said = $("said");

@@ -12,9 +12,9 @@ from exprgrad.core.errors import shape_text
 from exprgrad.core.terms import Number
 from exprgrad.core.values import portable
 from exprgrad.notation.rounding import as_shown
-from exprgrad.notation.speller import Speller
 from exprgrad.views import theme
 from exprgrad.views.figures.scene import TYPE, Scene
+from exprgrad.views.figures.scripts import PictureSpeller
 from exprgrad.views.formats import html
 from exprgrad.views.steps.choice import Choice
 from exprgrad.views.steps.hand_results import HandResults
@@ -54,7 +54,7 @@ def embedded(data: Any) -> str:
 
 class Playback:
     def __init__(self, script: Script, scene: Scene) -> None:
-        self._script, self._speller = script, Speller(script.digits)
+        self._script, self._speller = script, PictureSpeller(script.digits)
         self.scenes: Sequence[Scene] = [scene, *(aside(_ON_A_PHONE) for aside in script.asides)]
 
     def moments(self) -> Iterator[dict[str, Any]]:

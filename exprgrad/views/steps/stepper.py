@@ -11,6 +11,7 @@ from exprgrad.views import theme
 from exprgrad.views.figures import svg
 from exprgrad.views.figures.graph import notebook_picture
 from exprgrad.views.figures.scene import Scene
+from exprgrad.views.figures.scripts import PictureSpeller, set_scripts
 from exprgrad.views.formats import html
 from exprgrad.views.steps import PAGE_ENDINGS
 from exprgrad.views.steps.choice import Choice
@@ -47,7 +48,10 @@ class Stepper:
     @cached_property
     def _page(self) -> str:
         script, playback = self._script, Playback(self._script, self._scene)
-        parts = (self._spell([part]) for part in next(titles(script.notation, script.title)))
+        parts = (
+            escape(in_words([part], PictureSpeller(script.digits)))
+            for part in next(titles(script.notation, script.title))
+        )
         data = {
             "quiz": self._quiz,
             "view": self._show,
@@ -56,7 +60,7 @@ class Stepper:
         }
         return Template(html.asset("stepper.html")).substitute(
             title=escape(self._spell([script.title or ""])),
-            heading="".join(f"<span>{escape(part)}</span>" for part in parts),
+            heading="".join(f"<span>{set_scripts(part, '<sub>{}</sub>', '<sup>{}</sup>')}</span>" for part in parts),
             mode="forward" if script.tangents else "reverse",
             theme=theme_variables(),
             style=html.asset("stage.css") + html.asset("stepper.css"),
