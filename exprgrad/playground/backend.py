@@ -76,7 +76,9 @@ def _work(found: dict[str, Any], state: State, showing: str, earlier: Mapping[st
         found["file"] = download(file, sweep)
     else:
         found["stage"] = stage(sweep, showing, sentence)
-        found["stage"]["notice"] = _for_the_page(found["stage"]["notice"])
+        lacks_input = bool(state.wrt) and not sweep.wrt and state.task != "descend"
+        notice = f"{state.wrt} is no parameter, so this is reverse mode." if lacks_input else found["stage"]["notice"]
+        found["stage"]["notice"] = _for_the_page(notice)
 
 
 def _traced(found: dict[str, Any], state: State, earlier: Mapping[str, str]) -> Trace:

@@ -9,6 +9,7 @@ from typing import Any
 from exprgrad.api.trace import Trace
 from exprgrad.core.descent import checked_rate, loss_of
 from exprgrad.core.terms import Number, equation, phrase, separated
+from exprgrad.core.values import is_finite
 from exprgrad.notation.speller import Speller
 from exprgrad.playground.inputs import as_text, field_value
 from exprgrad.playground.link import State
@@ -30,13 +31,15 @@ class GradientSteps:
         self.trace, self.losses = start, [loss_of(start._data)]
         if key in _latest and len(_latest[key][1]) <= state.taken + 1:
             self.trace, self.losses = _latest[key]
-        while len(self.losses) <= state.taken:
+        while len(self.losses) <= state.taken and math.isfinite(self.losses[-1]):
             update = self.trace.update(self._rate)
             self.trace, self.losses = update.trace, [*self.losses, update.after]
         _latest.clear()
         _latest[key] = self.trace, self.losses
 
     def next_step(self) -> str:
+        if not math.isfinite(self.losses[-1]):
+            return "The loss is not finite here, so the descent has stopped. Try a smaller rate, or another start."
         update = self.trace.update(self._rate)._update
         parameters, lines = update.notation.trace.parameters, []
         for step in parameters:
@@ -59,7 +62,7 @@ class GradientSteps:
                 self.losses, self.trace._notation.sentence([self.trace._notation.objective]), self._speller
             ),
             "shown": {step.label: self._speller(Number(step.value)) for step in parameters},
-            "values": {step.label: as_text(step.value, 10) for step in parameters},
+            "values": {step.label: as_text(step.value, 10) for step in parameters if is_finite(step.value)},
         }
 
 

@@ -1,7 +1,6 @@
 """A figure that keeps its layout while the numbers in it change."""
 
 import math
-import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -13,7 +12,7 @@ from exprgrad.core.errors import ExprgradError
 from exprgrad.core.tangents import Tangents
 from exprgrad.core.terms import Apply, Filled, Number, Term
 from exprgrad.notation.symbols import Notation
-from exprgrad.playground.stand_ins import StandIns, numbers_of, places_for
+from exprgrad.playground.stand_ins import StandIns, is_cut_stand_in, numbers_of, places_of
 from exprgrad.views.figures import svg
 from exprgrad.views.figures.gates import local_derivative
 from exprgrad.views.figures.geometry import between
@@ -27,7 +26,6 @@ from exprgrad.views.steps.script import Script
 _LEAST_TYPE = 13  # in pixels, for a reader at their own screen
 _TIGHTEST = 0.65  # a number that outgrows its room is set smaller, down to this, before the figure is laid out again
 _MOST_TRIED_BOTH_WAYS = 25  # steps. Graphviz takes seconds over more.
-_CUT_SHORT = re.compile(r"−[78].*…")
 
 
 class Outgrown(Exception):
@@ -46,13 +44,12 @@ class SteadyFigure:
     def __init__(self, script: Script, style: str, places: Sequence[int] = ()) -> None:
         """`places` are those of an earlier layout, so that room only ever grows."""
         numbers, self._digits = numbers_of(script.trace, script.tangents), script.digits
-        self.places = [places_for(number, script.digits) for number in numbers]
-        self.places = list(map(max, self.places, places or self.places))
+        self.places = list(map(max, needed := places_of(script), places or needed))
         stand_ins = StandIns(numbers, self.places)
         self._homes, self.notice = stand_ins.homes, ""
         self.scene = self._laid_out(stand_ins.script(script), style)
         self._only_for: bytes | None = None
-        if any(isinstance(text.cell, str) and _CUT_SHORT.search(text.cell) for _, text in _texts(self.scene)):
+        if any(is_cut_stand_in(text.cell) for _, text in _texts(self.scene)):
             # A line that was cut short would show its stand-ins. So this figure is laid out for each point.
             self.scene, self._homes, self._only_for = self._laid_out(script, style), {}, _fingerprint(numbers)
         sweep = {link_id(use.consumer_position, use.slot): at for at, use in enumerate(script.trace.sweep)}
@@ -96,7 +93,7 @@ class FigureView:
 
     def texts(self, notation: Notation, tangents: Tangents | None, must_fit: bool) -> dict[int, str]:
         figure, numbers = self._figure, numbers_of(notation.trace, tangents)
-        if figure._only_for not in (None, figure._only_for and _fingerprint(numbers)):
+        if figure._only_for is not None and figure._only_for != _fingerprint(numbers):
             raise Outgrown
         homes, spell, texts = figure._homes, Lettering(figure._digits).spell, {}
 

@@ -1,6 +1,5 @@
 """A formula's inputs, found as they are named, and their values."""
 
-import keyword
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping
@@ -28,6 +27,7 @@ _SUM = re.compile(
 )  # its letter, its end
 _INDEXED = re.compile(r"(?:(?<![a-zA-Z\\])|(?<=_[a-z]))[^\W\d_ΣΠ](?:_\{?[a-z]\}?|[ᵢⱼₖₙₜ])")
 _FUNCTION_LETTERS = "fghFGHφϕψΦΓ"  # f(x) is hardly ever a product
+_STATEMENT = re.compile(r"^[ \t]*(import|from|def|class|return|for|while) ", re.MULTILINE)
 _PLAIN_NUMBER = re.compile(r"-?[0-9]{1,20}(\.[0-9]{0,20})?")
 
 
@@ -130,9 +130,11 @@ class Inputs:
         letter = canonical(at_fault) if at_fault else ""
         is_letter = len(letter) == 1 and letter.isalpha() and letter not in _FUNCTION_LETTERS
         name = error.missing or letter * (is_letter and "function" in str(error))
-        if keyword.iskeyword(name) and name != "lambda":
-            refusal = ExprgradError(f"A formula has no {name}. Give only the lines that compute, as in y = x**2.")
-            refusal.span = error.span
+        if statement := _STATEMENT.search(self._state.formula):
+            refusal = ExprgradError(
+                f"A formula has no {statement[1]}. Give only the lines that compute, as in y = x**2."
+            )
+            refusal.span = statement.span(1)
             raise refusal
         return {name: self._first_value(name)} if name and name not in self.texts else {}
 
@@ -141,6 +143,10 @@ class Inputs:
         formula, word, earlier = self._state.formula, rf"(?<!\w){re.escape(name)}(?!\w)", self._earlier.get(name)
         if re.search(rf"{word}(\.T)? *@|@ *{word}", formula) and "[" not in (earlier or ""):
             return "[[1, -1], [0.5, 2]]" if name[0].isupper() else "[2, 1]"
+        if re.search(rf"(softmax|logsumexp|cumsum|mean|sum|norm)\( *{word} *[,)]", formula) and "[" not in (
+            earlier or ""
+        ):
+            return "[2, 1, 0.5]"
         if re.search(rf"= *[01] *\}}? *\^ *\{{? *{word}", formula):  # where a sum ends
             return earlier or "3"
         return earlier or _FIRST_VALUES[len(self.texts) % len(_FIRST_VALUES)]

@@ -29,7 +29,14 @@ _CHOICES = {
     "style": ("", *GRAPH_STYLES),
     "show": ("", *PARTS),
 }
-_COUNTS = {"digits": (0, 9), "step": (1, 10_000), "taken": (0, MOST_TAKEN), "size": (4, LARGEST), "marked": (0, 1)}
+_COUNTS = {
+    "digits": (0, 9),
+    "step": (1, 10_000),
+    "taken": (0, MOST_TAKEN),
+    "size": (4, LARGEST),
+    "quiz": (0, 1),
+    "marked": (0, 1),
+}
 _GROUPS = ("at", "role", "answer")  # a field for each name, as in at.x
 
 
@@ -59,6 +66,7 @@ class State:
     task: str = "explore"
     select: str = ""  # the step whose paths are lit
     step: int = 1
+    quiz: int = 0
     rate: str = "0.1"
     taken: int = 0  # gradient steps from `at`
     exercise: str = ""  # the seed of the one to practise on. With none, it is the formula.

@@ -8,6 +8,7 @@ from html import escape
 from importlib.resources import files
 from string import Template
 
+from exprgrad.classroom.exercises.generator import LARGEST
 from exprgrad.playground.examples import EXAMPLES
 from exprgrad.playground.limits import MOST_SECONDS, TOO_SLOW
 from exprgrad.playground.link import MOST_TAKEN, State
@@ -41,6 +42,7 @@ def page(first: State, first_answer: str | None = None, edition: str = "") -> st
         style=html.asset("stage.css") + html.asset("table.css") + asset("page.css"),
         examples="".join(f'<a href="#{escape(state.link)}">{escape(name)}</a>' for name, state in EXAMPLES.items()),
         licences='<hr><a href="licences/README.txt" target="_blank">Licences</a>' if first_answer else "",
+        sizes="".join(f'<option value="{size}">{size} steps</option>' for size in range(4, LARGEST + 1)),
         digits="".join(f"<option>{digits}</option>" for digits in range(10)),
         stage=stage_markup(),
         data=embedded(settings),

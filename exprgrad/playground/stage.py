@@ -8,6 +8,7 @@ from typing import Any
 
 from exprgrad.notation.statements import heading, title_parts
 from exprgrad.playground.figure import FigureView, Outgrown, SteadyFigure
+from exprgrad.playground.stand_ins import places_of
 from exprgrad.playground.sweep import Sweep
 from exprgrad.playground.table import SteadyTable
 from exprgrad.views.figures import svg
@@ -110,6 +111,8 @@ def stage(sweep: Sweep, showing: str, sentence: str = "") -> dict[str, Any]:
     """`showing` is the id of the stage that the page has."""
     is_played, key = sweep.state.task == "step", sweep.structure
     layout, numbers = _layouts.pop(key, None), None
+    if layout and not showing.startswith(layout.id) and layout.figure.places != places_of(sweep.script):
+        layout = None  # the page starts afresh, so it need not keep the room that earlier numbers took
     with suppress(Outgrown):
         numbers = layout.numbers(sweep, is_played) if layout else None
     if layout is None or numbers is None:

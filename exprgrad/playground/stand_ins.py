@@ -20,9 +20,11 @@ from exprgrad.notation.symbols import Notation
 from exprgrad.views.figures.readings import DERIVATIVE
 from exprgrad.views.figures.trace_diagram import TraceDiagram, card_id
 from exprgrad.views.steps.script import Script, with_even_links
+from exprgrad.views.tables.grid import Cell
 
 _MOST_PLACES = 7  # before the point. A larger number is written with an exponent.
-_APART = 2.0**-50
+_MANTISSAS = (0.7777777777, 0.8888888888)  # no digit of theirs is rounded away
+_APART = 2.0**-50  # four of a float's last steps
 
 
 def numbers_of(trace: TraceData, tangents: Tangents | None) -> list[Any]:
@@ -53,10 +55,19 @@ def _with_numbers(trace: TraceData, numbers: Iterator[Any]) -> TraceData:
     return replace(trace, steps=tuple(steps), sweep=tuple(sweep.values()), by_operation=by_operation)
 
 
-def places_for(value: Value | None, digits: int) -> int:
+def places_of(script: Script) -> list[int]:
+    return [_places_for(number, script.digits) for number in numbers_of(script.trace, script.tangents)]
+
+
+def is_cut_stand_in(cell: Cell) -> bool:
+    """A long line is cut short as text, in which a stand-in can be neither told nor replaced."""
+    return isinstance(cell, str) and cell.endswith("…") and any(f"−{str(x)[2]}" in cell for x in _MANTISSAS)
+
+
+def _places_for(value: Value | None, digits: int) -> int:
     """How many digits a stand-in needs before its point. It has a minus sign too, and all its decimals."""
     if not isinstance(value, float):
-        return max((places_for(float(x), digits) for x in np.ravel(0.0 if value is None else value)), default=1)
+        return max((_places_for(float(x), digits) for x in np.ravel(0.0 if value is None else value)), default=1)
     if not math.isfinite(value):
         return 1
     mantissa, exponent = decimal(abs(value), digits)
@@ -80,7 +91,7 @@ class StandIns:
     def _stand_in(self, at: int, value: Any, places: int) -> Any:
         def fresh(entry: int | None) -> float:
             # Neighbours differ, so that a local derivative, which is a ratio, takes its room too.
-            number = -(10.0**places) * (0.7777777777, 0.8888888888)[at % 2] * (1 - _APART * len(self.homes))
+            number = -(10.0**places) * _MANTISSAS[at % 2] * (1 - _APART * len(self.homes))
             self.homes[number] = at, entry
             return number
 

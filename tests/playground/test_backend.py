@@ -105,6 +105,7 @@ def test_a_drag_keeps_the_layout_until_a_number_outgrows_it():
         ("Σᵢ (xᵢ - m)²", ["x", "m"]),
         ("q = a + b\r\nf = q * np.log(c)\r\n", ["a", "b", "c"]),
         ("3", []),
+        ("softmax(z)[2]", ["z"]),
         ("sum(W @ x + b)", ["W", "x", "b"]),
         (r"\frac{1}{N}\sum_{i=1}^{N} (y_i - w x_i)^2", ["N", "y", "x", "w"]),
         (r"\tanh\Big(\sum_i w_ix_i + b\Big)", ["w", "x", "b"]),
@@ -166,7 +167,7 @@ def test_descent_gives_mazurs_numbers_however_it_is_reached():
 
 def test_a_descent_that_blows_up_is_still_shown():
     reply = good(State("x^4", {"x": "10"}, task="descend", rate="1", taken=30))
-    assert "NaN" in reply["descent"]["curve"] and "nan" not in reply["descent"]["curve"]
+    assert "y = ∞" in reply["descent"]["curve"] and "has stopped" in sentence(reply)
 
 
 def test_practice_names_a_mistake_and_credits_what_follows():

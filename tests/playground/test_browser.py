@@ -10,8 +10,7 @@ from exprgrad.playground.examples import EXAMPLES, FIRST
 from exprgrad.playground.link import State, read_link
 from tests.playground.asking import Page, cells_of, plain
 
-# Requests are answered in turn, so when this one is, all before it have been.
-SETTLED = "() => ask(() => ({})).then(() => new Promise(requestAnimationFrame))"
+SETTLED = "async () => { do await allAnswered(); while (await new Promise(requestAnimationFrame), pending); }"
 PLACES = """() => [...document.querySelectorAll(".card, #table tr, #table th, .input, #speech, #view")]
   .map((element) => ["x", "y", "width", "height"].map((side) => Math.round(element.getBoundingClientRect()[side])))"""
 
@@ -177,6 +176,20 @@ def test_a_drag_does_not_give_a_question_away(page):
     page.click("#next")
     page.get_by_label("Drag x₁").press("ArrowRight")
     assert settled(page).is_visible("#answer") and "0.698" not in page.inner_text("#stage")
+    assert go(page, state_of(page)).get_attribute("#quiz", "aria-pressed") == "true"
+
+
+def test_numbers_that_wait_for_an_answer_fade(page):
+    page.evaluate("setValue('at.x1', '7'); window.was = document.body.className")
+    assert "behind" in page.evaluate("was") and "behind" not in settled(page).get_attribute("body", "class")
+
+
+def test_a_huge_value_on_the_way_leaves_no_trace_in_the_layout(page):
+    before = page.evaluate(PLACES)
+    type_over(page, "Value of x₁", "1234567")
+    type_over(page, "Value of x₁", "2")
+    settled(page).keyboard.press("Enter")
+    assert settled(page).evaluate(PLACES) == before
 
 
 def test_a_click_selects(page):
@@ -247,14 +260,14 @@ def test_a_damaged_link_shows_what_is_left_and_says_so(page):
 
 def test_a_new_formula_does_not_keep_a_seed_that_cannot_fit(page):
     go(page, EXAMPLES["A shared kernel"]).fill("#formula", "a*b")
-    assert state_of(settled(settled(page))).seed == "" and "∂y/∂a" in said(page)
+    assert state_of(settled(page)).seed == "" and "∂y/∂a" in said(page)
 
 
 def test_numbers_that_grow_are_not_cut_off(page):
     page.set_viewport_size({"width": 1024, "height": 768})
     go(page, "formula=(w*x+b-y)^2&at.w=0.5&at.x=2&at.b=0&at.y=3&role.y=data&role.x=data&task=descend&rate=0.02")
     page.click("[data-take='10']")
-    assert settled(settled(page)).locator("#table").evaluate("(pane) => pane.scrollWidth <= pane.clientWidth")
+    assert settled(page).locator("#table").evaluate("(pane) => pane.scrollWidth <= pane.clientWidth")
 
 
 def test_on_a_phone(page):

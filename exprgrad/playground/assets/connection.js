@@ -48,7 +48,8 @@ function connect() {
   const send = SETTINGS.inBrowser ? toWorker() : toServer();
   let queue = Promise.resolve();
   /** `request` is called when its turn comes, so it asks about the newest state. */
-  return (request) => (queue = queue
+  const ask = (request) => (queue = queue
     .then(() => send(JSON.stringify(request())))
     .then(JSON.parse, (failure) => ({ error: { message: failure.message } })));
+  return { ask, allAnswered: () => queue.then(() => {}) };
 }

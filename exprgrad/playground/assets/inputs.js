@@ -55,6 +55,7 @@ class InputRow {
     // In brackets, a comma or a space that is typed in one entry cannot make two of it.
     const entries = [...this.grid.children].map(({ value }) => value.trim().replace(/^([-−]?\d*),(\d{1,2}|\d{4,})$|^([-−]?0),(\d+)$/, "$1$3.$2$4"))
       .map((text) => (/^[-−]?[\w.]+$/.test(text) ? text : `(${text})`));
+    if (entries.some((text) => /^\([-−]?\)$/.test(text))) return document.body.classList.add("stale"); // a number is yet to come
     const columns = this.input.entries[0].length;
     const lines = this.input.entries.map((_, row) => `[${entries.slice(row * columns, (row + 1) * columns).join(", ")}]`);
     setValue(this.key, this.input.axes === 1 ? lines[0] : `[${lines.join(", ")}]`);

@@ -7,7 +7,7 @@ const named = (group) => [...fields].filter(([key]) => key.startsWith(`${group}.
 
 function put(key, text) {
   text = String(text);
-  if (text === (SETTINGS.usual[key] ?? "") && !key.startsWith("at.")) fields.delete(key);
+  if (text === (SETTINGS.usual[key] ?? "") && !/^(formula|at\.)/.test(key)) fields.delete(key);
   else fields.set(key, text);
 }
 

@@ -1,12 +1,17 @@
 // Every change goes into the link, the link goes to the back end, and its answer goes on the page.
+// page.py joins the scripts into one. From the player come $, main, moments, time, quiz, fit, setView and onKey.
 
 const SETTINGS = JSON.parse($("data").textContent);
 const earlier = new Map(); // the values of names that have left the formula
+const earlierData = new Set(); // and those of them that were data
+// The fields that a change of another takes back to their usual values
+const RESETS = { formula: ["select", "step", "taken"], grain: ["select", "step"], names: ["select"], wrt: ["step", "along"] };
 const controls = [...document.querySelectorAll("[data-field]")];
 let latest = {}; // the newest answer without an error
 let opened = 0; // counts the links opened, so that an answer to an earlier one is dropped
 let leftOut = ""; // why a field of the link was dropped
-let isQueued = false, telling;
+let answeredLink = "";
+let isQueued = false, isStaging = false, pending = 0, telling;
 
 function tell(text, seconds = 4) {
   $("status").textContent = text;
@@ -14,13 +19,18 @@ function tell(text, seconds = 4) {
   if (seconds < Infinity) telling = setTimeout(() => ($("status").textContent = ""), 1000 * seconds);
 }
 
-const ask = connect();
+const { ask, allAnswered } = connect();
 
 // Asking
 
 function change(changes) {
   leftOut = "";
   fields.set("v", "1");
+  for (const key of Object.keys(changes)) for (const other of RESETS[key] ?? []) fields.delete(other);
+  if ("exercise" in changes || ("formula" in changes && !field("exercise"))) { // then the sheet is another
+    forget("answer");
+    fields.delete("marked");
+  }
   for (const [key, text] of Object.entries(changes)) put(key, text);
   remember();
   showControls();
@@ -41,12 +51,15 @@ function setValue(key, text) {
 async function refresh() {
   if (isQueued) return;
   isQueued = true;
+  if (currentLink() !== answeredLink) document.body.classList.add("behind");
   let sent, sentIn, slow;
+  pending += 1;
   const reply = await ask(() => {
     [isQueued, sent, sentIn] = [false, new Map(fields), opened];
     slow = setTimeout(() => $("status").textContent || tell("Working …", Infinity), 600);
     return { link: currentLink(), showing: field("task") === "practise" ? sheetId : onStage?.id ?? "", earlier: Object.fromEntries([...earlier].slice(-50)) };
   });
+  pending -= 1;
   clearTimeout(slow);
   if ($("status").textContent === "Working …") tell("");
   if (sentIn === opened) take(reply, sent);
@@ -73,8 +86,14 @@ function take(reply, sent) {
   if (reply.practice) showPractice(reply.practice, sent);
   document.body.classList.toggle("empty", !reply.stage && document.body.classList.contains("empty"));
   document.body.classList.toggle("stale", Boolean(reply.error));
+  answeredLink = linkOf(sent);
+  // Numbers that wait for an answer fade after a moment. Each answer in a drag starts that moment again.
+  document.body.classList.remove("behind");
+  if (isQueued) requestAnimationFrame(() => requestAnimationFrame(() => pending && document.body.classList.add("behind")));
+  isStaging = true; // the link leads the player now, not the player the link
   if (reply.stage) showStage(reply.stage);
-  if (reply.error && field("task") === "practise") $("sheet").replaceChildren(made("p", { className: "verdict", textContent: reply.error.message }), (sheetId = ""));
+  isStaging = false;
+  if (reply.error && field("task") === "practise") $("marks").textContent = reply.error.message;
   $("waiting").hidden = !document.body.classList.contains("empty");
   $("waiting").textContent = reply.error?.message ?? "";
   if (isCurrent) showMistake(reply.error, leftOut || reply.stage?.notice);
@@ -83,15 +102,18 @@ function take(reply, sent) {
 }
 
 /** The link has the inputs that the formula has. */
-function keepInputs({ inputs, inFormula, error }) {
+function keepInputs({ inputs, inFormula }) {
   const names = new Set(inFormula ? [] : inputs.map((input) => input.name)), before = currentLink();
   for (const [name, text] of named("at").filter(([name]) => !names.has(name))) {
     earlier.delete(name);
     earlier.set(name, text);
-    fields.delete(`at.${name}`);
+    earlierData[field(`role.${name}`) === "data" ? "add" : "delete"](name);
+    for (const group of ["at", "role"]) fields.delete(`${group}.${name}`);
   }
-  for (const { name, text } of inputs) if (names.has(name) && !fields.has(`at.${name}`)) fields.set(`at.${name}`, text);
-  for (const [name] of error ? [] : named("role")) if (!inputs.some((input) => input.name === name)) fields.delete(`role.${name}`);
+  for (const { name, text } of inputs.filter(({ name }) => names.has(name) && !fields.has(`at.${name}`))) {
+    fields.set(`at.${name}`, text);
+    if (earlierData.has(name)) change({ [`role.${name}`]: "data" });
+  }
   if (currentLink() !== before) remember();
   $("inputs").inert = inFormula?.without === null;
 }
@@ -149,7 +171,10 @@ function openLink() {
   opened += 1;
   fields = fieldsOf(location.hash.length > 1 ? location.hash : SETTINGS.first.link);
   if (!fields.has("formula")) fields = new Map([...fieldsOf(SETTINGS.first.link), ...fields]);
-  [latest, leftOut] = [{}, ""];
+  [latest, leftOut, sheetId] = [{}, "", ""];
+  $("sheet").replaceChildren();
+  earlierData.clear();
+  if (onStage) onStage.id = "";
   document.body.classList.add("empty");
   showInputs([]);
   showControls();
@@ -172,20 +197,19 @@ function visit(link) {
 
 $("formula").addEventListener("input", () => {
   mirror(null);
-  if (!field("exercise")) forget("answer");
-  change({ formula: $("formula").value, select: "", step: 1, taken: 0, ...(!field("exercise") && { marked: 0 }) });
+  change({ formula: $("formula").value });
 });
 for (const control of controls) {
   const key = control.dataset.field;
   control.addEventListener("input", () => {
-    if (key === "size") return put(key, control.value), startExercise(freshSeed());
-    change({ [key]: control.value, ...(["grain", "names"].includes(key) && { select: "" }), ...(["grain", "wrt"].includes(key) && { step: 1 }) });
+    change({ [key]: control.value, ...(key === "size" && { exercise: freshSeed() }) });
   });
 }
 for (const button of $("tasks").children) {
   const { task } = button.dataset;
   button.onclick = () => {
     const isNew = task === "practise" && !field("exercise") && !named("answer").length;
+    if (field("task") === "descend" && field("taken") !== "0" && task !== "descend") tell("These are the starting values. Descend has the steps, and can keep them.", 6);
     change({ task, ...(isNew && { exercise: freshSeed() }) });
   };
 }
@@ -196,15 +220,25 @@ for (const button of document.querySelectorAll("[data-take]")) {
     change({ taken: Math.min(taken, SETTINGS.mostTaken) });
   };
 }
+// A value that was typed may have been far larger on the way, so the layout starts afresh when it is done.
+for (const event of ["focusout", "keydown"]) {
+  $("inputs").addEventListener(event, ({ target, key = "Enter" }) => {
+    if (target.type !== "text" || key !== "Enter" || !onStage?.isStretched) return;
+    onStage.id = "";
+    refresh();
+  });
+}
 $("reset").onclick = () => change({ taken: 0 });
-$("keep").onclick = () => {
+$("keep").onclick = async () => {
+  await allAnswered(); // steps that are still on their way come first
   for (const [name, text] of Object.entries(latest.descent?.values ?? {})) setValue(`at.${name}`, text);
   change({ taken: 0 });
 };
 for (const id of ["only-graph", "only-table"]) $(id).addEventListener("click", () => { put("show", main.dataset.view); remember(); });
 main.addEventListener("shown", () => {
-  if (!onStage?.isPlayed || document.body.matches(".empty, .stale") || field("task") !== "step" || field("step") === String(time + 1)) return;
+  if (!onStage?.isPlayed || document.body.matches(".empty, .stale") || field("task") !== "step" || isStaging) return;
   put("step", time + 1);
+  put("quiz", Number(Boolean(quiz)));
   remember();
 });
 main.addEventListener("click", ({ target }) => {

@@ -31,16 +31,13 @@ function judgeBox(box, verdict) {
   if (verdict) place.append(made("span", { id, className: `verdict${verdict.right ? " right" : ""}`, textContent: `${verdict.right ? "✓" : "✗"} ${verdict.sentence}` }));
 }
 
-function startExercise(seed) {
-  forget("answer");
-  change({ exercise: seed, marked: 0 });
-}
-
 const freshSeed = () => Math.random().toString(36).slice(2, 8) || "0";
 
 $("sheet").addEventListener("input", ({ target }) => {
   put(`answer.${target.name}`, target.value);
-  judgeBox(target, null); // what is being typed is not marked until it is handed in again
+  put("marked", 0); // until it is handed in again
+  $("marks").textContent = "";
+  judgeBox(target, null);
   remember();
 });
 $("sheet").addEventListener("keydown", (event) => {
@@ -49,9 +46,13 @@ $("sheet").addEventListener("keydown", (event) => {
   (boxes[boxes.indexOf(event.target) + 1] ?? $("mark")).focus();
   event.preventDefault();
 });
-$("mark").onclick = () => change({ marked: 1 });
-$("fresh").onclick = () => startExercise(freshSeed());
-$("own").onclick = () => field("exercise") && startExercise("");
+$("mark").onclick = async () => {
+  change({ marked: 1 });
+  await allAnswered();
+  $("sheet").querySelector(".verdict:not(.right)")?.scrollIntoView({ block: "center" });
+};
+$("fresh").onclick = () => change({ exercise: freshSeed() });
+$("own").onclick = () => field("exercise") && change({ exercise: "" });
 $("solution").onclick = () => {
   if (!solution) return change({ task: "step", step: 1 });
   const work = [...fields].filter(([key]) => /^(exercise|size|marked|answer\.)/.test(key)); // for when they come back

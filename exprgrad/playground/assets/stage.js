@@ -5,7 +5,8 @@ let turnedTo = 1; // the panel that shows where only one fits
 
 function showStage(stage) {
   const { fixed } = stage, wasPlayed = onStage?.isPlayed, isPlayed = "asides" in stage;
-  if (quiz && (fixed || !isPlayed)) toggleQuiz();
+  const wantsQuiz = isPlayed && field("quiz") === "1", isStretched = fixed?.heading === onStage?.heading && onStage?.id !== "";
+  if (!wantsQuiz) quiz = null;
   if (fixed) {
     $("heading").innerHTML = fixed.heading;
     $("graph").innerHTML = fixed.graph;
@@ -14,7 +15,7 @@ function showStage(stage) {
     load({ moments: stage.moments, panels: fixed.panels });
     addTurningButtons();
     const cells = [...$("table").querySelectorAll("tbody td")];
-    onStage = { ...fixed, id: stage.id, isPlayed, texts: $("graph").querySelectorAll("text"), cells, first: new Map(), held: new Map(), rooms: [] };
+    onStage = { ...fixed, id: stage.id, isPlayed, isStretched, texts: $("graph").querySelectorAll("text"), cells, first: new Map(), held: new Map(), rooms: [] };
   }
   const { texts, cells, first, held } = onStage;
   const write = (element, markup) => held.get(element) !== markup && held.set(element, (element.innerHTML = markup));
@@ -33,6 +34,8 @@ function showStage(stage) {
   time = isPlayed ? Math.max(0, Number(field("step")) - 1 || 0) : 0;
   panels = stage.panels ?? panels;
   retell(stage.moments);
+  if (wantsQuiz) quiz ??= freshQuiz(time);
+  $("quiz").setAttribute("aria-pressed", wantsQuiz);
   if (fixed || stage.asides || wasPlayed !== isPlayed) {
     if (fixed) keepRoom(true);
     fit();
@@ -71,6 +74,7 @@ function keepRoom(isFirst) {
       if (room <= (onStage.rooms[at] ?? 0) + 0.05) continue;
       rows[0].cells[at].style.setProperty("--room", `${(onStage.rooms[at] = room)}em`);
       hasGrown = true;
+      onStage.isStretched ||= !isFirst;
     }
   }
   if (isFirst) Object.assign(pane, { className: look }).style.display = "";
