@@ -5,9 +5,12 @@ python benchmarks/playground.py [SITE]      SITE is the folder of an earlier exp
 
 import json
 import shutil
+import signal
+import subprocess
 import sys
 import tempfile
 import threading
+import time
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -115,7 +118,24 @@ def measure(browser, home):
     print(f"Typing: the page's thread is busy for {page.evaluate('Math.max(...stalls)'):.0f} ms at most")
 
 
+def measure_command():
+    """Until `exprgrad play` listens, which is when it opens the browser."""
+    times = []
+    for _ in range(STARTS):
+        command = [sys.executable, "-m", "exprgrad", "play", "--no-browser", "--port", "0"]
+        before = time.perf_counter()
+        with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+            process.stdout.readline()
+            times.append(time.perf_counter() - before)
+            time.sleep(2)
+            process.send_signal(signal.SIGINT)
+    before = time.perf_counter()
+    subprocess.run([sys.executable, "-c", "import torch"], check=True)
+    print(f"exprgrad play listens after {median(times):.2f} s; import torch takes {time.perf_counter() - before:.2f} s")
+
+
 def main():
+    measure_command()
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
         root = Path(folder)
         if sys.argv[1:]:

@@ -16,9 +16,7 @@ from exprgrad.core.rules import RULES
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-REFERENCE = "\n".join(
-    page.read_text(encoding="utf-8") for page in PAGES if page.name.startswith(("reference", "playground"))
-)
+REFERENCE = "\n".join(page.read_text(encoding="utf-8") for page in PAGES if page.name.startswith("reference"))
 
 
 def run_console(block, capsys):
@@ -54,8 +52,15 @@ def test_examples_and_links(page, tmp_path, monkeypatch, capsys):
         RULES.clear()
         RULES.update(rules)
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", text, flags=re.DOTALL)
-    links = re.findall(r"\]\((?!http|#)([^)#]+)", prose)
-    assert [link for link in links if not (page.parent / link).exists()] == []
+    links = re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", prose)
+    assert [link for link in links if not leads_somewhere(page.parent / (link[0] or page.name), link[1])] == []
+
+
+def leads_somewhere(path, anchor):
+    if not anchor or not path.exists():
+        return path.exists()
+    headings = re.findall(r"^#+ (.*)", path.read_text(encoding="utf-8"), re.MULTILINE)
+    return anchor in {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
 def test_the_reference_has_every_public_name():
