@@ -15,7 +15,12 @@ from exprgrad.playground.link import MOST_TAKEN, State
 from exprgrad.views.formats import html
 from exprgrad.views.steps.playback import PLAYER, embedded, stage_markup, theme_variables
 
-_SCRIPTS = ("link.js", "connection.js", "inputs.js", "stage.js", "practice.js", "sharing.js", "page.js")
+# fmt: off
+_SCRIPTS = (
+    "link.js", "connection.js", "inputs.js", "stage.js", "practice.js", "sharing.js", "editor.js", "controls.js",
+    "page.js",  # last, since it starts the page
+)
+# fmt: on
 
 
 def asset(name: str) -> str:
