@@ -5,7 +5,6 @@ python benchmarks/playground.py [SITE]      SITE is the folder of an earlier exp
 
 import json
 import shutil
-import signal
 import subprocess
 import sys
 import tempfile
@@ -128,7 +127,7 @@ def measure_command():
             process.stdout.readline()
             times.append(time.perf_counter() - before)
             time.sleep(2)
-            process.send_signal(signal.SIGINT)
+            process.terminate()
     before = time.perf_counter()
     subprocess.run([sys.executable, "-c", "import torch"], check=True)
     print(f"exprgrad play listens after {median(times):.2f} s; import torch takes {time.perf_counter() - before:.2f} s")

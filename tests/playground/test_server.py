@@ -75,7 +75,9 @@ def test_the_command_opens_a_browser_on_its_formula_and_stops_cleanly(tmp_path):
     browser = tmp_path / "browser"
     browser.write_text('#!/bin/sh\necho "opened $1"\n')
     browser.chmod(0o755)
-    command = [sys.executable, "-m", "exprgrad", "play", "x*y + sin(x)", "x=2", "y=5", "--port", "0"]
+    # A shell's background job ignores Ctrl-C, and so would its child.
+    start = "import signal, runpy; signal.signal(2, signal.default_int_handler); runpy.run_module('exprgrad')"
+    command = [sys.executable, "-c", start, "play", "x*y + sin(x)", "x=2", "y=5", "--port", "0"]
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "start_new_session": True}
     with subprocess.Popen(command, env=os.environ | {"BROWSER": str(browser)}, **options) as process:
         try:
@@ -84,9 +86,10 @@ def test_the_command_opens_a_browser_on_its_formula_and_stops_cleanly(tmp_path):
             assert lines[2] == f"opened {url}\n"
             link = re.search(r'"first": {"link": "(.*?)"', request(url, "GET", "/")[1])[1]
             assert "4.584" in request(url, body=json.dumps({"link": link}))[1]  # y + cos x
-        finally:
             os.killpg(process.pid, signal.SIGINT)
-        assert process.communicate(timeout=60) == ("", "") and process.returncode == 0
+            assert process.communicate(timeout=60) == ("", "") and process.returncode == 0
+        finally:
+            process.kill()
 
 
 def test_a_port_that_is_taken(capsys):
