@@ -10,7 +10,7 @@ import numpy as np
 
 from exprgrad.core.errors import ExprgradError
 from exprgrad.core.tangents import Tangents
-from exprgrad.core.terms import Apply, Filled, Number, Term
+from exprgrad.core.terms import Apply, Filled, Number, Slot, Term, substitute
 from exprgrad.notation.symbols import Notation
 from exprgrad.playground.stand_ins import StandIns, is_cut_stand_in, numbers_of, places_of
 from exprgrad.views.figures import svg
@@ -18,6 +18,7 @@ from exprgrad.views.figures.gates import local_derivative
 from exprgrad.views.figures.geometry import between
 from exprgrad.views.figures.lettering import Lettering
 from exprgrad.views.figures.scene import Layer, Scene, Text
+from exprgrad.views.figures.scripts import PictureSpeller
 from exprgrad.views.figures.trace_diagram import link_id
 from exprgrad.views.steps.choice import Choice
 from exprgrad.views.steps.playback import scene_for_a_page
@@ -36,7 +37,8 @@ class _Place(NamedTuple):
     """Text that changes."""
 
     at: int  # among all the figure's texts
-    cell: Term
+    pattern: Term  # with a slot for each number
+    homes: Sequence[tuple[int, int | None]]  # of those numbers
     room: int  # in characters
 
 
@@ -66,6 +68,17 @@ class SteadyFigure:
         scene = scene_for_a_page(choice, least_type=_LEAST_TYPE)
         return _with_labels_by_their_wires(scene) if scene.style == "cards" else scene
 
+    def place(self, at: int, cell: Term, room: int) -> _Place:
+        homes = []
+
+        def slot(number: Number) -> Term:
+            if (home := self._homes.get(_first(number))) is None:
+                return number
+            homes.append(home if isinstance(number.value, float) else (home[0], None))  # an array may be shown whole
+            return Slot(len(homes) - 1)
+
+        return _Place(at, _with(cell, slot), homes, room)
+
     def view(self, is_played: bool) -> "FigureView":
         """With all that it shows in the course of the sweep, or just as it ends."""
         lasting = [layer._replace(since=0) for layer in self.scene.layers if layer.until is None]
@@ -77,14 +90,15 @@ class FigureView:
 
     def __init__(self, figure: SteadyFigure, scene: Scene) -> None:
         self._figure, self._places, self._remarks = figure, [], []
+        self._templates: dict[tuple[Any, ...], str] = {}
         letters, blanks = Lettering(scene.digits), {}
         for at, (layer, text) in enumerate(_texts(scene)):
             if not isinstance(text.cell, Term):
                 continue
             if layer.is_remark and figure._homes:
                 self._remarks.append((at, text.cell, figure._use_at[layer.since]))
-            elif any(_first(number) in figure._homes for number in _numbers_in(text.cell)):
-                self._places.append(_Place(at, text.cell, len(letters.spell(text.cell))))
+            elif (place := figure.place(at, text.cell, len(letters.spell(text.cell)))).homes:
+                self._places.append(place)
             else:
                 continue
             blanks[id(text)] = text._replace(cell=None)
@@ -95,17 +109,11 @@ class FigureView:
         figure, numbers = self._figure, numbers_of(notation.trace, tangents)
         if figure._only_for is not None and figure._only_for != _fingerprint(numbers):
             raise Outgrown
-        homes, spell, texts = figure._homes, Lettering(figure._digits).spell, {}
-
-        def true(number: Number) -> Term:
-            if (home := homes.get(_first(number))) is None:
-                return number
-            value = numbers[home[0]]
-            is_entry = home[1] is not None and isinstance(number.value, float)
-            return Number(float(value.flat[home[1]]) if is_entry else value)
-
-        for at, cell, room in self._places:
-            text = spell(_with(cell, true))
+        spell, texts = PictureSpeller(figure._digits), {}
+        spell._templates = self._templates  # so that each pattern is typeset once for all drags
+        for at, pattern, homes, room in self._places:
+            values = [numbers[home] if entry is None else float(numbers[home].flat[entry]) for home, entry in homes]
+            text = spell(Filled(pattern, list(map(Number, values))))
             texts[at] = svg.markup(text)
             if len(text) > room:
                 if must_fit and room < _TIGHTEST * len(text):
@@ -143,18 +151,11 @@ def _first(number: Number) -> float:
     return number.value if isinstance(number.value, float) else next(number.value.flat, 0.0)
 
 
-def _numbers_in(term: Term) -> Iterator[Number]:
-    if isinstance(term, Number):
-        yield term
-    for part in term.args if isinstance(term, Apply | Filled) else ():
-        yield from _numbers_in(part)
-
-
 def _with(term: Term, change: Callable[[Number], Term]) -> Term:
     if isinstance(term, Number):
         return change(term)
     if isinstance(term, Filled):
-        return Filled(term.pattern, [_with(part, change) for part in term.args])
+        return _with(substitute(term.pattern, term.args), change)
     if isinstance(term, Apply):
         return Apply(term.op, tuple(_with(part, change) for part in term.args), term.settings, term.form, term.name)
     return term

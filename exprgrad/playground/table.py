@@ -32,8 +32,8 @@ class SteadyTable:
     def lend_formulas(self, sweep: Sweep) -> bool:
         """Whether the sweep has the first one's formulas. Deriving a line's takes far longer than checking them."""
         first, notation = self._first.notation, sweep.notation
-        is_ordinary = sweep.notes == self._first.notes and not sweep.tangents  # a kink or a NaN brings a note
-        if first.trace.lines and is_ordinary and _hold_at(self._first, sweep):
+        may_lend = first.trace.lines and not sweep.tangents and sweep.notes == self._first.notes  # a kink brings a note
+        if may_lend and _hold_at(self._first, sweep):
             notation.formulas = first.formulas
         inputs = len(first.trace.inputs)
         return all(map(is_, notation.formulas[inputs:], first.formulas[inputs:]))

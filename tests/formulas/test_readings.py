@@ -81,7 +81,8 @@ def readings(t):
 @pytest.mark.parametrize("text", RIGHT)
 def test_right(text):
     t = eg.trace(text, AT, seed=1)
-    np.testing.assert_allclose(t.value, np.array(RIGHT[text], float), strict=True)
+    assert np.shape(t.value) == np.shape(RIGHT[text])
+    np.testing.assert_allclose(t.value, np.array(RIGHT[text], float))
     assert not readings(t)
     np.testing.assert_equal(eg.trace(t.formula, AT, seed=1).value, t.value)
 

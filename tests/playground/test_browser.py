@@ -179,9 +179,14 @@ def test_a_drag_does_not_give_a_question_away(page):
     assert go(page, state_of(page)).get_attribute("#quiz", "aria-pressed") == "true"
 
 
-def test_numbers_that_wait_for_an_answer_fade(page):
-    page.evaluate("setValue('at.x1', '7'); window.was = document.body.className")
-    assert "behind" in page.evaluate("was") and "behind" not in settled(page).get_attribute("body", "class")
+def test_numbers_that_wait_for_an_answer_fade(chromium, served):
+    with opened(chromium, served) as page:
+        held = []
+        settled(page).route("**/answer", lambda route: held.append(route))
+        page.get_by_label("Drag x₁").press("ArrowRight")
+        page.wait_for_selector("body.behind")
+        held[0].continue_()
+        assert settled(page).locator("body.behind").count() == 0
 
 
 def test_a_huge_value_on_the_way_leaves_no_trace_in_the_layout(page):

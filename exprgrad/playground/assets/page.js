@@ -10,7 +10,7 @@ let latest = {}; // the newest answer without an error
 let opened = 0; // counts the links opened, so that an answer to an earlier one is dropped
 let leftOut = ""; // why a field of the link was dropped
 let answeredLink = "";
-let isQueued = false, isStaging = false, pending = 0, telling;
+let isQueued = false, isStaging = false, pending = 0, fading = null, telling;
 
 function tell(text, seconds = 4) {
   $("status").textContent = text;
@@ -32,7 +32,7 @@ function change(changes) {
   }
   for (const [key, text] of Object.entries(changes)) put(key, text);
   remember();
-  showControls();
+  if (Object.keys(changes).some((key) => !key.startsWith("at.")) || field("formula") !== $("formula").value) showControls();
   refresh();
 }
 
@@ -46,11 +46,14 @@ function setValue(key, text) {
   change({ [key]: text });
 }
 
+/** Numbers that wait long for their answer must not pass for the current ones. */
+const fadeSoon = () => setInterval(() => document.body.classList.toggle("behind", currentLink() !== answeredLink), 300);
+
 /** However fast the changes come, one request is on its way and at most one waits. */
 async function refresh() {
   if (isQueued) return;
   isQueued = true;
-  if (currentLink() !== answeredLink) document.body.classList.add("behind");
+  fading ??= fadeSoon();
   let sent, sentIn, slow;
   pending += 1;
   const reply = await ask(() => {
@@ -59,6 +62,8 @@ async function refresh() {
     return { link: currentLink(), showing: field("task") === "practise" ? sheetId : onStage?.id ?? "", earlier: Object.fromEntries([...earlier].slice(-50)) };
   });
   pending -= 1;
+  clearInterval(fading);
+  fading = pending ? fadeSoon() : null;
   clearTimeout(slow);
   if ($("status").textContent === "Working …") tell("");
   if (sentIn === opened) take(reply, sent);
@@ -86,9 +91,7 @@ function take(reply, sent) {
   document.body.classList.toggle("empty", !reply.stage && document.body.classList.contains("empty"));
   document.body.classList.toggle("stale", Boolean(reply.error));
   answeredLink = linkOf(sent);
-  // Numbers that wait for an answer fade after a moment. Each answer in a drag starts that moment again.
-  document.body.classList.remove("behind");
-  if (isQueued) requestAnimationFrame(() => requestAnimationFrame(() => pending && document.body.classList.add("behind")));
+  document.body.classList.toggle("behind", false);
   isStaging = true; // the link leads the player now, not the player the link
   if (reply.stage) showStage(reply.stage);
   isStaging = false;

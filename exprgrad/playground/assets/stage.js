@@ -18,7 +18,10 @@ function showStage(stage) {
     onStage = { ...fixed, id: stage.id, isPlayed, isStretched, texts: $("graph").querySelectorAll("text"), cells, first: new Map(), held: new Map(), rooms: [] };
   }
   const { texts, cells, first, held } = onStage;
-  const write = (element, markup) => held.get(element) !== markup && held.set(element, (element.innerHTML = markup));
+  const write = (element, markup) => {
+    if (held.get(element) !== markup) rewrite(element, held.get(element) ?? "", markup);
+    held.set(element, markup);
+  };
   for (const [at, markup] of Object.entries(stage.texts)) write(texts[at], markup);
   for (const at of Object.keys(stage.cells)) if (!first.has(at)) first.set(at, cells[at].firstChild.innerHTML);
   for (const [at, markup] of first) write(cells[at].firstChild, stage.cells[at] ?? markup);
@@ -47,6 +50,19 @@ function showStage(stage) {
     writeScripted($("sentence"), now.sentence);
   }
   if (!fixed) requestAnimationFrame(() => keepRoom(false));
+}
+
+/** Where only the digits differ, the elements stay, which spares the browser most of its work. */
+function rewrite(element, before, markup) {
+  const [old, parts] = [before, markup].map((text) => text.split(/(<[^>]*>)/)); // text and tags take turns
+  const isAlike = before && old.length === parts.length && !markup.includes("&")
+    && parts.every((part, at) => (at % 2 ? part === old[at] : !part === !old[at]));
+  if (!isAlike) {
+    element.innerHTML = markup;
+    return;
+  }
+  const walker = document.createTreeWalker(element, NodeFilter.SHOW_TEXT);
+  for (let at = 0; at < parts.length; at += 2) if (parts[at] && walker.nextNode() && parts[at] !== old[at]) walker.currentNode.data = parts[at];
 }
 
 /** Where only one panel of the table fits, its heading leads to the other. */

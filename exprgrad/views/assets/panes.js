@@ -84,6 +84,11 @@ function fitPanes(moments) {
   const isPart = view !== "table" && typeIn(...plan.graph) < small - 0.1;
   $("map").toggleAttribute("hidden", !isPart);
   document.body.classList.toggle("mapped", isPart);
+  atTheEdge.disconnect();
+  for (const text of scenes[0].querySelectorAll("text")) {
+    text.classList.remove("cut");
+    if (isPart) atTheEdge.observe(text);
+  }
   for (const pane of [$("graph"), $("table")]) {
     pane.tabIndex = pane.scrollWidth > pane.clientWidth || pane.scrollHeight > pane.clientHeight ? 0 : -1;
   }
@@ -140,8 +145,6 @@ function drawMap() {
     mapped.get(shape).removeAttribute("id");
   }
   $("graph").addEventListener("scroll", frameOnMap);
-  atTheEdge.disconnect();
-  for (const text of scenes[0].querySelectorAll("text")) atTheEdge.observe(text);
 }
 
 /** The pane's edge would make 92 of 0.092, so text that it cuts is hidden. */

@@ -1,6 +1,7 @@
 """A scene as SVG. On a page, the style sheet turns each --colour into one that suits light or dark."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from html import escape
 
 from exprgrad.views import theme
@@ -68,6 +69,7 @@ def _texts(scene: Scene, is_played: bool) -> Iterator[str]:
             yield f'<g data-of="{owner}"{times}>{"".join(_mark(letters, mark) for mark in marks)}</g>'
 
 
+@lru_cache(maxsize=4096)
 def markup(spelled: str) -> str:
     """What a <text> holds."""
     return set_scripts(escape(spelled), *_SCRIPTS)
