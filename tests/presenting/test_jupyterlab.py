@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import suppress
 
 import pytest
 from PIL import Image
@@ -41,7 +42,9 @@ def lab(tmp_path_factory):
         yield f"{about['url']}lab/tree/{{}}.ipynb?reset&token={about['token']}"
     finally:
         server.terminate()
-        server.communicate()
+        with suppress(subprocess.TimeoutExpired):  # at times it waits for ever on a kernel
+            server.communicate(timeout=20)
+        server.kill()
 
 
 def brightness(element):
