@@ -78,11 +78,12 @@ def _qualified(code: CodeType, names: dict[str, Any]) -> str:
     things = list(names.values())
     for thing in [*things, *(member for owner in things if isinstance(owner, type) for member in vars(owner).values())]:
         if outer := code_of(thing):
-            nested = [outer]
-            for inner in nested:
-                nested += [constant for constant in inner.co_consts if isinstance(constant, CodeType)]
-            if any(inner is code for inner in nested):
-                return getattr(thing, "fget", thing).__qualname__
+            nested = [(outer, getattr(thing, "fget", thing).__qualname__)]
+            for inner, name in nested:
+                if inner is code:
+                    return name
+                scope = f"{name}.<locals>" if inner.co_flags & inspect.CO_OPTIMIZED else name  # a function, or a class
+                nested += [(x, f"{scope}.{x.co_name}") for x in inner.co_consts if isinstance(x, CodeType)]
     return code.co_name
 
 
