@@ -23,9 +23,10 @@ def clamp(a: Tensor, low: Tensor, high: Tensor) -> Tensor:
     if has_torch_function((a, low, high)):  # so that an observer sees one call
         return handle_torch_function(clamp, (a, low, high), a, low, high)
     a, low, high = torch.broadcast_tensors(a, low, high)  # its backward does not broadcast
-    outside = torch.clamp(a, low, high)
-    outside = torch.where((low == high) & (a < low), outside.detach(), outside)
-    return torch.where((low <= a) & (a <= high), a, outside)
+    value = torch.clamp(a, low, high).detach()
+    bound = torch.where((a > high) | (high < low), high, torch.where((a < low) & (low < high), low, value))
+    chosen = torch.where((low <= a) & (a <= high), a, bound)  # the operand that gets the gradient
+    return chosen + torch.where(value.isnan(), value, 0)  # one NaN among the three spoils the value all the same
 
 
 clamp.rule = CLAMP  # type: ignore[attr-defined]

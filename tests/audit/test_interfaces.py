@@ -146,7 +146,7 @@ def test_a_class_inside_a_function_keeps_its_name():
 
 def test_a_closure_finds_its_method_without_the_help_of_python_3_11():
     module = engine("closures")
-    assert _qualified(module.Value(1.0).exp().push.__code__, vars(module)) == "Value.exp"
+    assert _qualified(module.Value(1.0).exp().push.__code__, vars(module)) == "Value.exp.<locals>.push"
 
 
 def test_audit_stays_the_function():

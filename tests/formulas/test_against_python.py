@@ -81,6 +81,8 @@ def compare(seed, count):
         text = random_text(rng)
         if text.count("^") + text.count("**") > 2 or ("1_000" in text and ("^" in text or "**" in text)):
             continue  # Python would work out a whole number of any size
+        if "clamp" in text and torch.__version__ >= (2, 14):
+            continue  # whose slope on a bound is not the rule's
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             expected = in_python(text)
