@@ -10,7 +10,7 @@ import numpy as np
 
 from exprgrad.core.errors import ExprgradError
 from exprgrad.core.tangents import Tangents
-from exprgrad.core.terms import Apply, Filled, Number, Slot, Term, substitute
+from exprgrad.core.terms import Filled, Number, Slot, Term, rewrite, substitute
 from exprgrad.notation.symbols import Notation
 from exprgrad.playground.stand_ins import StandIns, is_cut_stand_in, numbers_of, places_of
 from exprgrad.views.figures import svg
@@ -152,13 +152,12 @@ def _first(number: Number) -> float:
 
 
 def _with(term: Term, change: Callable[[Number], Term]) -> Term:
-    if isinstance(term, Number):
-        return change(term)
-    if isinstance(term, Filled):
-        return _with(substitute(term.pattern, term.args), change)
-    if isinstance(term, Apply):
-        return Apply(term.op, tuple(_with(part, change) for part in term.args), term.settings, term.form, term.name)
-    return term
+    def changed(part: Term) -> Term:
+        if isinstance(part, Filled):
+            return _with(substitute(part.pattern, part.args), change)
+        return change(part) if isinstance(part, Number) else part
+
+    return rewrite(term, changed)
 
 
 def _fingerprint(numbers: Sequence[Any]) -> bytes:

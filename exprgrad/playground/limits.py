@@ -46,11 +46,11 @@ def _growth(setting: Any) -> float:
     return max(abs(setting), 1) if isinstance(setting, int) else 1
 
 
-def run_within_limits(formula: ParsedFormula, values: Mapping[str, Any]) -> Tape:
+def run_within_limits(formula: ParsedFormula, values: Mapping[str, Any]) -> None:
     if len(formula.operations) > MOST_OPERATIONS:
         raise ExprgradError(
             f"The formula has {len(formula.operations):,} operations, and the playground takes {MOST_OPERATIONS:,}. "
             + IN_PYTHON
         )
     with Tape.conditions():
-        return run_formula(formula, values, _SmallTape())
+        run_formula(formula, values, _SmallTape())

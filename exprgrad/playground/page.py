@@ -5,7 +5,6 @@ from base64 import b64encode
 from dataclasses import asdict
 from hashlib import sha256
 from html import escape
-from importlib.resources import files
 from string import Template
 
 from exprgrad.classroom.exercises.generator import LARGEST
@@ -24,7 +23,7 @@ _SCRIPTS = (
 
 
 def asset(name: str) -> str:
-    return (files("exprgrad.playground") / "assets" / name).read_text(encoding="utf-8")
+    return html.asset(name, "exprgrad.playground")
 
 
 def page(first: State, first_answer: str | None = None, edition: str = "") -> str:

@@ -3,9 +3,7 @@
 import json
 import math
 from collections.abc import Sequence
-from functools import cache
 from html import escape
-from importlib.resources import files
 from typing import NamedTuple
 
 from exprgrad.classroom.sheets.stamp import Stamp
@@ -23,9 +21,8 @@ _HOW_TO_TYPE = {
 }
 
 
-@cache
 def asset(name: str) -> str:
-    return (files("exprgrad.classroom.sheets") / "assets" / name).read_text(encoding="utf-8")
+    return html.asset(name, "exprgrad.classroom.sheets")
 
 
 class AnswerBox(NamedTuple):

@@ -14,8 +14,8 @@ _LEFT = ' style="text-align:left"'
 
 
 @cache
-def asset(name: str) -> str:
-    return (files("exprgrad.views") / "assets" / name).read_text(encoding="utf-8")
+def asset(name: str, package: str = "exprgrad.views") -> str:
+    return (files(package) / "assets" / name).read_text(encoding="utf-8")
 
 
 def document(body: str, title: Cell) -> str:

@@ -54,8 +54,11 @@ def embedded(data: Any) -> str:
 
 class Playback:
     def __init__(self, script: Script, scene: Scene) -> None:
-        self._script, self._speller = script, PictureSpeller(script.digits)
-        self.scenes: Sequence[Scene] = [scene, *(aside(_ON_A_PHONE) for aside in script.asides)]
+        self._script, self._scene, self._speller = script, scene, PictureSpeller(script.digits)
+
+    @cached_property
+    def scenes(self) -> Sequence[Scene]:
+        return [self._scene, *(aside(_ON_A_PHONE) for aside in self._script.asides)]
 
     def moments(self) -> Iterator[dict[str, Any]]:
         scenes = self.scenes
