@@ -88,6 +88,18 @@ def accuracy(count: int, seed: str) -> None:
         print("{:<26}{:8.1%}{:12.1%}".format(idler, *proof.idling(sheets, idler)))
 
 
+def rounding(count: int, seed: str) -> None:
+    sheets = proof.cancelling(count, seed)
+    print(f"\nWhere numbers cancel\n{'honest rounding':<18}{'sheets':>8}{'cells lost':>12}")
+    for style in proof.ROUNDING_STYLES:
+        alarms, marked = proof.honest_rounding(sheets, style)
+        print(f"{style:<18}{marked:8}{len(alarms):12}")
+    print(f"\n{'full marks with an adjoint':<28}{''.join(f'{name:>12}' for name in proof.SPOILERS)}")
+    for decimals in (2, 3, 4, 6):
+        results = (proof.spoiled(sheets, decimals, factor) for factor in proof.SPOILERS.values())
+        print(f"{f'at {decimals} decimals':<28}{''.join(f'{len(passed)} of {n}'.rjust(12) for passed, n in results)}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--students", type=int, default=300, help="0 skips the timing")
@@ -100,6 +112,7 @@ def main() -> None:
             speed(arguments.students, arguments.seed, Path(folder))
     if arguments.exercises:
         accuracy(arguments.exercises, arguments.seed)
+        rounding(arguments.exercises // 2, arguments.seed)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 """An exercise for each student, and a whole class's sheets and grades."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 
 from exprgrad.api import front_ends
 from exprgrad.api.trace import Trace
@@ -14,8 +13,9 @@ from exprgrad.classroom.courses.roster import read_roster
 from exprgrad.classroom.courses.roster_tables import PLATFORMS
 from exprgrad.classroom.exercises.generator import Recipe, generate, key_of, recipe
 from exprgrad.classroom.worksheet import TITLE, sheet_options
-from exprgrad.core.errors import ExprgradError, check_choice, check_flag
+from exprgrad.core.errors import ExprgradError, check_choice, check_flag, listed
 from exprgrad.core.files import FilePath, as_path
+from exprgrad.core.folders import filling
 
 
 def exercise(
@@ -52,17 +52,14 @@ def assign(
     hints: bool = False,
     given: Iterable[str] = (),
     rate: float | None = None,
-    stamp: bool = True,
     encoding: str | None = None,
     progress: bool = True,
 ) -> Handout:
     """Write a sheet and a key for each student, and the assignment file that `grade` reads.
 
     With a `seed` each student gets an `exercise` of their own. With a `trace` all get that one.
-    `stamp` makes each CSV that is handed out say whose it is and which sheet it answers.
     `encoding` is the roster's, if that is not Unicode.
     """
-    check_flag("stamp", stamp)
     wanted, options = recipe(size, inputs, operations), sheet_options(formulas, contributions, hints, given, rate)
     if (seed is None) == (trace is None):
         raise ExprgradError("Give either a seed, for a different exercise for each student, or one trace for them all.")
@@ -70,16 +67,22 @@ def assign(
         raise ExprgradError("trace must be what exprgrad.trace returns.")
     if trace is not None and wanted != recipe(6, 2, None):
         raise ExprgradError("size, inputs and operations shape generated exercises. With your own, leave them out.")
-    listed, endings, place = read_roster(roster, encoding), endings_of(format), as_path(folder)
-    if (place / assignment_file.FILE_NAME).exists():  # a student keeps their id, and so their exercise
-        listed = listed.as_known_to(assignment_file.load(place).roster)
-    ids = [student.id for student in listed.students]
-    if trace is None:
-        key = key_of("seed", seed)
-        traces = {id: _traced(key, id, wanted)._data for id in tracked(ids, "Choosing exercises", progress)}
-    else:
-        traces = dict.fromkeys(ids, trace._data)
-    return hand_out(assignment_file.Assignment(title, options, listed, traces), place, endings, stamp, progress)
+    students, endings = read_roster(roster, encoding), endings_of(format)
+    with filling(as_path(folder)) as output:
+        stored = output.carry_over(assignment_file.FILE_NAME)
+        old = None if stored is None else assignment_file.loads(stored, f"'{output.path / assignment_file.FILE_NAME}'")
+        if old:  # a student keeps their id, and so their exercise
+            students = students.as_known_to(old.roster)
+        ids = [student.id for student in students.students]
+        if trace is None:
+            key = key_of("seed", seed)
+            traces = {id: _traced(key, id, wanted)._data for id in tracked(ids, "Choosing exercises", progress)}
+        else:
+            traces = dict.fromkeys(ids, trace._data)
+        handout = hand_out(assignment_file.Assignment(title, options, students, traces), old, output, endings, progress)
+    if output.kept:
+        handout.notes.append(f"These may have been filled in or edited, and stay as they are: {listed(output.kept)}.")
+    return handout
 
 
 def grade(
@@ -88,6 +91,7 @@ def grade(
     folder: FilePath | None = None,
     *,
     format: str | Iterable[str] = "html",
+    xlsx: bool = False,
     platform: str | None = None,
     roster: FilePath | None = None,
     encoding: str | None = None,
@@ -99,6 +103,8 @@ def grade(
 
     assignment  the folder that `assign` wrote, or the assignment file in it
     folder      gets the grades, a page on the class and each student's feedback. With None nothing is written.
+                What was marked into it earlier stays, unless there is new work from that student.
+    xlsx        write the grade table as a workbook too
     platform    whose grade file to write, if neither the roster nor the download tells
     roster      a new export from the platform, for its keys and its columns; `encoding` is that file's
     column      the gradebook's column to fill. By default it has the sheets' title.
@@ -110,11 +116,11 @@ def grade(
         raise ExprgradError(f"column must be the heading of a column of the gradebook, not {column!r}.")
     if out_of is not None and (isinstance(out_of, bool) or not isinstance(out_of, int | float) or not 0 < out_of < 1e6):
         raise ExprgradError(f"out_of must be a positive number of points, such as 10, not {out_of!r}.")
-    request = GradeRequest(None if folder is None else as_path(folder), endings_of(format), platform, column, out_of)
-    file = assignment_file.file_in(assignment)
+    check_flag("xlsx", xlsx)
+    endings, file = [*endings_of(format), *([".xlsx"] if xlsx else [])], assignment_file.file_in(assignment)
     given = assignment_file.load(file)
     ignored = [file, file.parent / "sheets", file.parent / "keys"]  # answers may be collected beside them
-    if roster is not None:
-        given = replace(given, roster=given.roster.updated(read_roster(as_path(roster), encoding)))
-        ignored.append(as_path(roster))
+    ignored += [] if roster is None else [as_path(roster)]
+    export = None if roster is None else read_roster(as_path(roster), encoding)
+    request = GradeRequest(None if folder is None else as_path(folder), endings, platform, export, column, out_of)
     return grade_class(given, as_path(answers), ignored, request, progress)

@@ -237,7 +237,6 @@ class Trace:
         title: str | None = None,
         student: str = "",
         rate: float | None = None,
-        stamp: bool = False,
         style: str = "cards",
     ) -> Worksheet:
         """A sheet with a box for each inner step's value and for every adjoint.
@@ -247,7 +246,6 @@ class Trace:
         hints          add reminders of what is easily got wrong here
         given          the ids of cells to leave filled in
         rate           end with each parameter's new value, after a gradient step at this rate
-        stamp          make the CSV say whose it is and which sheet it answers, and insist on significant digits
         style          that of the graph, which has no numbers: "cards", "circuit" or "network"
         """
         from exprgrad.classroom.sheets.cells import Questions
@@ -255,7 +253,7 @@ class Trace:
 
         self.graph("structure", style=style)  # a style that does not fit is refused now
         questions = Questions(self._data, sheet_options(formulas, contributions, hints, given, rate))
-        return Worksheet(questions, TITLE if title is None else title, student, stamp=stamp, style=style)
+        return Worksheet(questions, TITLE if title is None else title, student, style=style)
 
     # Analyses
 

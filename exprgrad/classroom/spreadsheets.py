@@ -19,6 +19,8 @@ MOST_ROWS = 20_000
 _MOST_COLUMNS = 500
 _MOST_SHEETS = 10
 _DELIMITERS = ",;\t|"
+# Excel's line that names the delimiter, a Markdown fence, and a quote that never closes and would swallow the rest
+_NO_ROWS = re.compile(r'\A"?sep=.*|^```.*|(?<![^,;\t\n])"(?=[^",;\t\n][^"]*\Z)', re.IGNORECASE | re.MULTILINE)
 _OTHER_KINDS = {
     b"\xd0\xcf\x11\xe0": "an old or a password-protected Office file",
     b"%PDF": "a PDF",
@@ -41,7 +43,7 @@ def open_table(path: FilePath) -> TableFile:
 def readings(file: TableFile, encoding: str | None = None, as_typed: bool = False) -> list[Rows]:
     """Each way to read the file as a table: one for each sheet of a workbook, or for each delimiter of a text.
 
-    A title or a decimal comma misleads any guess from the text alone. The caller knows what to look for.
+    A title or a decimal comma misleads csv.Sniffer and its like. The caller knows what to look for.
     With `as_typed`, a workbook's formulas come as their text, and not as their results.
     """
     path, data = file
@@ -53,22 +55,11 @@ def readings(file: TableFile, encoding: str | None = None, as_typed: bool = Fals
     if data.startswith(b"PK\x03\x04"):
         tables = _sheets(data, path, as_typed)
     else:
-        text = decode(_recoded(file, encoding) if encoding else data, f"'{path}'").replace("\x1a", "")
-        declared = re.match(r'"?sep=(.)"?.*\n', text, re.IGNORECASE)
-        delimiters = declared[1] if declared else [mark for mark in _DELIMITERS if mark in text] or ","
-        tables = [_split(text[declared.end() if declared else 0 :], mark, path) for mark in delimiters]
+        text = _NO_ROWS.sub("", decode(data, f"'{path}'", encoding))
+        tables = [_split(text, mark, path) for mark in [mark for mark in _DELIMITERS if mark in text] or ","]
     if any(len(rows) > MOST_ROWS for rows in tables):
         raise ExprgradError(f"'{path}' has more than {MOST_ROWS:,} rows. Save just the table.")
     return [[row for row in map(_trimmed, rows) if row] for rows in tables]
-
-
-def _recoded(file: TableFile, encoding: str) -> bytes:
-    try:
-        return file.data.decode(encoding).removeprefix("\ufeff").encode()
-    except (LookupError, TypeError, ValueError):
-        raise ExprgradError(
-            f"'{file.name}' cannot be read as {encoding!r}. Name its encoding, such as cp1251, or save it as UTF-8."
-        ) from None
 
 
 def text_of(entry: object) -> str:
@@ -96,17 +87,9 @@ def _trimmed(row: Sequence[Any]) -> list[Any]:
 
 
 def _split(text: str, delimiter: str, path: str) -> Rows:
-    lines = [line for line in text.split("\n") if line.strip(f" {delimiter}") and not line.startswith("```")][
-        : MOST_ROWS + 1
-    ]
-    dialect: dict[str, Any] = {"delimiter": delimiter, "skipinitialspace": True}
+    rows = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     try:
-        return list(csv.reader((line + "\n" for line in lines), strict=True, **dialect))
-    except csv.Error:
-        pass
-    try:
-        # A stray quote would swallow the rest of the file. Line by line, it spoils one row at most.
-        return [next(csv.reader([line], **dialect)) for line in lines]
+        return list(islice(filter(any, rows), MOST_ROWS + 1))
     except csv.Error as error:
         raise ExprgradError(f"'{path}' is not a table: {error}. Save it as CSV or xlsx.") from None
 

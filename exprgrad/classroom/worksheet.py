@@ -6,7 +6,6 @@ from typing import Any
 from exprgrad.classroom.marking.answer_files import Answers, collect
 from exprgrad.classroom.marking.marker import Marker
 from exprgrad.classroom.marking.marks import Marks
-from exprgrad.classroom.marking.two_decimals import by_either_rule
 from exprgrad.classroom.person_names import is_same_person
 from exprgrad.classroom.sheets import document
 from exprgrad.classroom.sheets.answer_table import answer_table
@@ -47,14 +46,11 @@ class _Sheet:
         title: str = TITLE,
         student: str = "",
         digits: int = 3,
-        stamp: bool = False,
         style: str = "cards",
     ) -> None:
-        check_flag("stamp", stamp)
         if not isinstance(title, str) or not isinstance(student, str):
             raise ExprgradError("The title and the student's name must be text.")
         self._questions, self._title, self._student, self._digits = questions, title, student, digits
-        self._is_stamped = stamp  # in its CSV. The sheet on screen always stamps what it saves.
         self._style = style
 
     @property
@@ -72,7 +68,7 @@ class _Sheet:
         """As "text", "markdown", "latex", "html" or "csv"."""
         check_choice("format", format, _TEXT_FORMATS)
         if format == "csv":
-            return answer_table(self._questions, self._stamp if self._is_stamped else None, self._filled_in())
+            return answer_table(self._questions, self._stamp, self._filled_in())
         return self._document.to(format)
 
     def save(self, path: FilePath) -> None:
@@ -124,26 +120,21 @@ class Worksheet(_Sheet):
     def key(self, *, digits: int = 3) -> Key:
         """The sheet with its answers and their working."""
         check_count("digits", digits, 2, MOST_DIGITS)
-        return Key(self._questions, self._title, self._student, digits, self._is_stamped)
+        return Key(self._questions, self._title, self._student, digits)
 
     def mark(self, answers: FilePath | Mapping[str, Any]) -> Marks:
-        """Mark a CSV or xlsx file, or a dict of cell id to answer."""
+        """Mark a CSV or xlsx file, or a dict of cell id to answer. A file for another sheet is refused."""
         found = collect(answers, self._questions)
-        marks = self._mark(found, may_be_older=not (self._is_stamped or found.stamp))
+        marks = self._mark(found)
         if not hasattr(answers, "items"):
-            marks.notes[:0] = filter(None, [self._other_sheet(found), self._other_student(found), marks._doubt])
+            marks.notes[:0] = filter(None, [self._other_student(found), marks._doubt])
         return marks
 
-    def _mark(self, answers: Answers, may_be_older: bool = False) -> Marks:
-        """With `may_be_older`, the student's copy of the sheet may have asked for two decimals and no more."""
+    def _mark(self, answers: Answers) -> Marks:
         marker, signed = Marker(self._questions, answers), answers.stamp.student if answers.stamp else ""
-        verdicts = by_either_rule(marker, answers) if may_be_older else marker.verdicts()
-        marks = Marks(self._questions, verdicts, marker.notes, self._title, self._student or signed)
+        marks = Marks(self._questions, marker.verdicts(), marker.notes, self._title, self._student or signed)
         marks._stamp = answers.stamp
         return marks
-
-    def _other_sheet(self, answers: Answers) -> str:
-        return answers.stamp.objection(self._questions.code) if answers.stamp else ""
 
     def _other_student(self, answers: Answers) -> str:
         signed = answers.stamp.student if answers.stamp else ""

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING
 
 from exprgrad.cli import inputs, terminal
-from exprgrad.core.files import format_of, write_file
+from exprgrad.core.files import format_of, write_files
 from exprgrad.views import GRAPH_ENDINGS, PLOT_ENDINGS
 from exprgrad.views.formats import ENDINGS, FORMATS
 
@@ -51,8 +51,7 @@ class Destinations:
             if make and formats:
                 figure = make()
                 files |= {path: figure._file(format) for path, format in formats.items()}
-        for path, data in files.items():
-            write_file(path, data)
+        write_files(files)
 
     def show(
         self,
@@ -66,8 +65,7 @@ class Destinations:
         """`also` writes further files, before printing: a reader that stops early must not prevent them."""
         updates = {path: update._file(format) for path, format in self._updates.items() if update}
         self.write(table._file, graph, plot)
-        for path, content in updates.items():
-            write_file(path, content)
+        write_files(updates)
         if also:
             also()
         format, ascii_only = self._arguments.format, self._arguments.ascii

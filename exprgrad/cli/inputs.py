@@ -4,6 +4,7 @@ import argparse
 import os
 import re
 import sys
+import unicodedata
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
@@ -81,12 +82,18 @@ def read_mode(arguments: argparse.Namespace) -> dict[str, Any]:
 
 def check_outputs(arguments: argparse.Namespace, paths: Sequence[str], *also_read: str) -> None:
     """Refuse, before any work, a file that cannot be written or that would overwrite another."""
-    seen = {os.path.realpath(as_path(source)) for source in (arguments.file or arguments.formula, *also_read) if source}
+
+    def place(path: str) -> str:
+        """On macOS and Windows, Sheet.pdf and sheet.pdf are one file."""
+        return unicodedata.normalize("NFC", os.path.realpath(as_path(path))).casefold()
+
+    seen = {place(source): source for source in (arguments.file or arguments.formula, *also_read) if source}
     for path in paths:
         check_writable(path)
-        if (place := os.path.realpath(as_path(path))) in seen:
-            raise ExprgradError(f"'{path}' is named twice, so one use of it would overwrite the other. Rename one.")
-        seen.add(place)
+        if (other := seen.get(place(path))) is not None:
+            twice = f"'{path}' is named twice" + ("" if other == path else f", once as '{other}'")
+            raise ExprgradError(f"{twice}, so one use of it would overwrite the other. Rename one.")
+        seen[place(path)] = path
 
 
 def read_names(words: Sequence[str]) -> list[str]:

@@ -1,23 +1,18 @@
 """Reading text as editors save it, and writing files whole or not at all."""
 
-import codecs
 import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from exprgrad.core.errors import ExprgradError, listed
 
 FilePath = str | os.PathLike[str]
 
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),  # before UTF-16, whose mark it starts with
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
+# What Notepad and Excel save. A few names are too little text to tell one code page from the next, so there is but one.
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 
 
 def as_path(path: FilePath) -> Path:
@@ -42,24 +37,75 @@ def check_writable(path: FilePath) -> None:
         raise ExprgradError(f"Cannot write '{path}': there is no folder '{target.parent}'. Create it first.")
     if os.path.exists(target) and not os.path.isfile(target):
         raise ExprgradError(f"Cannot write '{path}': it is a folder or a device. Give the name of a file.")
+    if os.path.isfile(target) and is_read_only(target):
+        raise ExprgradError(f"Cannot write '{path}': it is read-only. Choose another name.")
+
+
+def is_read_only(file: Path) -> bool:
+    """Renaming another file over it would succeed all the same, and so would anything done as root."""
+    return not (file.stat().st_mode & 0o222 and os.access(file, os.W_OK))
+
+
+def as_bytes(content: str | bytes) -> bytes:
+    return content.encode("utf-8", "replace") if isinstance(content, str) else content
+
+
+def draft_in(folder: Path) -> Path:
+    return folder / f".exprgrad-{os.urandom(6).hex()}.tmp"
 
 
 def write_file(path: FilePath, content: str | bytes) -> None:
-    """Write beside the target and then rename, so that a failure leaves the old file as it was."""
-    check_writable(path)
-    target = Path(os.path.realpath(as_path(path)))
-    data = content.encode("utf-8", "replace") if isinstance(content, str) else content
-    draft = target.parent / f".exprgrad-{os.urandom(6).hex()}.tmp"
+    write_files({path: content})
+
+
+def write_files(contents: Mapping[Any, str | bytes]) -> None:
+    """Write each beside its path and then rename, so that a failure leaves all the old files as they were."""
+    drafts: dict[Path, Path] = {}
     try:
-        draft.write_bytes(data)
-        if target.is_file():
-            shutil.copymode(target, draft)
-        os.replace(draft, target)
+        for path, content in contents.items():
+            check_writable(path)
+            target = Path(os.path.realpath(as_path(path)))
+            drafts.setdefault(target, draft_in(target.parent)).write_bytes(as_bytes(content))
+        swap_in(drafts)
     except OSError as error:
         raise ExprgradError(f"Cannot write '{path}': {error.strerror}. Choose another place.") from None
     finally:
+        _discard(drafts.values())
+
+
+def swap_in(drafts: Mapping[Path, Path | None]) -> None:
+    """Put each draft in its target's place, or remove a target that has none. If one fails, all are put back."""
+    backups: dict[Path, Path] = {}
+    done: list[Path] = []
+    try:
+        for target, draft in drafts.items():
+            if target.is_file():
+                shutil.copy2(target, backups.setdefault(target, draft_in(target.parent)))
+                if draft:
+                    shutil.copymode(target, draft)
+            if draft:
+                os.replace(draft, target)
+            else:
+                target.unlink()
+            done.append(target)
+    except BaseException as error:
+        for changed in done:
+            if changed in backups:
+                os.replace(backups.pop(changed), changed)
+            else:
+                changed.unlink()
+        if not isinstance(error, OSError):
+            raise
+        cure = "If it is open in another program, close it there and try again."
+        raise ExprgradError(f"Cannot write '{target}': {error.strerror}. Nothing was changed. {cure}") from None
+    finally:
+        _discard(backups.values())
+
+
+def _discard(files: Iterable[Path]) -> None:
+    for file in files:
         with suppress(OSError):
-            draft.unlink()
+            file.unlink()
 
 
 def read_bytes(path: FilePath, most: int = -1) -> bytes:
@@ -71,15 +117,18 @@ def read_bytes(path: FilePath, most: int = -1) -> bytes:
         raise ExprgradError(f"Cannot read '{path}': {error.strerror}. Check the file's name.") from None
 
 
-def decode(data: bytes, source: str) -> str:
-    """Text with plain newlines, from UTF-8, UTF-16, UTF-32 or Windows-1252."""
-    encodings = [encoding for mark, encoding in _BYTE_ORDER_MARKS if data.startswith(mark)][:1]
-    if not encodings and data.count(0) > len(data) // 8:
-        # UTF-16 without a mark: the zero bytes of ASCII characters give the byte order away.
-        encodings = ["utf-16-le" if data[1::2].count(0) > data[::2].count(0) else "utf-16-be"]
-    for encoding in encodings or ["utf-8", "cp1252"]:
-        with suppress(UnicodeDecodeError):
-            text = data.decode(encoding)
-            if "\0" not in text:
-                return text.replace("\r\n", "\n").replace("\r", "\n")
-    raise ExprgradError(f"{source} is not text in a known encoding. Save it as UTF-8.")
+def encoding_of(data: bytes) -> str | None:
+    import chardet
+
+    data = data.rstrip(b"\x1a")  # some programs end a file with Ctrl-Z
+    return chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=len(data) + 1, compat_names=False)["encoding"]
+
+
+def decode(data: bytes, source: str, encoding: str | None = None) -> str:
+    """Text with plain newlines."""
+    try:
+        text = data.decode(encoding or encoding_of(data) or "")
+    except (LookupError, TypeError, ValueError):
+        problem = f"cannot be read as {encoding!r}" if encoding else "is not text in a known encoding"
+        raise ExprgradError(f"{source} {problem}. Save it as UTF-8.") from None
+    return text.removeprefix("\ufeff").rstrip("\x1a").replace("\r\n", "\n").replace("\r", "\n")

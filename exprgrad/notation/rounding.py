@@ -3,11 +3,13 @@
 import math
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
 from exprgrad.core.rules import NotComputable, evaluate
 from exprgrad.core.terms import Apply, Number, Slot, Term, Value
+from exprgrad.core.values import frozen
 from exprgrad.notation.numbers import LEAST_WITH_EXPONENT, decimal, is_short
 
 _MOST_EXTRA_DIGITS = 6
@@ -28,6 +30,17 @@ def with_digits(value: Value, digits: int) -> Term:
     return (
         Number(np.vectorize(as_shown, otypes=[float])(value, digits), exact=True) if value.size <= 64 else Number(value)
     )
+
+
+def as_asked(value: Any, digits: int = 3) -> Value:
+    """As a sheet and its key print it: with these decimals, or as many significant digits where that is more."""
+
+    def entry(x: float) -> float:
+        if not 0 < abs(x) < LEAST_WITH_EXPONENT:
+            return float(f"{x:.{digits + 4}g}")
+        return as_shown(x, max(digits, digits - 1 - math.floor(math.log10(abs(x)))))
+
+    return frozen(np.vectorize(entry, otypes=[float])(value)) if np.ndim(value) else entry(float(value))
 
 
 @lru_cache(maxsize=256)

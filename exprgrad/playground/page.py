@@ -12,7 +12,7 @@ from exprgrad.playground.examples import EXAMPLES
 from exprgrad.playground.limits import MOST_SECONDS, TOO_SLOW
 from exprgrad.playground.link import MOST_TAKEN, State
 from exprgrad.views.formats import html
-from exprgrad.views.steps.playback import PLAYER, embedded, stage_markup, theme_variables
+from exprgrad.views.steps.playback import player_script, stage_markup, theme_variables
 
 # fmt: off
 _SCRIPTS = (
@@ -31,7 +31,7 @@ def page(first: State, first_answer: str | None = None, edition: str = "") -> st
 
     The `edition` names its runtime, so that a browser does not take an earlier one from its cache.
     """
-    script = "".join([*map(html.asset, PLAYER), *map(asset, _SCRIPTS)])
+    script = "".join([player_script(), *map(asset, _SCRIPTS)])
     settings = {
         "inBrowser": first_answer is not None,
         "edition": edition,
@@ -49,7 +49,7 @@ def page(first: State, first_answer: str | None = None, edition: str = "") -> st
         sizes="".join(f'<option value="{size}">{size} steps</option>' for size in range(4, LARGEST + 1)),
         digits="".join(f"<option>{digits}</option>" for digits in range(10)),
         stage=stage_markup(),
-        data=embedded(settings),
+        data=html.embedded(settings),
         script=script,
         script_hash=f"sha256-{b64encode(sha256(script.encode()).digest()).decode()}",
     )

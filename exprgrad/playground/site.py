@@ -21,6 +21,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 from exprgrad import __version__
 from exprgrad.core.errors import ExprgradError
 from exprgrad.core.files import FilePath, as_path
+from exprgrad.core.folders import filling
 from exprgrad.playground import runtime
 from exprgrad.playground.backend import answer
 from exprgrad.playground.link import State
@@ -29,8 +30,6 @@ from exprgrad.playground.runtime import GRAPHVIZ, LICENCES, NUMPY, PACKAGES, PYO
 
 Files = dict[str, bytes]
 
-_PARTS = ("runtime", "licences", "index.html")  # all that an export puts in the folder
-_SIGNATURE = b"<title>exprgrad playground</title>"
 _OWN_UNUSED = re.compile(r"(capture|nodes|watching|auditor|cli|playground/assets)/|.*__pycache__/")
 _UNUSED = re.compile(r"(.*/)?(tests|include|f2py|testing|_pyinstaller|[^/]*-info)/|.*\.(pyi|pxd|a)$")
 _LICENCES = ("MPL-2.0", "Python-2.0.1", "EPL-2.0", "MIT")
@@ -39,7 +38,24 @@ _LICENCES = ("MPL-2.0", "Python-2.0.1", "EPL-2.0", "MIT")
 def export(folder: FilePath, first: State) -> list[str]:
     """Write the site, or renew the one that is there. Returns what to tell the user."""
     target = as_path(folder)
-    _check_folder(target, folder)
+    if not str(folder).strip() or not os.path.isdir(target if os.path.lexists(target) else target.parent):
+        raise ExprgradError(f"Cannot export to '{folder}'. Name a folder, or a new one inside a folder that exists.")
+    with filling(target) as output:
+        output.check_free(["index.html"])
+        site, remarks = _site(first)
+        output.drop_earlier("runtime/", "licences/")
+        for name, content in site.items():
+            output.write(name, content)
+    size, compressed = (sum(map(len, parts)) / 1e6 for parts in (site.values(), map(zlib.compress, site.values())))
+    return [
+        *remarks,
+        *(f"{name} was edited, and stays as it is." for name in output.kept),
+        f"Wrote the playground to {folder}: {size:.0f} MB, or {compressed:.0f} MB compressed.",
+        "Put that folder on any web host. To try it here, run `python -m http.server` in it.",
+    ]
+
+
+def _site(first: State) -> tuple[Files, list[str]]:
     first_answer = answer(json.dumps({"link": first.link}))
     if error := json.loads(first_answer).get("error"):
         raise ExprgradError(f"The site cannot open on this formula. {error['message']}")
@@ -57,23 +73,7 @@ def export(folder: FilePath, first: State) -> list[str]:
         bar.update(task, description="Compiling", completed=len(fetched))
         site, remarks = _runtime_files(fetched, Path(scratch))
     edition = hashlib.sha256(b"".join(site.values())).hexdigest()[:12]
-    site |= _licence_files(fetched) | {"index.html": page(first, first_answer, edition).encode()}
-    _write(site, target, folder)
-    size, compressed = (sum(map(len, parts)) / 1e6 for parts in (site.values(), map(zlib.compress, site.values())))
-    return [
-        *remarks,
-        f"Wrote the playground to {folder}: {size:.0f} MB, or {compressed:.0f} MB compressed.",
-        "Put that folder on any web host. To try it here, run `python -m http.server` in it.",
-    ]
-
-
-def _check_folder(target: Path, folder: FilePath) -> None:
-    if not str(folder).strip() or not os.path.isdir(target if os.path.lexists(target) else target.parent):
-        raise ExprgradError(f"Cannot export to '{folder}'. Name a folder, or a new one inside a folder that exists.")
-    index = target / "index.html"
-    is_earlier_export = index.is_file() and _SIGNATURE in index.read_bytes()
-    if not is_earlier_export and (taken := [name for name in _PARTS if os.path.lexists(target / name)]):
-        raise ExprgradError(f"'{folder}' has its own {taken[0]}, which an export would replace. Name another folder.")
+    return site | _licence_files(fetched) | {"index.html": page(first, first_answer, edition).encode()}, remarks
 
 
 def _runtime_files(fetched: Mapping[Package, Files], scratch: Path) -> tuple[Files, list[str]]:
@@ -136,21 +136,3 @@ def _put(contents: Files, folder: Path) -> None:
     for name, content in contents.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content)
-
-
-def _write(site: Files, target: Path, folder: FilePath) -> None:
-    """Whole or not at all. Other files in the folder stay."""
-    draft = (target if target.is_dir() else target.parent) / f".exprgrad-{os.urandom(6).hex()}.tmp"
-    try:
-        _put(site, draft)
-        if not target.is_dir():
-            draft.rename(target)
-            return
-        for name in _PARTS:
-            if os.path.lexists(target / name):
-                (target / name).rename(draft / f"earlier-{name}")
-            (draft / name).rename(target / name)
-    except OSError as error:
-        raise ExprgradError(f"Cannot write to '{folder}': {error.strerror}. Choose another place.") from None
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)

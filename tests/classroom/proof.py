@@ -1,5 +1,6 @@
 """The marker against simulated students. The tests hold it to its bounds, and the benchmark prints its numbers."""
 
+import math
 import random
 from collections import Counter
 from contextlib import suppress
@@ -86,3 +87,61 @@ def habitual_score(sheets):
             with suppress(ArithmeticError, ValueError):
                 scores.append(sheet.mark(student.answers()).score)
     return sum(scores) / len(scores)
+
+
+# Sheets on which numbers cancel: a saturated sigmoid or tanh, 1 − p, and terms that nearly offset each other
+CANCELLING = (
+    ("p = sigmoid(w*x + 0.5); L = -ln(1 - p)", (1.4, 2.3)),
+    ("p = sigmoid(w*x); L = (p - 1)^2*50", (1.5, 2.6)),
+    ("h = tanh(w*x); L = 40*h + h*h", (1.1, 1.7)),
+    ("q = exp(w/x); L = 30*(q - 2.7)/x", (1.9, 2.1)),
+    ("L = 9*sin(w)*x - 9*x*cos(w - 1.5)", (0.5, 2.5)),
+    ("q = w/x; L = 20*ln(q) - 19*q", (1.8, 2.2)),
+)
+ROUNDING_STYLES = (*STYLES, "at random", "cut", "significant", "paper", "jot")
+SPOILERS = {"0": 0, "half": 0.5, "10% less": 0.9, "10% more": 1.1, "double": 2}
+
+
+@cache
+def cancelling(count=60, seed="proof"):
+    draw = random.Random(seed)
+    cases = (CANCELLING[n % len(CANCELLING)] for n in range(count))
+    traces = (eg.trace(text, {name: round(draw.uniform(*span), 2) for name in "wx"}) for text, span in cases)
+    return [(trace, trace.worksheet()) for trace in traces]
+
+
+def _careful(trace, decimals, style, seed):
+    student = Student(trace, None, decimals, style, seed)
+    student.minds_digits = True
+    return student
+
+
+def honest_rounding(sheets, style):
+    """The mistakes found in correct work at two to six decimals, and the number of such sheets."""
+    alarms, count = [], 0
+    for number, (trace, sheet) in enumerate(sheets):
+        for decimals in (2, 3, (4, 5, 6)[number % 3]):
+            with suppress(ArithmeticError, ValueError):  # 1 − p came to 0
+                answers, count = _careful(trace, decimals, style, number).answers(), count + 1
+                alarms += [(trace.formula, decimals, answers, x) for x in sheet.mark(answers).mistakes]
+    return alarms, count
+
+
+def spoiled(sheets, decimals, factor):
+    """The sheets that got full marks with one adjoint multiplied by `factor` and carried on, and how many were tried.
+
+    It is left out if it is no further than its last digit from the honest answer, or is the key's.
+    """
+    passed, count, draw = [], 0, random.Random(0)
+    for number, (trace, sheet) in enumerate(sheets):
+        key = sheet.key().answers
+        for cell in draw.sample([cell for cell in key if "bar" in cell and abs(key[cell]) != 1], 2):
+            honest, spoiling = (_careful(trace, decimals, STYLES[number % 3], number) for _ in range(2))
+            spoiling.slip = cell, lambda x: x * factor
+            with suppress(ArithmeticError, ValueError):
+                right, answers = honest.answers()[cell], spoiling.answers()
+                unit = min(10.0**-decimals, 10 ** math.floor(math.log10(abs(key[cell]) / 10)))
+                if min(abs(answers[cell] - right), abs(answers[cell] - key[cell])) > 1.5 * unit:
+                    count += 1
+                    passed += [(trace.formula, cell, right, answers)] if sheet.mark(answers).score == 1 else []
+    return passed, count

@@ -68,7 +68,11 @@ def slopes(op, args, result, keep):
 
 
 class Student:
-    """`style` says what is rounded: "cells", "everything" on the way too, or only the "display" of a calculator."""
+    """`style` says what is rounded: "cells", "everything" on the way too, or only the "display" of a calculator.
+
+    Others round "at random", "cut" numbers short, keep `decimals` + 1 "significant" digits, work on "paper" with a
+    digit more than they hand in, or "jot" two decimals on the way however many they write.
+    """
 
     def __init__(self, trace, habit=None, decimals=2, style="cells", seed=0, always=None):
         self.steps, self.habit, self.decimals, self.style = trace.steps, habit, decimals, style
@@ -82,7 +86,7 @@ class Student:
         self.other_base = self.random.choice([2, 10])
         self.passes_twice, self.keeps_last = self.random.random() < 0.5, self.random.random() < 0.5
         self.minds_digits = False  # generated exercises have no small numbers
-        self.slip = None  # a cell and a number to add to it
+        self.slip = None  # a cell, and a number to add to it or a function that spoils it
         self.places = set()
         self.values = [step.value for step in self.steps]
         chances = self.chances()
@@ -120,21 +124,37 @@ class Student:
     def errs(self, habit, place):
         return self.habit == habit and place in self.places
 
-    def write(self, number):
+    def write(self, number, decimals=None):
         """As the sheet asks: a small number keeps two significant digits."""
-        if self.decimals is None:
+        if (decimals := decimals or self.decimals) is None:
             return number
-        is_small = self.minds_digits and 0 < abs(number) < 10 ** (1 - self.decimals)
-        return float(f"{number:.2g}") if is_small else round(number, self.decimals)
+        if self.style == "significant":
+            return float(f"{number:.{decimals + 1 + (abs(number) >= 99)}g}") if abs(number) < 9999 else round(number)
+        if self.minds_digits and 0 < abs(number) < 10 ** (1 - decimals):
+            decimals = 1 - math.floor(math.log10(abs(number)))
+        return (
+            math.trunc(round(number * 10**decimals, 6)) / 10**decimals
+            if self.style == "cut"
+            else round(number, decimals)
+        )
 
     def jot(self, number):
-        return self.write(number) if self.style == "everything" else number
+        if self.style in ("everything", "cut", "significant"):
+            return self.write(number)
+        if self.style == "at random":
+            return self.random.choice([number, self.write(number), self.write(number, self.decimals + 1)])
+        return self.write(number, 2) if self.style == "jot" else self.on_paper(number)
+
+    def on_paper(self, number):
+        return self.write(number, self.decimals + 1) if self.style == "paper" else number
 
     def carry(self, cell, number, answers):
         if self.slip and self.slip[0] == cell:
-            number += self.slip[1]
+            number = self.slip[1](number) if callable(self.slip[1]) else number + self.slip[1]
+        number = self.on_paper(number)
         answers[cell] = self.write(number)
-        return number if self.style == "display" else answers[cell]
+        keeps_more = self.style in ("display", "paper") or (self.style == "at random" and self.random.random() < 0.5)
+        return number if keeps_more else answers[cell]
 
     def arguments(self, at):
         return [self.values[x] if isinstance(x, int) else x.value for x in self.steps[at].operands]
@@ -170,7 +190,8 @@ class Student:
             slope = 1
         if self.errs("no-upstream", (at, slot)):
             upstream = 1
-        return self.jot(upstream * self.jot(slope))
+        message = upstream * self.jot(slope)
+        return message if self.style == "jot" else self.jot(message)
 
     def answers(self):
         """The filled-in sheet. ArithmeticError or ValueError means that the student got stuck, as on ln(−1)."""

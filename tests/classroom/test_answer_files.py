@@ -34,6 +34,8 @@ FILES = {
     "typed across": as_csv(dict.fromkeys(ANSWERS, "") | {"v1": ",".join(map(str, ANSWERS.values()))}).encode(),
     "a stamp": PLAIN.replace("answer", "answer,sheet: 2-9675-007c,student: Zoë").encode(),
     "a stray quote": ('"Homework\n' + PLAIN).encode(),
+    "an answer on two lines": PLAIN.replace(",0.693", ',"ln 2\n= 0.693"').encode(),
+    "Ctrl-Z at the end": PLAIN.encode() + b"\x1a",
     "a Markdown table": "".join(f"| {line.replace(',', ' | ')} |\n" for line in PLAIN.splitlines()).encode(),
 }
 
@@ -107,7 +109,7 @@ def test_a_workbook_without_the_extra(tmp_path, monkeypatch):
 
 
 def test_a_formula_that_a_spreadsheet_takes_for_its_own(tmp_path):
-    sheet = eg.trace("sin(x)^2", {"x": 1}).worksheet(formulas=True, stamp=True)
+    sheet = eg.trace("sin(x)^2", {"x": 1}).worksheet(formulas=True)
     assert sheet.to("csv").splitlines()[0].split(",")[ord("V") - ord("A")] == "v1"  # so =2*v1 shows an error
     assert found(sheet, workbook(tmp_path / "a.xlsx", sheet.key().answers | {"dv2/dv1": "=2*V1"})) == []
     rows, key = [line.split(",") for line in sheet.to("csv").splitlines()], sheet.key().answers
@@ -117,27 +119,27 @@ def test_a_formula_that_a_spreadsheet_takes_for_its_own(tmp_path):
 
 
 def test_another_students_file(tmp_path):
-    baydin().worksheet(student="Student A (s1)", stamp=True).key().save(tmp_path / "a.csv")
+    baydin().worksheet(student="Student A (s1)").key().save(tmp_path / "a.csv")
     own, other = (baydin().worksheet(student=id).mark(tmp_path / "a.csv") for id in ("s1", "s2"))
     assert (own.score, own.notes, other.score) == (1, [], 1)
     assert "is from 'Student A" in other.notes[0] and "is from 'Student A" in str(other)
 
 
 def test_a_name_that_excel_has_garbled(tmp_path):
-    text = baydin().worksheet(student="Zoë", stamp=True).key().to("csv")
+    text = baydin().worksheet(student="Zoë").key().to("csv")
     (tmp_path / "a.csv").write_text(text.encode().decode("cp1252"), encoding="utf-8-sig")
     assert baydin().worksheet(student="Zoë").mark(tmp_path / "a.csv").notes == []
 
 
-@pytest.mark.parametrize(
-    ("content", "score", "note"),
-    [
-        (as_csv(dict.fromkeys(PAPER, "")), 0, "is blank"),
-        (as_csv(PAPER).replace("answer", "answer,sheet: 2-0000-0000"), 1, "another sheet"),
-    ],
-    ids=["blank", "another sheet"],
-)
-def test_a_doubtful_file_is_marked_with_a_note(content, score, note, tmp_path):
-    (path := tmp_path / "answers.csv").write_text(content)
+def test_a_blank_file_is_marked_with_a_note(tmp_path):
+    (path := tmp_path / "answers.csv").write_text(as_csv(dict.fromkeys(PAPER, "")))
     marks = baydin().worksheet().mark(path)
-    assert marks.score == score and note in marks.notes[0] and note in str(marks)
+    assert marks.score == 0 and "is blank" in marks.notes[0] and "is blank" in str(marks)
+
+
+@pytest.mark.parametrize("other", [{"at": {"x1": 2, "x2": 4}}, {"constants": "x2"}, {"grain": "line"}])
+def test_a_file_for_another_sheet_is_refused(other, tmp_path):
+    trace = eg.trace("ln(x1) + x1*x2 - sin(x2)", **{"at": {"x1": 2, "x2": 5}} | other)
+    trace.worksheet().key().save(tmp_path / "a.csv")
+    with pytest.raises(eg.ExprgradError, match="answers another sheet"):
+        baydin().worksheet().mark(tmp_path / "a.csv")

@@ -62,10 +62,6 @@ def test_from_roster_to_grades(capsys):
     assert sorted(os.listdir("out/feedback")) == ["s1.html", "s2.html", "s6.html"]
     assert "Marked 3 of 6" in capsys.readouterr().out
 
-    os.remove("in/S1.csv")
-    assert eg.grade("hw", "in", "out").absent == ["s1", "s5"]
-    assert not Path("out/feedback/s1.html").exists()
-
 
 def test_names_stay_text_and_stay_in_the_folder(tmp_path):
     names = ["../../escape", "/etc/x", "..", "C:\\x", "CON", "=1+1", "@SUM(A1)", "007", "Zoë", "Zoe", "学生", "a\x07b"]
@@ -156,6 +152,35 @@ def test_rosters(text):
     assert read_roster(write("roster.csv", text)).students == [("11", "Student A", "11"), ("12", "Student B", "12")]
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id,name\ns1,Student A\ns2,Sum\nTotal,2\n",
+        "id,name\ns1,Student A\n,Subtotal: 1\ns2,Sum\nNumber of participants,2\n",
+        "id;name;points\ns1;Student A;3\ns2;Sum;4\nMittelwert;;3,5\n",
+        "Participants\ns1\ns2\n2 students\n",
+    ],
+)
+def test_a_row_that_counts_the_others_is_no_student(text):
+    roster = read_roster(write("roster.csv", text))
+    assert [x.id for x in roster.students] == ["s1", "s2"] and "is no student" in roster.notes[0]
+
+
+def test_a_student_may_be_called_like_such_a_row():
+    text = "id,name\n17,Sum\n18,Count Basie\n19,Student 2\n"
+    assert [x.id for x in read_roster(write("roster.csv", text)).students] == ["17", "18", "19"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_names_as_excel_and_notepad_save_them(encoding):
+    names = ["Zoë", "José Peña", "Søren Müller"]
+    Path("roster.csv").write_text("\r\n".join(["name", *names]), encoding=encoding)
+    roster = read_roster("roster.csv")
+    assert [x.name for x in roster.students] == names
+    assert [note for note in roster.notes if "José Peña" in note] == roster.notes  # only a guess is pointed out
+    assert len(roster.notes) == (encoding == "cp1252")
+
+
 def test_rosters_of_names_alone():
     assert [x.id for x in read_roster(write("a.txt", "Student A\n\nStudent B\n")).students] == [
         "Student A",
@@ -191,6 +216,21 @@ def test_late_students_may_join_but_sheets_are_never_replaced():
         with pytest.raises(eg.ExprgradError, match="other sheets"):
             eg.assign(["s1"], "hw", format="text", **options)
     assert (Path("hw/assignment.json").read_text(), Path("hw/sheets/s1.txt").read_bytes()) == (before, sheet)
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        ("a = w*x; L = a*0.1234567", {"constants": "x"}),
+        ("a = w*x; L = a*0.1234567", {"grain": "line", "constants": "w"}),
+        ("a = w*x; L = a*0.1234568", {}),
+    ],
+)
+def test_other_constants_are_another_assignment(other):
+    at = {"w": 2, "x": 3}
+    eg.assign(["s1"], "hw", trace=eg.trace("a = w*x; L = a*0.1234567", at), format="text")
+    with pytest.raises(eg.ExprgradError, match="other sheets"):
+        eg.assign(["s1"], "hw", trace=eg.trace(other[0], at, **other[1]), format="text")
 
 
 def test_students_with_the_same_exercise_are_pointed_out():
@@ -258,6 +298,7 @@ def test_one_sheet_from_the_command_line(capsys):
         (["worksheet", *FORMULA, "--size", "5"], "Add --exercise"),
         (["worksheet", *FORMULA, "--exercise", "1"], "Leave out"),
         (["worksheet", *FORMULA, "-o", "a.md", "--key", "a.md"], "named twice"),
+        (["worksheet", *FORMULA, "-o", "A.md", "--key", "a.md"], "named twice"),
         (["worksheet", *FORMULA, "-o", "a.md", "--key", "nowhere/a.md"], "no folder"),
         (["mark", *FORMULA, "--answers", "a.txt", "-o", "a.txt"], "named twice"),
         (["grade", str(VERSION_1), "answers.zip", "-o", "out"], "neither a folder nor a zip"),

@@ -1,4 +1,5 @@
 import math
+import re
 from contextlib import suppress
 from fractions import Fraction
 
@@ -9,7 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import exprgrad as eg
-from tests.classroom.sheets import PAPER, as_csv, baydin, found
+from exprgrad.core.rules import RULES
+from tests.classroom.sheets import PAPER, baydin, found
 from tests.classroom.students import Student
 
 
@@ -293,7 +295,7 @@ def test_a_few_zeros_after_one_slip_still_cost_one_cell():
 def test_small_numbers_are_judged_by_significant_digits():
     # The first layer of Mazur's "A Step by Step Backpropagation Example", which gives 0.000438568 for w1
     trace = eg.trace("0.036350306*sigmoid(w1*0.05 + 0.2*0.1 + 0.35)", {"w1": 0.15})
-    sheet, student = trace.worksheet(stamp=True), Student(trace, style="everything")
+    sheet, student = trace.worksheet(), Student(trace, style="everything")
     student.minds_digits = True
     assert "two significant digits" in str(sheet) and found(sheet, student.answers()) == []
     for typed, kinds in {"0.00044": [], "4.4×10⁻⁴": [], "0": ["too-rough"], "0.0004": ["too-rough"]}.items():
@@ -305,29 +307,67 @@ def saturated(**options):
     return eg.trace("z=x*y; a=sigmoid(z); L=(a-1)^2/2", {"x": 2, "y": 2}).worksheet(**options)
 
 
-@pytest.mark.parametrize("decimals", [2, 3, 4])
-def test_an_unstamped_sheet_may_have_asked_for_two_decimals_only(decimals):
-    key = saturated().key().answers
-    assert found(saturated(), {cell: f"{x:.{decimals}f}" for cell, x in key.items()}) == []
-    assert found(saturated(), {cell: round(x, decimals) for cell, x in key.items()}) == []
-
-
-def test_a_stamp_shows_that_the_sheet_asked_for_significant_digits(tmp_path):
-    answers = {cell: f"{x:.3f}" for cell, x in saturated().key().answers.items()}
-    mistakes = found(saturated(stamp=True), answers)
-    assert {kind for _, kind in mistakes} == {"too-rough"} and mistakes[-1][0] == "v0_bar"
-    (tmp_path / "a.csv").write_text("\n".join([saturated(stamp=True).to("csv").split("\n")[0], as_csv(answers)]))
-    assert found(saturated(), tmp_path / "a.csv") == mistakes
-
-
-def test_two_decimals_are_no_excuse_for_a_lazy_zero_or_a_guess():
+def test_a_small_number_may_not_be_rounded_away():
     sheet = saturated()
     key = sheet.key().answers
-    for wrong in (0, "0", 0.0, -0.004, 0.00064):  # for −0.00064
+    mistakes = found(sheet, {cell: f"{x:.3f}" for cell, x in key.items()})
+    assert {kind for _, kind in mistakes} == {"too-rough"} and mistakes[-1][0] == "v0_bar"
+    for wrong in (0, "0.00", -0.004, 0.00064):  # for −0.00064
         assert [cell for cell, _ in found(sheet, key | {"v0_bar": wrong})] == ["v0_bar"]
-    four = {cell: round(x, 4) for cell, x in key.items()}
-    assert [cell for cell, _ in found(sheet, four | {"v0_bar": 0})] == ["v0_bar"]
     assert [sheet.mark(dict.fromkeys(key, x)).points for x in (0, "0.00", "0.000", -0.001)] == [0, 0, 0, 0]
+
+
+def confident():
+    trace = eg.trace("z = w x + b; p = sigmoid(z); L = -ln(1-p)", {"w": 2, "x": 2, "b": 0.5}, grain="line")
+    return trace.worksheet()
+
+
+@pytest.mark.parametrize("decimals", [2, 3, 4, 12])
+@pytest.mark.parametrize("wrong", [2, 0, 0.0109, 0.5, 0.8, 1.2])  # it is 0.989
+def test_a_wrong_adjoint_is_not_rounding_where_numbers_cancel(decimals, wrong):
+    answers = {cell: round(x, decimals) for cell, x in confident().key().answers.items()}
+    answers |= {"z_bar": wrong, "w_bar": 2 * wrong, "x_bar": 2 * wrong, "b_bar": wrong}
+    assert found(confident(), answers)[0][0] == "z_bar"
+
+
+@pytest.mark.parametrize(
+    ("p", "right", "wrong"),
+    [(0.99, [100, 91.02, 90.91], [95, 120, 80]), (0.98901, [90.99, 91.02], [100, 95])],
+)
+def test_a_cell_is_judged_by_the_digits_written_before_it(p, right, wrong):
+    answers = confident().key().answers | {"p": p}
+    is_right = {x: "p_bar" not in dict(found(confident(), answers | {"p_bar": x})) for x in right + wrong}
+    assert [x for x in is_right if is_right[x]] == right
+
+
+def test_ten_percent_off_at_three_decimals_is_wrong():
+    sheet = eg.exercise("w", "s21").worksheet()
+    answers = {cell: round(value, 3) for cell, value in sheet.key().answers.items()}
+    assert found(sheet, answers | {"v1_bar": 5.415, "v-1_bar": 5.415, "v0_bar": -5.415}) == [("v1_bar", "unknown")]
+
+
+@pytest.mark.parametrize("w", [0.5, 12.3, 4316, 0.123456])
+@pytest.mark.parametrize("x", [0.3, 0.004, 7])
+def test_an_update_must_go_downhill(w, x):
+    sheet = eg.trace("w*x", {"w": w, "x": x}, constants="x").worksheet(rate=0.1)
+    *_, cell = key = sheet.key().answers
+    kinds = [dict(found(sheet, key | {cell: new})) for new in (w - 0.1 * x, w, w + 0.1 * x)]
+    assert kinds == [{}, {cell: "no-step"}, {cell: "uphill"}]
+
+
+@given(st.floats(-6, 4), st.floats(-6, 4), st.sampled_from([2, 3, 5]))
+def test_the_printed_key_earns_full_marks(a, b, digits):
+    sheet = eg.trace("a*b + a/3 + sigmoid(b)", {"a": 10**a, "b": -(10**b) / 1e3}).worksheet(rate=0.1)
+    rows = (re.search(r"= (\S+) +(\S+)$", line) for line in sheet.key(digits=digits).to("text").splitlines())
+    printed = {row[2]: row[1] for row in rows if row and row[2] in sheet.cells}
+    assert list(printed) == sheet.cells and found(sheet, printed) == []
+
+
+@pytest.mark.parametrize("rule", [x for x in RULES.values() if x.elementwise and x.typed], ids=lambda rule: rule.name)
+def test_the_keys_formulas_earn_full_marks(rule):
+    at = dict(zip("xzw", [0.3, 0.6, 0.9][: rule.arity], strict=False))
+    sheet = eg.trace(f"{rule.name}({', '.join(at)})", at).worksheet(formulas=True)
+    assert found(sheet, sheet.key().answers) == []
 
 
 def test_a_constant_may_be_written_as_its_number():
@@ -371,7 +411,13 @@ def test_an_answer_far_from_the_key_is_wrong_or_has_its_reason():
         ("abs(x)", -2, ["-1", "sign(x)", "x/|x|", "v1/v0"], ["v0/2", "1", "-(x < 0)"]),
         ("max(x, 1)", 1, ["0.5", "1/2"], ["x/2", "1"]),
         ("tanh(x)", 0.8, ["sech^2(v0)", "sech(v0)^2", "sech² x", "1 - v_(1)^2"], ["sech(x)", "sech(v1)^2"]),
-        ("tan(x)", 0.8, ["sec^2(x)", "sec(x)**2"], ["cot(x)"]),
+        ("tan(x)", 0.8, ["sec^2(x)", "sec(x)**2", "1 + yy", "cos^{-2}(x)", "1+x.tan().pow(2)"], ["cot(x)"]),
+        (
+            "max(x, 1)",
+            2,
+            ["1 if x>1; 0 if x<=1", "{1 if x>1, 0.5 if x=1, 0 if x<1}", "（x＞1）"],
+            ["0 if x>1; 1 if x<1"],
+        ),
     ],
 )
 def test_formulas_as_courses_write_them(formula, x, right, wrong):

@@ -4,6 +4,7 @@ import csv
 import json
 import os
 import zipfile
+from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
 import pytest
@@ -51,7 +52,7 @@ def rows(name):
 
 
 def signed(student):
-    return baydin().worksheet(student=student, stamp=True).key().to("csv")
+    return baydin().worksheet(student=student).key().to("csv")
 
 
 def test_canvas():
@@ -96,7 +97,101 @@ def test_moodle():
 def test_moodles_worksheet_tells_namesakes_apart(head, prefix):
     assign(f'{head}\n{prefix}7,Jane Doe,,"6,00",-\n{prefix}8,Jane Doe,,"6,00",-\n')
     assert points({"Jane Doe_8_assignsubmission_file_a.csv": ONE_WRONG}) == {f"{prefix}8": 11}
-    assert rows("moodle-worksheet.csv")[1:] == [[f"{prefix}8", "Jane Doe", "5.5", ""]]
+    ((*row, modified),) = rows("moodle-worksheet.csv")[1:]
+    assert row == [f"{prefix}8", "Jane Doe", "5.5"]
+    assert abs(datetime.now(timezone.utc) - datetime.fromisoformat(modified)) < timedelta(hours=1)  # or it is skipped
+
+
+@pytest.mark.parametrize("folder", ["Teilnehmerin_8", "Teilnehmer/in_8", "Teilnehmer in_8"])
+def test_blind_marking_on_a_german_moodle(folder):
+    assign("id,name\ns1,Jane Doe\n")
+    assert points({f"{folder}_assignsubmission_file/a.csv": signed("Jane Doe (s1)")}) == {"s1": 12}
+    head, row = rows("moodle-worksheet.csv")
+    assert head == ["ID", "Vollständiger Name", "Bewertung", "Zuletzt geändert (Bewertung)"]
+    assert row[:3] == ["Teilnehmer/in8", "Jane Doe", "12"]
+
+
+def test_a_german_gradebook_gets_a_german_worksheet():
+    assign("Vorname,Nachname,E-Mail-Adresse,Zuletzt aus diesem Kurs geladen\nJane,Doe,j@example.org,1\n")
+    points({"Jane Doe_8_assignsubmission_file/a.csv": RIGHT})
+    assert [row[0] for row in rows("moodle-worksheet.csv")] == ["ID", "Teilnehmer/in8"]
+
+
+def test_a_worksheet_for_blind_marking_has_no_names():
+    assign("Identifier,Status,Grade,Maximum Grade,Last modified (grade)\nParticipant 7,,,6.00,-\n")
+    assert points({"Participant_7_assignsubmission_file/a.csv": RIGHT}) == {"Participant 7": 12}
+    assert rows("moodle-worksheet.csv")[1][2] == "6"
+
+
+GROUPS = """Identifier,Full name,Username,Group,Grade,Last modified (grade)
+Participant 7,Jane Doe,jdoe,Team A,,-
+Participant 8,Bob Roe,broe,Team A,,-
+Participant 9,Al Poe,apoe,Team B,,-
+"""
+
+
+@pytest.mark.parametrize("content", [RIGHT, signed("Bob Roe"), signed("Jane and Bob")], ids=range(3))
+@pytest.mark.parametrize(
+    "files",
+    [
+        ["Team A_9_assignsubmission_file/a.csv"],  # 9 is the group's id, and not Al's number
+        ["Team A-Jane Doe_7_assignsubmission_file/a.csv", "Team A-Bob Roe_8_assignsubmission_file/a.csv"],
+        ["teama_4521_1_a.csv"],
+        ["Week 3_Team A_attempt_2026-03-01-10-02-03_a.csv"],
+    ],
+)
+def test_a_groups_file_counts_for_its_members(files, content):
+    assign(GROUPS)
+    assert points(dict.fromkeys(files, content)) == {"jdoe": 12, "broe": 12}
+
+
+def test_a_groups_file_counts_for_nobody_else():
+    assign(GROUPS)
+    assert points({"Team C_9_assignsubmission_file/a.csv": RIGHT}) == {}
+    assert points({"Team A_3_assignsubmission_file/a.csv": signed("Al Poe")}) == {}
+
+
+@pytest.mark.parametrize("is_stamped", [True, False])
+def test_a_group_may_answer_any_members_sheet(is_stamped):
+    Path("roster.csv").write_text("Name,SID,Email\nJane Doe,1,j@x\nBob Roe,2,b@x\nAl Poe,3,a@x\n")
+    eg.assign("roster.csv", "hw", seed=1, format="text", contributions=True)
+    index = "submission_2:\n  :submitters:\n  - :email: j@x\n  - :email: b@x\n"
+    key = Path("hw/keys/bob-roe.csv").read_text().partition("\n" * (not is_stamped) or "\0")
+    files = {"submission_metadata.yml": index, "submission_2/a.csv": key[2] or key[0]}
+    for download in (files, {"al-poe.csv": Path("hw/keys/al-poe.csv").read_text()}):
+        grades = eg.grade("hw", zipped(download), "out")
+    assert [marks.score for marks in grades.marks.values()] == [1, 1, 1]
+
+
+def test_perfect_sheets_of_different_sizes_get_the_same_points():
+    ids = [f"s{n}" for n in range(8)]
+    eg.assign(ids, "hw", seed=1, format="text", contributions=True)
+    files = {f"{id}.csv": Path(f"hw/keys/{id}.csv").read_text() for id in ids}
+    assert len(set(points(files, platform="gradescope").values())) > 1
+    assert len({json.loads(file.read_text())["score"] for file in Path("out/gradescope").iterdir()}) == 1
+
+
+def test_the_advice_on_a_stranger_in_moodles_folder_works():
+    assign("id,name\ns1,Jane Doe\n")
+    (advice,) = eg.grade("hw", zipped({"Jane Moe_5_assignsubmission_file/a.csv": RIGHT})).problems.values()
+    assert "Move it out of any folder" in advice and points({"s1.csv": RIGHT}) == {"s1": 12}
+
+
+@pytest.mark.parametrize(
+    ("typed", "full"),
+    [
+        ("1,000", "1000"),
+        ("1,000.00", "1000"),
+        ("1.000,00", "1000"),
+        ("1 000", "1000"),
+        ("6,00", "6"),
+        ("2.125", "2.12"),
+    ],
+)
+def test_points_possible(typed, full):
+    assign(CANVAS.replace("24.00", f'"{typed}"'))
+    points({"4521.csv": RIGHT})
+    assert rows("canvas.csv")[2][-1] == full
 
 
 def test_blackboard_with_a_new_export_for_an_old_roster():
@@ -144,7 +239,7 @@ def test_gradescope():
         ("s1.csv", signed("Nobody Here"), None),
         ("Eve Moe_5_assignsubmission_file/a.csv", signed("Ann Lee (s4)"), None),
         ("Ann Lee_5_assignsubmission_file/s1.csv", RIGHT, None),
-        ("s1.csv", eg.trace("x*z", {"x": 2, "z": 3}).worksheet(stamp=True).key().to("csv"), None),
+        ("s1.csv", eg.trace("x*z", {"x": 2, "z": 3}).worksheet().key().to("csv"), None),
     ],
     ids=lambda part: str(part)[:20],
 )
@@ -171,15 +266,11 @@ def test_a_blank_file_scores_0_and_is_pointed_out():
     assert "is blank" in Path("out/feedback/s1.html").read_text(encoding="utf-8")
 
 
-def test_only_the_csv_that_is_handed_in_has_a_stamp():
-    def header(part):
-        return next(csv.reader(Path("hw", part, "s1.csv").read_text(encoding="utf-8").splitlines()))
-
+def test_every_csv_has_a_stamp():
     assign("id,name\ns1,Zoë\n")
-    assert header("sheets") == ["cell", "answer", "sheet: 2-9675-007c", "student: Zoë (s1)"]
-    assert header("keys") == ["cell", "answer"]
-    assign("id,name\ns1,Zoë\n", stamp=False)
-    assert header("sheets") == ["cell", "answer"]
+    for part in ("sheets", "keys"):
+        header = Path("hw", part, "s1.csv").read_text(encoding="utf-8").splitlines()[0]
+        assert header == "cell,answer,sheet: 2-9675-007c,student: Zoë (s1)"
 
 
 def test_a_file_with_no_stamp_that_fits_another_sheet_is_pointed_out():

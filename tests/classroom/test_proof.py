@@ -36,3 +36,17 @@ def test_one_slip_costs_one_cell_and_is_seldom_given_a_name():
 def test_no_work_earns_only_the_cells_that_happen_to_be_right(idler):
     score, on_key = proof.idling(proof.exercises()[:24], idler)
     assert score <= on_key + (0 if "everywhere" in idler else 0.03)
+
+
+@pytest.mark.parametrize("style", proof.ROUNDING_STYLES)
+def test_honest_rounding_loses_nothing_where_numbers_cancel(style):
+    alarms, count = proof.honest_rounding(proof.cancelling(18), style)
+    assert alarms == [] and count > 45
+
+
+@pytest.mark.parametrize("decimals", [2, 3, 6])
+@pytest.mark.parametrize("spoiler", proof.SPOILERS)
+def test_a_spoiled_adjoint_is_not_rounding_where_numbers_cancel(decimals, spoiler):
+    passed, count = proof.spoiled(proof.cancelling(18), decimals, proof.SPOILERS[spoiler])
+    # At two decimals, another honest way to round may give just that number.
+    assert len(passed) <= (2 if decimals == 2 and spoiler != "0" else 0) and count > 30

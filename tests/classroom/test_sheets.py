@@ -27,18 +27,17 @@ def test_cells_and_csv():
     sheet = baydin().worksheet()
     assert sheet.cells == list(PAPER)
     rows = list(csv.reader(io.StringIO(sheet.to("csv"))))
-    assert rows == [["cell", "answer"], *([cell, ""] for cell in PAPER)]
-    assert baydin().worksheet(stamp=True).to("csv").startswith("cell,answer,sheet: 2-9675-007c,student: \n")
+    assert rows == [["cell", "answer", "sheet: 2-9675-007c", "student: "], *([cell, ""] for cell in PAPER)]
     key = {row["cell"]: float(row["answer"]) for row in csv.DictReader(io.StringIO(sheet.key().to("csv")))}
     assert key == pytest.approx(PAPER, abs=5e-4)
 
 
-def test_a_saved_csv_has_two_columns_and_no_byte_order_mark(tmp_path):
+def test_a_saved_csv_has_no_byte_order_mark(tmp_path):
     sheet = eg.trace("α = x*x; y = sin(α)", {"x": 1}).worksheet(student="Zoë", formulas=True)
     for page in (sheet, sheet.key()):
         page.save(tmp_path / "a.csv")
         lines = (tmp_path / "a.csv").read_text(encoding="utf-8").splitlines()
-        assert [cell for cell, _ in csv.reader(lines)] == ["cell", *sheet.cells]
+        assert [cell for cell, *_ in csv.reader(lines)] == ["cell", *sheet.cells]
 
 
 @pytest.mark.parametrize("options", [{}, EVERYTHING])
@@ -121,3 +120,8 @@ def test_a_long_chain_runs_down_the_printed_page():
         svg = trace.worksheet()._document._printed_svg()
         width, height = map(float, re.search(rb'width="([\d.]+)pt" height="([\d.]+)pt"', svg).groups())
         assert (height > width) == is_turned
+
+
+def test_the_rows_of_a_shared_adjoint_read_as_one_true_equation():
+    text = " ".join(baydin().worksheet().key().to("text").split())
+    assert "v̄₀ = v̄₃ ∂v₃/∂v₀ + v̄₂ ∂v₂/∂v₀ = v̄₃ × cos v₀ + v̄₂ × v₋₁ = −0.284 + 2 = 1.716" in text

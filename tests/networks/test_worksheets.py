@@ -115,7 +115,8 @@ def test_a_class_and_another_rate(tmp_path):
     key.rename(tmp_path / "in" / key.name)
     marks = eg.grade(tmp_path / "hw", tmp_path / "in", progress=False).marks["Ada"]
     assert (marks.points, marks.total) == (10, 10)
-    assert "another sheet" in sheet_for(rate=0.1).mark(tmp_path / "hw" / "sheets" / key.name).notes[0]
+    with pytest.raises(eg.ExprgradError, match="another sheet"):
+        sheet_for(rate=0.1).mark(tmp_path / "hw" / "sheets" / key.name)
 
 
 @pytest.mark.parametrize("grain", ["line", "operation"])

@@ -6,6 +6,7 @@ import zlib
 import pytest
 
 from exprgrad import cli
+from exprgrad.core.folders import LEDGER
 from exprgrad.playground import runtime
 from exprgrad.playground import site as exporting
 
@@ -55,14 +56,16 @@ def test_what_is_refused_before_anything_is_fetched(tmp_path, monkeypatch, capsy
     assert "sinn is not a known function" in refusal(tmp_path / "site", capsys, "sinn(x)")
 
 
-def test_a_second_export_renews_the_site_and_keeps_other_files(tmp_path, monkeypatch):
+def test_a_second_export_renews_the_site_and_keeps_other_files(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(runtime, "find_tools", lambda: {"npm": [], "pip": []})
     monkeypatch.setattr(runtime, "fetch", lambda *_: {})
     monkeypatch.setattr(exporting, "_licence_files", lambda _: {"licences/README.txt": b""})
     for name, formula in (("old.js", "x^2"), ("new.js", "x^3")):
         monkeypatch.setattr(exporting, "_runtime_files", lambda *_, name=name: ({f"runtime/{name}": b""}, []))
         assert cli.main(["play", formula, "--export", str(tmp_path / "site")]) == 0
-        (tmp_path / "site" / f"after-{name}").touch()
+        (tmp_path / "site" / "runtime" / f"after-{name}").touch()
     names = {path.name for path in (tmp_path / "site").rglob("*") if path.is_file()}
-    assert names == {"index.html", "README.txt", "new.js", "after-old.js", "after-new.js"}
+    assert names == {LEDGER, "index.html", "README.txt", "new.js", "after-old.js", "after-new.js"}
     assert "x%5E3" in (tmp_path / "site" / "index.html").read_text(encoding="utf-8")
+    (tmp_path / "site" / "index.html").write_text("<title>exprgrad playground</title> with my course's banner")
+    assert "its own index.html" in refusal(tmp_path / "site", capsys)

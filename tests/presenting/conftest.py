@@ -1,28 +1,4 @@
-import shutil
-
 import pytest
-
-
-def on_path(*names):
-    return next(filter(None, map(shutil.which, names)), None) or pytest.skip(f"needs {names[0]} on PATH")
-
-
-@pytest.fixture(scope="module")
-def chromium():
-    sync_api = pytest.importorskip("playwright.sync_api")
-    program = on_path("chromium", "chromium-browser", "google-chrome")
-    with sync_api.sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
-
-
-@pytest.fixture(scope="session")
-def firefox(tmp_path_factory):
-    pytest.importorskip("websocket")
-    from tests.presenting.firefox import Firefox
-
-    browser = Firefox(on_path("firefox-esr", "firefox"), tmp_path_factory.mktemp("firefox"))
-    yield browser
-    browser.close()
 
 
 def _saved(content, path):

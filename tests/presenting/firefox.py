@@ -18,7 +18,11 @@ OFFLINE = 'user_pref("network.dns.disabled", true);\nuser_pref("network.proxy.ty
 
 class Firefox:
     def __init__(self, program, profile):
-        (profile / "user.js").write_text(OFFLINE)
+        self.downloads = profile / "downloads"
+        self.downloads.mkdir()
+        saving = {"folderList": 2, "dir": str(self.downloads), "alwaysOpenPanel": False}
+        lines = (f'user_pref("browser.download.{name}", {json.dumps(value)});\n' for name, value in saving.items())
+        (profile / "user.js").write_text(OFFLINE + "".join(lines))
         command = [program, "--headless", "--no-remote", "--profile", str(profile), "--remote-debugging-port", "0"]
         log = profile / "log.txt"
         with log.open("w") as output:
@@ -94,7 +98,10 @@ class Page:
         return self._of(selector, "x.checkVisibility({visibilityProperty: true})")
 
     def fill(self, selector, text):
-        self._of(selector, f"(x.focus(), x.value = {json.dumps(text)}, x.dispatchEvent(new Event('input')))")
+        self._of(
+            selector,
+            f"(x.focus(), x.value = {json.dumps(text)}, x.dispatchEvent(new Event('input', {{bubbles: true}})))",
+        )
 
     def _perform(self, kind, actions):
         self.send("input.performActions", actions=[{"type": kind, "id": kind, "actions": actions}])

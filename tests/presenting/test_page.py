@@ -4,13 +4,15 @@ import io
 import math
 import random
 
+import numpy as np
 import pytest
 from PIL import Image
 
 import exprgrad as eg
 from exprgrad.classroom.marking.tolerance import fits
 from exprgrad.classroom.marking.typed_numbers import read_number
-from exprgrad.notation.rough_numbers import Precision, Rough
+from exprgrad.notation.rough_numbers import Precision, exact
+from exprgrad.views.steps.quiz import accepted
 from tests.presenting.traces import HOSTILE, KINDS, chain, lesson, modes_of, options_for, trace_of
 
 SEEN = """(selector) => [...document.querySelectorAll(selector)]
@@ -206,6 +208,30 @@ def test_the_quiz_allows_for_rounding_as_a_sheet_does(visit, formula, x, right, 
     assert answer(page, wrong)[0] + answer(page, right)[0] == "✗✓"
 
 
+def judged(page, cases):
+    questions = [(typed, accepted(wanted, None, 12)) for typed, wanted in cases]
+    return page.evaluate("cases => cases.map(([typed, question]) => judge(typed, question))", questions)
+
+
+def verdicts_on(page, moment, answers):
+    script = "([at, answers]) => answers.map((typed) => judge(typed, moments.at(at).questions[0]))"
+    return page.evaluate(script, [moment, answers])
+
+
+def test_the_quiz_accepts_only_what_the_page_explains(visit):
+    page = visit(eg.trace("cos(x)", {"x": 1.2}).stepper())
+    assert verdicts_on(page, 1, ["0.36", "0.362", "0.35", "0.37", "0.366"]) == ["right"] * 2 + ["wrong"] * 3
+    trace = eg.trace("p = sigmoid(z); L = -ln(1-p)", {"z": 4.5}, grain="line")
+    assert verdicts_on(visit(trace.stepper()), -2, ["0.99", "0.989", "2", "0", "0.7"]) == ["right"] * 2 + ["wrong"] * 3
+
+
+@pytest.mark.parametrize(("w", "x"), [(0.5, 0.03), (12.3, 0.3), (0.15, 0.00088), (4316, 2)])
+def test_an_update_in_the_quiz_must_go_downhill(visit, w, x):
+    page = visit(eg.trace("w*x", {"w": w, "x": x}, constants="x").stepper(rate=0.1))
+    answers = [repr(new) for new in (w - 0.1 * x, w, w + 0.1 * x)]
+    assert verdicts_on(page, -2, answers) == ["right", "wrong", "wrong"]
+
+
 def test_the_quiz_and_the_marker_agree(visit, paper):
     """On how an answer is read, and how far it may be rounded."""
     draw, cases = random.Random(0), []
@@ -216,11 +242,11 @@ def test_the_quiz_and_the_marker_agree(visit, paper):
     forms = ["sin 5", "=SIN(5)", "- 0.96", "0.959-", "sin(5) = -0.96", "≈ −0.96", "(-0.96)", "－０.９６", "-0.95"]
     forms += ["-9.6×10⁻¹", r"-\frac{24}{25}", "-√0.92", "-|0.96|", "2sin(2.5)cos(2.5)", "1 1/2", "ten", "-0.9"]
     cases += [(form, math.sin(5)) for form in forms] + [(form, 1234.5) for form in ("1,234.5", "1.234,5", "1 234,5")]
-    verdicts = visit(paper).evaluate("cases => cases.map(([typed, wanted]) => judge(typed, [[wanted]]))", cases)
+    verdicts = judged(visit(paper), cases)
 
     def marked(typed, x):
         try:
-            return "right" if fits(read_number(typed, x), Rough(x), Precision()) else "wrong"
+            return "right" if fits(read_number(typed, x), exact(x), Precision()) else "wrong"
         except eg.ExprgradError:
             return "unreadable"
 
@@ -249,13 +275,15 @@ def test_answers_are_read_as_people_type_them(visit, paper):
         ("inf", ["-Infinity"], "wrong"),
         ("[1,2]", [1, 2], "right"),
         ("1,5; -2,5", [1.5, -2.5], "right"),
-        ("[[1, 2], [3, 4]]", [1, 2, 3, 4], "right"),
+        ("[[1, 2], [3, 4]]", [[1, 2], [3, 4]], "right"),
+        ("1 2 3 4", [[1, 2], [3, 4]], "right"),
+        ("[1 3; 2 4]^T", [[1, 2], [3, 4]], "right"),
         ("2 1", [1, 2], "wrong"),
         ("1", [1, 2], "unreadable"),
         ("", [0], "unreadable"),
         ("1.2.3", [1.2], "unreadable"),
     ]
-    verdicts = page.evaluate("cases => cases.map(([typed, wanted]) => judge(typed, [wanted]))", cases)
+    verdicts = judged(page, [(typed, np.squeeze(np.array(wanted, float))[()]) for typed, wanted, _ in cases])
     assert verdicts == [verdict for _, _, verdict in cases]
 
 

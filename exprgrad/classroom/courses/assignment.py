@@ -5,7 +5,7 @@ docs/reference-classroom.md describes it.
 """
 
 import json
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from exprgrad.classroom.person_names import slug
 from exprgrad.classroom.sheets.cells import Questions, SheetOptions
 from exprgrad.classroom.worksheet import Worksheet, sheet_options
 from exprgrad.core.errors import ExprgradError
-from exprgrad.core.files import FilePath, as_path, decode, read_bytes
+from exprgrad.core.files import FilePath, as_path, read_bytes
 from exprgrad.core.trace import TraceData
 from exprgrad.notation import trace_file
 from exprgrad.notation.formula_text import formula_text
@@ -31,9 +31,20 @@ class Assignment:
     options: SheetOptions
     roster: Roster
     traces: dict[str, TraceData]  # by student id
+    _questions: dict[TraceData, Questions] = field(default_factory=dict, repr=False)
 
-    def worksheet(self, student: Student) -> Worksheet:
-        return Worksheet(Questions(self.traces[student.id], self.options), self.title, student.heading)
+    def questions(self, id: str) -> Questions:
+        if (trace := self.traces[id]) not in self._questions:
+            self._questions[trace] = Questions(trace, self.options)
+        return self._questions[trace]
+
+    def worksheet(self, student: Student, sheet_of: str | None = None) -> Worksheet:
+        return Worksheet(self.questions(sheet_of or student.id), self.title, student.heading)
+
+    @property
+    def most_cells(self) -> int:
+        """The points for any perfect sheet, unless the teacher or the gradebook says. Sheets may differ in size."""
+        return max(len(self.questions(id).asked) for id in self.traces)
 
     def dumps(self) -> str:
         """One student to a line."""
@@ -63,13 +74,15 @@ def file_in(place: FilePath) -> Path:
 
 
 def load(place: FilePath) -> Assignment:
-    source = f"'{file_in(place)}'"
-    text = decode(read_bytes(file_in(place)), source)
+    return loads(read_bytes(file_in(place)), f"'{file_in(place)}'")
+
+
+def loads(data: bytes, source: str) -> Assignment:
     damaged = f"{source} is damaged. Restore it from a copy, or assign again to a new folder with the same options."
     try:
-        content = json.loads(text)
+        content = json.loads(data)
     except (ValueError, RecursionError):
-        if FORMAT in text[:200]:
+        if FORMAT.encode() in data[:200]:
             raise ExprgradError(damaged) from None
         content = None
     if not isinstance(content, dict) or content.get("format") != FORMAT:

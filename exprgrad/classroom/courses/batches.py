@@ -1,4 +1,4 @@
-"""What handing out and grading share: an output folder, a progress bar, and many pages to write."""
+"""What handing out and grading share: formats, a progress bar, and many pages to write."""
 
 import os
 import sys
@@ -6,12 +6,11 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from pathlib import Path
 from typing import TypeVar
 
 from exprgrad.classroom.sheets.document import Document
 from exprgrad.core.errors import ExprgradError, check_choice, import_extra
-from exprgrad.core.files import write_file
+from exprgrad.core.folders import Folder
 from exprgrad.views import DOCUMENT_ENDINGS
 from exprgrad.views.formats import pdf
 
@@ -37,13 +36,6 @@ def check_file_names(stems: Iterable[str]) -> None:
             raise ExprgradError(f"This system's locale cannot name a file {stem!r}. Set PYTHONUTF8=1.") from None
 
 
-def make_folder(folder: Path) -> None:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise ExprgradError(f"Cannot make the folder '{folder}': {error.strerror}. Choose another place.") from None
-
-
 def tracked(items: Sequence[T], doing: str, progress: bool) -> Iterator[T]:
     """The items, with a bar on a terminal's standard error."""
     if not (progress and sys.stderr and sys.stderr.isatty()):
@@ -56,22 +48,22 @@ def tracked(items: Sequence[T], doing: str, progress: bool) -> Iterator[T]:
 
 
 @contextmanager
-def writing() -> Iterator[Callable[[Path, Document, str], None]]:
-    """A function that saves a page. Typst needs no lock on Python, so PDFs are set on every core meanwhile."""
+def writing(folder: Folder) -> Iterator[Callable[[str, Document, str, bool], None]]:
+    """`folder.write` for pages. Typst needs no lock on Python, so PDFs are set on every core meanwhile."""
     workers = min(os.cpu_count() or 1, 8)
-    waiting: deque[tuple[Path, Future[bytes]]] = deque()
+    waiting: deque[tuple[str, Future[bytes], bool]] = deque()
 
     def finish(leave: int) -> None:
         while len(waiting) > leave:
-            path, content = waiting.popleft()
-            write_file(path, content.result())
+            name, content, optional = waiting.popleft()
+            folder.write(name, content.result(), optional)
 
-    def write(path: Path, page: Document, format: str) -> None:
+    def write(name: str, page: Document, format: str, optional: bool) -> None:
         if format == "pdf":
-            waiting.append((path, pool.submit(pdf.as_pdf, page.typst(), page.title)))
+            waiting.append((name, pool.submit(pdf.as_pdf, page.typst(), page.title), optional))
             finish(leave=2 * workers)
         else:
-            write_file(path, page.file(format))
+            folder.write(name, page.file(format), optional)
 
     with ThreadPoolExecutor(workers) as pool:
         yield write

@@ -6,22 +6,21 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from exprgrad.classroom.courses.results import Entry
 from exprgrad.classroom.courses.roster import Roster, Student
-from exprgrad.classroom.courses.roster_tables import Account, Gradebook
-from exprgrad.classroom.marking.marks import Marks
+from exprgrad.classroom.courses.roster_tables import GERMAN_WORKSHEET, WORKSHEET, Account, Gradebook
 from exprgrad.core.errors import ExprgradError, listed
 from exprgrad.core.names import printable
 from exprgrad.views.formats.data import as_spreadsheet_text
 
 FILE_NAMES = ("canvas.csv", "moodle.csv", "moodle-worksheet.csv", "blackboard.csv")
 
-_WORKSHEET = ("Identifier", "Full name", "Grade", "Last modified (grade)")
 _MOODLE_KEYS = {"email": "Email address", "number": "ID number", "login": "Username"}
 
 
 class GradeColumn(NamedTuple):
     heading: str
-    out_of: float | None  # None gives a point for each cell
+    out_of: float | None  # None where nobody has said
     is_new: bool  # to the gradebook, as far as the roster shows
 
 
@@ -36,6 +35,7 @@ class _Graded(NamedTuple):
     student: Student
     account: Account
     score: float
+    time: str
 
 
 def grade_column(gradebook: Gradebook, platform: str, title: str, out_of: float | None) -> GradeColumn:
@@ -50,11 +50,14 @@ def grade_column(gradebook: Gradebook, platform: str, title: str, out_of: float 
     return GradeColumn(found[0], out_of or columns[found[0]], False) if found else GradeColumn(title, out_of, True)
 
 
-def grade_files(platform: str, roster: Roster, marks: Mapping[str, Marks], column: GradeColumn) -> list[GradeFile]:
-    graded = [_Graded(x, roster.accounts.get(x.id, {}), marks[x.id].score) for x in roster.students if x.id in marks]
-    out_of = column.out_of or max((x.total for x in marks.values()), default=1)
+def grade_files(platform: str, roster: Roster, marked: Mapping[str, Entry], column: GradeColumn) -> list[GradeFile]:
+    graded = [
+        _Graded(student, roster.accounts.get(student.id, {}), entry.marks.score, entry.time)
+        for student in roster.students
+        if (entry := marked.get(student.id)) and entry.marks
+    ]
     writer: Callable[..., Iterator[GradeFile]] = {"canvas": _canvas, "moodle": _moodle}.get(platform, _blackboard)
-    return list(writer(graded, column._replace(out_of=out_of), roster.gradebook))
+    return list(writer(graded, column, roster.gradebook))
 
 
 def _points(graded: _Graded, column: GradeColumn) -> float:
@@ -95,14 +98,23 @@ def _moodle(graded: Sequence[_Graded], column: GradeColumn, gradebook: Gradebook
         advice = f"Import it in Moodle's gradebook, with {_MOODLE_KEYS[key]} as the key. {scale}"
         yield GradeFile("moodle.csv", _csv([[_MOODLE_KEYS[key], column.heading], *rows]), advice, without(key))
     if has_participants:
-        rows = [
-            [re.sub(r"^(?=\d)", "Participant ", x.account["participant"]), x.student.name, _points(x, column), ""]
-            for x in graded
-            if "participant" in x.account
-        ]
-        advice = f"Upload it as the grading worksheet of Moodle's assignment. {scale}"
-        text = _csv([gradebook.worksheet or _WORKSHEET, *rows])
+        participants = [x for x in graded if "participant" in x.account]
+        text, doubt = _worksheet(participants, column, gradebook)
+        advice = f"Upload it as the grading worksheet of Moodle's assignment. {scale}{doubt}"
         yield GradeFile("moodle-worksheet.csv", text, advice, without("participant"))
+
+
+def _worksheet(graded: Sequence[_Graded], column: GradeColumn, gradebook: Gradebook) -> tuple[str, str]:
+    """Moodle wants its own language's words, and skips a grade that is dated before the one that it has."""
+    words = [word for x in graded if (word := x.account["participant"].rstrip("0123456789"))]
+    is_german = gradebook.worksheet == GERMAN_WORKSHEET or any(word.startswith("Teilnehmer") for word in words)
+    word = words[0] if words else "Teilnehmer/in" if is_german else "Participant "
+    rows = [
+        [word + re.sub(r"\D", "", x.account["participant"]), x.student.name, _points(x, column), x.time] for x in graded
+    ]
+    cure = " Its headings are English. For a site in another language, give its grading worksheet with --roster."
+    headings = gradebook.worksheet or (GERMAN_WORKSHEET if is_german else WORKSHEET)
+    return _csv([headings, *rows]), "" if gradebook.worksheet or is_german else cure
 
 
 def _blackboard(graded: Sequence[_Graded], column: GradeColumn, gradebook: Gradebook) -> Iterator[GradeFile]:

@@ -2,8 +2,10 @@
 
 import io
 from collections import Counter
+from collections.abc import Container, Sequence
 from typing import Any
 
+from exprgrad.classroom.courses.results import Entry
 from exprgrad.classroom.courses.roster import Student
 from exprgrad.classroom.courses.summary import summary
 from exprgrad.classroom.marking.marks import Marks
@@ -21,21 +23,26 @@ _COLUMNS = ("id", "name", "points", "total", "score", "mistakes", "file", "probl
 class Grades:
     """A class's marks. It prints as a summary."""
 
-    def __init__(self, title: str) -> None:
+    def __init__(self, title: str, students: Sequence[Student], entries: Sequence[Entry], new: Container[str]) -> None:
+        """`new` has the files of this run. The other entries are from earlier ones."""
         self.marks: dict[str, Marks] = {}  # by student id
         self.absent: list[str] = []
         self.problems: dict[str, str] = {}  # by file: why it could not be marked, or that it came back blank
         self.notes: list[str] = []  # what else the teacher should know
         self._title = title
         self._rows: list[dict[str, Any]] = []
+        names = {student.id: student.name for student in students}
+        for entry in sorted(entries, key=lambda entry: entry.id is None):
+            self._add(entry, names.get(entry.id or ""), entry.file in new)
 
     def save(self, path: FilePath) -> None:
         """Write the grade table as .csv or .xlsx, or the page on the class as .html, .pdf, .tex, .md or .txt."""
-        format = format_of(path, {".csv": "csv", ".xlsx": "xlsx", **DOCUMENT_ENDINGS}, "grades")
+        write_file(path, self._file(format_of(path, {".csv": "csv", ".xlsx": "xlsx", **DOCUMENT_ENDINGS}, "grades")))
+
+    def _file(self, format: str) -> str | bytes:
         if format == "csv":
-            write_file(path, for_excel(data.as_csv(self._rows)))
-        else:
-            write_file(path, self._workbook() if format == "xlsx" else self._document.file(format))
+            return for_excel(data.as_csv(self._rows))
+        return self._workbook() if format == "xlsx" else self._document.file(format)
 
     def _workbook(self) -> bytes:
         book = import_extra("openpyxl", "xlsx", "Writing a workbook").Workbook()
@@ -52,21 +59,22 @@ class Grades:
         book.save(file := io.BytesIO())
         return file.getvalue()
 
-    def _add(self, student: Student | None, file: str, marks: Marks | None, problem: str = "") -> None:
-        row: dict[str, Any] = dict.fromkeys(_COLUMNS) | {"file": file, "problem": problem}
-        if student:
-            row |= {"id": student.id, "name": student.name}
-        if student and marks:
-            self.marks[student.id] = marks
+    def _add(self, entry: Entry, name: str | None, is_new: bool) -> None:
+        id, file, problem, marks = entry.id, entry.file, entry.problem, entry.marks
+        row: dict[str, Any] = dict.fromkeys(_COLUMNS) | {"id": id, "name": name, "file": file, "problem": problem}
+        if id and marks:
+            self.marks[id] = marks
             mistakes = "; ".join(f"{mistake.cell}: {mistake.kind}" for mistake in marks.mistakes)
             row |= {"points": marks.points, "total": marks.total, "score": round(marks.score, 4), "mistakes": mistakes}
             self.notes += [f"Check {file}: {problem}"] if problem else []
-            if marks._is_blank and marks._stamp:
+            if marks._is_blank and marks._stamp and is_new:
                 self.problems[file] = problem
-        elif student and not file:
-            self.absent.append(student.id)
-        else:
+        elif id and not file:
+            self.absent.append(id)
+        elif is_new:
             self.problems[file] = problem
+        else:
+            self.notes.append(f"Not marked in an earlier run: {entry.download}/{file}: {problem}")
         self._rows.append({name: printable(x) if isinstance(x, str) else x for name, x in row.items()})
 
     @property
@@ -79,8 +87,8 @@ class Grades:
     @property
     def _remarks(self) -> list[str]:
         absent = [f"No answers from {listed(self.absent)}."] if self.absent else []
-        scored = {row["file"] for row in self._rows if row["score"] is not None}
-        unmarked = (f"Not marked: {file}: {why}" for file, why in self.problems.items() if file not in scored)
+        scored = {(row["file"], row["problem"]) for row in self._rows if row["score"] is not None}
+        unmarked = (f"Not marked: {file}: {why}" for file, why in self.problems.items() if (file, why) not in scored)
         return [*absent, *unmarked, *self.notes]
 
     @property

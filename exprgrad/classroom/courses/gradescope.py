@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from exprgrad.classroom.courses.results import Entry
 from exprgrad.classroom.courses.roster_tables import Account
 from exprgrad.classroom.courses.senders import Sender
 from exprgrad.classroom.courses.uploads import Upload
 from exprgrad.classroom.marking.marker import CREDITED
-from exprgrad.classroom.marking.marks import Marks
 from exprgrad.core.errors import ExprgradError
-from exprgrad.core.files import decode, read_bytes
+from exprgrad.core.files import read_bytes
 
 _EXPORT_INDEX, _AUTOGRADER_INDEX = "submission_metadata.yml", "submission_metadata.json"
 _MOST_BYTES = 100_000_000
@@ -54,7 +54,7 @@ def sender_in_autograder(submission: Path) -> Sender | None:
     if not index.is_file():
         return None
     try:
-        return Sender("gradescope", _people(json.loads(decode(read_bytes(index), f"'{index}'"))["users"], ""))
+        return Sender("gradescope", _people(json.loads(read_bytes(index))["users"], ""))
     except (ValueError, LookupError, TypeError, RecursionError):
         raise ExprgradError(f"'{index}' is damaged: it must list the users who submitted.") from None
 
@@ -67,11 +67,19 @@ def _people(entries: object, prefix: str) -> list[tuple[str, Account]]:
     return [(text(x, "name"), {"email": text(x, "email"), "number": text(x, "sid")}) for x in people]
 
 
-def results(marks: Marks | None, problem: str, out_of: float | None) -> str:
-    """results.json. Feedback gives right values, so it waits until grades are published. A problem shows at once."""
-    if marks is None:
-        return json.dumps({"score": 0, "output": f"Nothing was marked. {problem}", "visibility": "visible"}, indent=2)
-    each = (out_of or marks.total) / marks.total
+def verdict(entries: Sequence[Entry], out_of: float) -> str:
+    """An autograder's results.json. A problem shows at once, so that the student hears of it while there is time."""
+    if worked := [entry for entry in entries if entry.has_work]:
+        return results(worked[0], out_of)
+    problems = " ".join(dict.fromkeys(f"{x.file}: {x.problem}" for x in entries if x.file)) or "No answers were found."
+    return json.dumps({"score": 0, "output": f"Nothing was marked. {problems}", "visibility": "visible"}, indent=2)
+
+
+def results(entry: Entry, out_of: float | None) -> str:
+    """Feedback gives right values, so it waits until grades are published."""
+    marks = entry.marks
+    assert marks and out_of
+    each = out_of / marks.total
     tests = [
         {
             "name": verdict.cell,

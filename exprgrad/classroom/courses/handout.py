@@ -5,12 +5,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from exprgrad.classroom.courses import assignment
+import numpy as np
+
 from exprgrad.classroom.courses.assignment import FILE_NAME, Assignment
-from exprgrad.classroom.courses.batches import check_file_names, make_folder, tracked, writing
+from exprgrad.classroom.courses.batches import check_file_names, tracked, writing
 from exprgrad.classroom.courses.roster import Student
+from exprgrad.classroom.sheets.stamp import code_of
+from exprgrad.classroom.worksheet import TITLE
 from exprgrad.core.errors import ExprgradError, listed
-from exprgrad.core.files import check_writable, write_file
+from exprgrad.core.folders import Folder
 from exprgrad.core.trace import TraceData
 from exprgrad.notation.formula_text import formula_text
 from exprgrad.views.formats import pdf
@@ -33,35 +36,34 @@ class Handout:
         return "\n".join([*lines, *(f"Note: {note}" for note in self.notes)])
 
 
-def hand_out(new: Assignment, folder: Path, endings: Mapping[str, str], stamp: bool, progress: bool) -> Handout:
-    file, students = folder / FILE_NAME, new.roster.students
-    new.worksheet(students[0])  # whatever is wrong with the options shows before anything is written
+def hand_out(
+    new: Assignment, old: Assignment | None, folder: Folder, endings: Mapping[str, str], progress: bool
+) -> Handout:
+    """`old` is the assignment that the folder holds already."""
+    file, students = folder.path / FILE_NAME, new.roster.students
     check_file_names(student.stem for student in students)
     notes = new.roster.notes + _twins(new) + (_unprintable(students) if "pdf" in endings.values() else [])
-    if file.exists():
-        new, students = _merged(assignment.load(file), new, file)
+    if old:
+        new, students = _merged(old, new, file)
         if left := len(new.traces) - len(students):
             notes.append(f"{left:,} from an earlier roster are not on this one. They stay in the assignment.")
-    for part in ("sheets", "keys"):
-        make_folder(folder / part)
-    check_writable(file)
-    # This comes first, so that no sheet ever exists that cannot be marked.
-    write_file(file, new.dumps())
-    with writing() as write:
+    folder.write(FILE_NAME, new.dumps())  # this goes in first, so that no sheet ever exists that cannot be marked
+    with writing(folder) as write:
         for student in tracked(students, "Writing sheets and keys", progress):
-            sheet = new.worksheet(student)
-            key = sheet.key()
-            sheet._is_stamped = stamp  # a key is never handed in, so it needs none
-            for part, page in (("sheets", sheet), ("keys", key)):
-                write_file(folder / part / f"{student.stem}.csv", page._file("csv"))
+            sheet, is_handed_out = new.worksheet(student), bool(old and student.id in old.traces)
+            for part, page in (("sheets", sheet), ("keys", sheet.key())):
+                folder.write(f"{part}/{student.stem}.csv", page._file("csv"), is_handed_out)
                 for ending, format in endings.items():
-                    write(folder / part / (student.stem + ending), page._document, format)
+                    write(f"{part}/{student.stem}{ending}", page._document, format, is_handed_out)
     return Handout(file, {student.id: student.stem for student in students}, notes)
 
 
 def _problem(trace: TraceData) -> str:
-    names = [step.name for step in trace.steps]
-    return repr((formula_text(trace), names, [step.value for step in trace.inputs], [x.seed for x in trace.outputs]))
+    """All that a sheet's answers depend on. The code has the lines and what is constant, but few digits."""
+    operations = trace.by_operation or trace
+    values = [*(x.value for x in operations.inputs), *(x.value for x in operations.literals)]
+    givens = [np.ravel(value).tolist() for value in values]
+    return repr((code_of(trace), formula_text(trace), [step.name for step in trace.steps], givens))
 
 
 def _unprintable(students: list[Student]) -> list[str]:
@@ -90,7 +92,8 @@ def _merged(old: Assignment, new: Assignment, file: Path) -> tuple[Assignment, l
         before = everyone.get(student.id)
         if not is_alike or (before and _problem(old.traces[student.id]) != _problem(new.traces[student.id])):
             raise ExprgradError(
-                f"'{file}' belongs to other sheets, which could not be marked without it. "
+                f"'{file}' belongs to other sheets, with another formula, other values, constants or options. "
+                "They could not be marked without it. "
                 "Choose another folder, or delete this one if nothing was handed out."
             )
         student = student._replace(stem=before.stem) if before else student
@@ -99,4 +102,6 @@ def _merged(old: Assignment, new: Assignment, file: Path) -> tuple[Assignment, l
         everyone[student.id] = student
         students.append(student)
     roster = replace(old.roster, students=list(everyone.values())).updated(new.roster)
-    return Assignment(new.title, old.options, roster, old.traces | new.traces), students
+    return Assignment(
+        old.title if new.title == TITLE else new.title, old.options, roster, old.traces | new.traces
+    ), students

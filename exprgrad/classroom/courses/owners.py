@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from exprgrad.classroom.courses.roster import Roster, Student
 from exprgrad.classroom.courses.roster_tables import Account
-from exprgrad.classroom.person_names import is_unspaced, slug, spellings, words_of
+from exprgrad.classroom.person_names import is_same_person, is_unspaced, slug, spellings, words_of
 
 Words = tuple[str, ...]
 
@@ -41,7 +41,7 @@ class Owners:
             for spelling in spellings(student.name) | {"".join(words_of(student.id))}:
                 self._respelled[spelling].add(student)
             for kind, text in account.items():
-                self._accounts[kind][re.sub(r"\D", "", text) if kind == "participant" else text.lower()].add(student)
+                self._accounts[kind][_key(kind, text)].add(student)
         self._stems = {student.stem: {student} for student in roster.students}
         self._name_words = {word for words in self._names for word in words if not word.isdigit()}
 
@@ -73,13 +73,24 @@ class Owners:
         """Those whom a platform means. Its number counts only against the roster's column of the same meaning."""
         by_name = self.named(name)
         for kind, text in account.items():
-            for key in _usernames(text.lower()) if kind == "login" else [text.lower()]:
+            for key in _usernames(text.lower()) if kind == "login" else [_key(kind, text)]:
                 if found := self._accounts[kind].get(key) or self._by_plain_id(kind, key):
-                    # A worksheet's numbers are those of one assignment, which may be another.
-                    return by_name if kind == "participant" and by_name and not found & by_name else found
+                    if kind != "participant" or not name:
+                        return found
+                    # The number may be a group's, or that of another assignment's worksheet.
+                    return {x for x in found if is_same_person(name, x.name) or _is_blind(x)} or by_name
         if "canvas" in account and self._accounts["canvas"]:
             return {x for x in by_name if "canvas" not in self._roster.accounts.get(x.id, {})}
         return {x for x in by_name if x.id == account.get("canvas")} or by_name
+
+    def group(self, name: str, account: Account) -> set[Student]:
+        """The members, if the platform has named a file for a group of the roster's and not for a student."""
+        groups = self._accounts["group"]
+        if "login" in account:
+            names = [] if self.behind(name, account) else list(_usernames(account["login"]))
+        else:  # an older Moodle gives each member a copy, as from Group A-Jane Doe
+            names = [] if self.named(name) else [name, *(name[: x.start()] for x in re.finditer("-", name))]
+        return next((groups[key] for x in names if (key := _key("group", x)) and key in groups), set())
 
     def _by_plain_id(self, kind: str, key: str) -> set[Student]:
         """A roster may have usernames, addresses or university numbers under the heading id."""
@@ -110,6 +121,17 @@ class Owners:
             if len(word) > 1 and word in self._name_words:
                 return True
         return False
+
+
+def _key(kind: str, text: str) -> str:
+    if kind == "group":
+        return "".join(words_of(text))
+    return re.sub(r"\D", "", text) if kind == "participant" else text.lower()
+
+
+def _is_blind(student: Student) -> bool:
+    """A worksheet for blind marking has Participant 7 for a name."""
+    return student.name == student.id and student.id[-1].isdigit()
 
 
 def _usernames(head: str) -> Iterator[str]:

@@ -5,7 +5,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from exprgrad.classroom.courses.roster_tables import Account, Gradebook, read_table
@@ -72,9 +72,12 @@ class Roster:
     def updated(self, newer: "Roster") -> "Roster":
         """These students, with all that a newer roster says of them and of the gradebook."""
         newer = newer.as_known_to(self)
-        accounts = {x.id: self.accounts.get(x.id, {}) | newer.accounts.get(x.id, {}) for x in self.students}
-        gradebook = newer.gradebook if newer.gradebook.platform else self.gradebook
-        return Roster(self.students, {id: x for id, x in accounts.items() if x}, gradebook, newer.notes)
+        return replace(self.knowing(newer.accounts, newer.gradebook), notes=newer.notes)
+
+    def knowing(self, accounts: dict[str, Account], gradebook: Gradebook) -> "Roster":
+        merged = {x.id: self.accounts.get(x.id, {}) | accounts.get(x.id, {}) for x in self.students}
+        known = gradebook if gradebook.platform else self.gradebook
+        return Roster(self.students, {id: x for id, x in merged.items() if x}, known)
 
 
 def read_roster(roster: FilePath | Iterable[str | int], encoding: str | None = None) -> Roster:

@@ -8,12 +8,12 @@ from typing import Any
 
 from exprgrad.classroom.spreadsheets import Rows, TableFile, heading_of, open_table, readings, text_of
 from exprgrad.core.errors import ExprgradError, listed
-from exprgrad.core.files import FilePath
+from exprgrad.core.files import FilePath, encoding_of
 
 PLATFORMS = ("canvas", "moodle", "blackboard", "gradescope")
 
 # What a student goes by, where it is known: canvas (Canvas's own id), number (the university's), login, email,
-# participant (Moodle's number for them in one assignment), and for grade files first, last and section.
+# participant (Moodle's number for them in one assignment), group, and for grade files first, last and section.
 Account = dict[str, str]
 Person = tuple[str, str, Account]  # id, name and account
 
@@ -36,10 +36,20 @@ _HEADINGS = {
     "email": f"{_ID_HEADINGS['email']} emailadresse adressedecourriel direccióndecorreo",
     "number": f"{_NUMBERS} {_MORE_NUMBERS}",
     "login": "username login sisloginid anmeldename",
+    "participant": "identifier",
 }
+_GROUP = ("group", "groupname", "team", "teamname", "gruppe", "groupe", "grupo")
+# The words of a row that counts the others: Total, 25 participants, Number of students: 25
+_TALLY = re.compile(
+    r"(?:sub)?totals?|sum|count|average|mean|median|participants|students|enrolled|grand|class|number|of"
+    r"|summe|gesamt|insgesamt|anzahl|teilnehmer(?:innen)?|teilnehmende|studierende|mittelwert|durchschnitt"
+    r"|moyenne|étudiants|participantes|estudiantes|promedio"
+)
 _MAXIMUM_GRADE = ("maximumgrade", "bestwertung", "notemaximale", "calificaciónmáxima")
 _GRADE = ("grade", "bewertung", "note", "calificación")
-_ACCOUNT = ("canvas", "number", "login", "email", "participant", "first", "last", "section")
+_ACCOUNT = ("canvas", "number", "login", "email", "participant", "group", "first", "last", "section")
+WORKSHEET = ["Identifier", "Full name", "Grade", "Last modified (grade)"]
+GERMAN_WORKSHEET = ["ID", "Vollständiger Name", "Bewertung", "Zuletzt geändert (Bewertung)"]
 
 
 @dataclass(frozen=True)
@@ -59,33 +69,43 @@ def read_table(path: FilePath, encoding: str | None) -> tuple[list[Person], Grad
     headed = [(rows[start:], columns) for rows in tables for start, columns in _header(rows)]
     if headed:
         rows, columns = max(headed, key=lambda found: (len(found[1]), len(found[0][0])))
+        tallies = list(filter(_is_tally, rows[1:]))
+        rows = [rows[0], *(row for row in rows[1:] if row not in tallies)]
         gradebook, columns = _platform(rows, columns)
+        if groups := [at for at, heading in enumerate(rows[0]) if heading_of(heading) in _GROUP]:
+            columns["group"] = groups[0]
         people = _people(rows, columns, gradebook.platform, path)
     else:
         rows = max(tables, key=lambda rows: max(map(len, rows), default=0), default=[])
+        tallies = list(filter(_is_tally, rows))
+        rows = [row for row in rows if row not in tallies]
         if any(len(row) > 1 for row in rows):
             raise ExprgradError(
                 f"'{path}' has several columns, or names with commas, and none is headed id or name. "
                 "Put a line with these headings above the students."
             )
         people, gradebook = [(text_of(row[0]), text_of(row[0]), {}) for row in rows], Gradebook()
-    return people, gradebook, [] if encoding else _doubts_on_encoding(file, [name for _, name, _ in people])
+    notes = [f"The roster's row {_shown(row)} is no student, and was left out." for row in tallies]
+    return people, gradebook, notes + ([] if encoding else _doubts_on_encoding(file, [name for _, name, _ in people]))
+
+
+def _is_tally(row: Sequence[object]) -> bool:
+    """It has nothing but such words and numbers. An id before the word makes it a person: Sum is a surname too."""
+    entries = [text.casefold() for entry in row if (text := text_of(entry))]
+    words = [word for word in re.findall(r"\w+", " ".join(entries)) if not word.isdigit()]
+    return bool(words) and all(map(_TALLY.fullmatch, words)) and not entries[0].isdigit()
 
 
 def _doubts_on_encoding(file: TableFile, names: Sequence[str]) -> list[str]:
     """Nothing in a file tells Windows-1251 from Windows-1252, in which Иван is Èâàí. So the teacher is asked."""
     accented = [name for name in names if not name.isascii()]
-    if not accented or file.data.startswith(b"PK") or b"\0" in file.data or _is_utf_8(file.data):
+    if not accented or file.data.startswith(b"PK") or encoding_of(file.data) != "cp1252":
         return []
     cure = "save it as UTF-8, or name its encoding, as in --encoding cp1251"
     if odd := [name for name in accented if re.search(r"[^ -~]{4}|\b[^ -~]{2,}\b|[¡-³µ-¿×÷]", name)]:
         question = f"Is {odd[0]!r} spelled right? If not, {cure}. If so, name cp1252."
         raise ExprgradError(f"'{file.name}' is not UTF-8. {question}")
     return [f"The roster was read as Windows-1252, which gives {listed(accented, most=3)}. If that is wrong, {cure}."]
-
-
-def _is_utf_8(data: bytes) -> bool:
-    return data.decode("utf-8", "replace").encode() == data
 
 
 def _header(rows: Rows) -> list[tuple[int, dict[str, int]]]:
@@ -120,17 +140,21 @@ def _platform(rows: Rows, columns: dict[str, int]) -> tuple[Gradebook, dict[str,
     if {"id", "section"} <= set(headings) and (possible or "sisloginid" in headings):
         grades = {x: _points(possible or [], at) for at, x in enumerate(header) if re.search(r" \(\d+\)$", x)}
         return Gradebook("canvas", grades), columns | {"canvas": columns["id"], "section": headings.index("section")}
-    totals = {x: re.search(r"\[[^]]*?([\d.,]+)[^]\d]*\] *\|\d+$", x) for x in header if re.search(r"\|\d+$", x)}
+    totals = {x: re.search(r"\[[^]]*?(\d[\d.,' ]*)[^]\d]*\] *\|\d+$", x) for x in header if re.search(r"\|\d+$", x)}
     if "login" in columns and (totals or {"lastaccess", "availability"} & set(headings)):
         return Gradebook("blackboard", {x: total and _points([total[1]], 0) for x, total in totals.items()}), columns
     grade, most = (next((at for at, x in enumerate(headings) if x in names), 0) for names in (_GRADE, _MAXIMUM_GRADE))
-    if grade and body and all(re.fullmatch(r"\D+\d+", text_of(row[0])) for row in body) and "name" in columns:
+    if grade and body and all(re.fullmatch(r"\D+\d+", text_of(row[0])) for row in body):
         dates = [x for x in header if x.casefold().endswith(f"({header[grade].casefold()})")]
         if dates:  # a grading worksheet, whose first column may be headed ID
             columns = {x: at for x, at in columns.items() if at} | {"participant": 0}
-            kept = [header[0], header[columns["name"]], header[grade], dates[0]]
-            return Gradebook("moodle", {header[grade]: _points(body[0], most) if most else None}, kept), columns
-    if "email" in columns and {"lastdownloadedfromthiscourse", "zuletztausdiesemkursgeladen"} & set(headings):
+            name = header[columns["name"]] if "name" in columns else WORKSHEET[1]  # blind marking has no names
+            kept = [header[0], name, header[grade], dates[0]]
+            return Gradebook("moodle", {header[grade]: _points(body[0], most, ",") if most else None}, kept), columns
+    columns = {x: at for x, at in columns.items() if x != "participant"}
+    if "email" in columns and "zuletztausdiesemkursgeladen" in headings:
+        return Gradebook("moodle", {GERMAN_WORKSHEET[2]: None}, GERMAN_WORKSHEET), columns
+    if "email" in columns and "lastdownloadedfromthiscourse" in headings:
         return Gradebook("moodle"), columns
     if "email" in columns and {"idnumber", "institution", "department"} <= set(headings):
         return Gradebook("moodle"), columns
@@ -139,8 +163,14 @@ def _platform(rows: Rows, columns: dict[str, int]) -> tuple[Gradebook, dict[str,
     return Gradebook(), columns
 
 
-def _points(row: Sequence[Any], at: int) -> float | None:
-    text = text_of(row[at]).replace(",", ".") if at < len(row) else ""
+def _points(row: Sequence[Any], at: int, thousands: str = ",.") -> float | None:
+    """1,000 and 1.000,00 are a thousand, but 6,00 and 12.125 have decimals. Moodle may pad 10 to 10.000."""
+    text = re.sub("[ '’]", "", text_of(row[at])) if at < len(row) else ""
+    if grouped := re.fullmatch(r"([1-9]\d{0,2}([,.])\d{3})((?!\2)[,.]\d+)?", text):
+        whole, mark, decimals = grouped.groups("")
+        if decimals or (mark in thousands and (mark == "," or whole.endswith("0"))):
+            text = whole.replace(mark, "") + decimals
+    text = text.replace(",", ".")
     return float(text) or None if re.fullmatch(r"\d{1,6}(\.\d+)?", text) else None
 
 

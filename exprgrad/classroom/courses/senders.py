@@ -17,7 +17,9 @@ class Sender(NamedTuple):
 
 
 # Jane Doe_103_assignsubmission_file/answers.csv: 103 is her number in this one assignment.
+# A group's has the group's name and id in their place.
 _MOODLE = re.compile(r"(?:.*/)?(?P<name>[^/]*)_(?P<number>\d+)_assignsubmission_(?P<kind>[a-z]+)_?/?(?P<own>.*)")
+_MOODLE_BLIND = re.compile(r"(?:^|/)(?:Participante?|(?P<german>Teilnehmer)[/_ *:-]?(?:[iI]n(?:nen)?)?)$")
 # Week 3_jdoe_attempt_2026-03-01-10-02-03_answers.csv: the title and the username may both hold underscores.
 _BLACKBOARD = re.compile(r"(?:.*/)?(?P<head>[^/]*)_attempt_\d{4}(?:-\d\d){5}(?P<own>.*)")
 # doejane_LATE_4521_880011_answers.csv: 4521 is Canvas's id for her, and 880011 for the file.
@@ -36,8 +38,10 @@ def senders_of(uploads: Sequence[Upload]) -> dict[Upload, Sender]:
     for upload in uploads:
         path = str(upload.path)
         if match := _MOODLE.fullmatch(path):
-            name = "" if match["name"] in ("Participant", "Teilnehmer", "Participante") else match["name"]
-            senders[upload] = Sender("moodle", [(name, {"participant": match["number"]})], match["own"])
+            blind = _MOODLE_BLIND.search(path[: match.end("name")])
+            word = "Teilnehmer/in" if blind and blind["german"] else ""  # as the grading worksheet will need it
+            person = ("" if blind else match["name"], {"participant": word + match["number"]})
+            senders[upload] = Sender("moodle", [person], match["own"])
         elif match := _BLACKBOARD.fullmatch(path):
             person = ("", {"login": match["head"]})
             senders[upload] = Sender("blackboard", [person], match["own"].lstrip("_"), match["own"] == ".txt")

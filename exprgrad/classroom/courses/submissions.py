@@ -19,6 +19,8 @@ from exprgrad.core.errors import ExprgradError, listed
 
 _COMMON_NUMBER = re.compile(r"\d\d?|20\d\d")  # as likely a week or a year as an id
 _RENAME = "Rename it to the student's id."
+_GROUPS = "If that is a group, give --roster a list that has a column Group."
+_MOVE = "Move it out of any folder that the platform made, and name it by the student's id alone."
 
 
 class Submissions(NamedTuple):
@@ -26,6 +28,7 @@ class Submissions(NamedTuple):
     strays: dict[Upload, str]  # why each other file is nobody's
     doubtful: dict[Student, Upload]  # a stray that may be this student's
     accounts: dict[str, Account]  # by id: what the platform's file names tell of a student
+    groups: dict[Upload, list[Student]]  # the members, for each file that a group handed in
 
 
 class _Clue(NamedTuple):
@@ -38,13 +41,19 @@ class _Clue(NamedTuple):
 
 
 def sort_by_student(uploads: Sequence[Upload], senders: Mapping[Upload, Sender], roster: Roster) -> Submissions:
-    owners, result = Owners(roster), Submissions(defaultdict(list), {}, {}, {})
+    owners, result = Owners(roster), Submissions(defaultdict(list), {}, {}, {}, {})
     uploads = [x for x in uploads if not (x in senders and senders[x].is_receipt)]
     clues = _by_path({x: PurePosixPath(senders[x].own_name) if x in senders else x.path for x in uploads}, owners)
     for upload in uploads:
         sender, signed = senders.get(upload), _signature(upload)
         clue = _by_sender(sender, clues[upload], owners, bool(signed)) if sender else clues[upload]
-        owner = _owner(clue, signed, owners.signing(signed) if signed else set())
+        signers, members = owners.signing(signed) if signed else set(), _members(sender, owners)
+        if members and (not signers or signers & members):
+            result.groups[upload] = sorted(members)
+            for author in members & (signers or clues[upload].named):
+                result.files[author].append(upload)
+            continue
+        owner = _owner(clue._replace(named=members, stranger="") if members else clue, signed, signers)
         if isinstance(owner, Student):
             result.files[owner].append(upload)
             if sender and len(sender.people) == 1:
@@ -52,9 +61,23 @@ def sort_by_student(uploads: Sequence[Upload], senders: Mapping[Upload, Sender],
         else:
             result.strays[upload] = owner.doubt
             result.doubtful.update(dict.fromkeys(owner.possible, upload))
+    has_own = {student for student, own in result.files.items() if any(x.is_table for x in own)}
+    for upload, group in result.groups.items():
+        for member in (x for x in group if x not in has_own and upload not in result.files[x]):
+            result.files[member].append(upload)
     for own in result.files.values():  # a scan of the working may come with the table
         own[:] = [x for x in own if x.is_table] or own
+        if len(own) > 1 and all(x in result.groups for x in own):  # each member may have a copy
+            with suppress(ExprgradError):
+                own[:] = {x.table().data: x for x in own}.values()
     return result
+
+
+def _members(sender: Sender | None, owners: Owners) -> set[Student]:
+    """Empty unless it is from a group. Gradescope lists the members. Other platforms name the group."""
+    if sender and len(sender.people) > 1:
+        return set().union(*(owners.behind(*person) for person in sender.people))
+    return owners.group(*sender.people[0]) if sender and sender.people else set()
 
 
 def _signature(upload: Upload) -> str:
@@ -76,8 +99,10 @@ def _owner(clue: _Clue, signed: str, signers: set[Student]) -> Student | _Clue:
         agreed = {x for x in signers if not clue.stranger or is_same_person(clue.stranger, x.name)}
     if len(agreed) == 1:
         return min(agreed)
-    says = clue.stranger or (_ids(clue.named) if not agreed else "")
-    if says:
+    if clue.stranger:
+        doubt = f"Its content says {signed!r}, but {clue.doubt}"
+    elif clue.named and not agreed:
+        says = _ids(clue.named)
         doubt = f"Its name says {says}, but its content says {signed!r}. Find out whose it is, and correct the other."
     else:
         doubt = f"Its content says {signed!r}, which fits {_ids(signers) or 'nobody on the roster'}. Correct that."
@@ -91,18 +116,16 @@ def _ids(students: set[Student]) -> str:
 def _by_sender(sender: Sender, by_own_name: _Clue, owners: Owners, is_signed: bool) -> _Clue:
     sent = set().union(*(owners.behind(name, account) for name, account in sender.people))
     platform = sender.platform.title()
-    if len(sender.people) > 1 and not is_signed:
-        return _Clue(set(), sent, f"{platform} has it from a group. Give each member a copy, under their id.")
     if sent:
         other = owners.exactly(PurePosixPath(sender.own_name).stem) & by_own_name.named
         if other and not other & sent and not is_signed:
             return _Clue(
                 set(), sent | other, f"{platform} has it from {_ids(sent)}, but it is named for {_ids(other)}."
             )
-        return _Clue(sent & by_own_name.named or sent, set(), f"{platform}'s name for it fits {_ids(sent)}. {_RENAME}")
+        return _Clue(sent & by_own_name.named or sent, set(), f"{platform}'s name for it fits {_ids(sent)}. {_MOVE}")
     strangers = [name or account.get("login") or account.get("email") for name, account in sender.people]
     if stranger := listed(filter(None, strangers)):
-        doubt = f"{platform} has it from {stranger}, who is not on the roster under that name. {_RENAME}"
+        doubt = f"{platform} has it from {stranger}, who is not on the roster under that name. {_MOVE} {_GROUPS}"
         return _Clue(set(), by_own_name.named, doubt, stranger)
     return by_own_name  # blind marking
 

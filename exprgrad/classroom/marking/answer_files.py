@@ -35,6 +35,12 @@ def collect(source: FilePath | TableFile | Mapping[str, Any], questions: Questio
     return _sorted(pairs, questions, "The mapping", "an entry") if pairs else Answers({}, [])
 
 
+def holds_answers(path: FilePath, questions: Questions) -> bool:
+    """To this sheet or to any other."""
+    tables = (list(map(_without_guards, rows)) for rows in readings(open_table(path)))
+    return any(not is_blank(answer) for rows in tables for _, answer in _pairs(rows, questions))
+
+
 def stamp_in(tables: list[Rows]) -> Stamp | None:
     """A wrong delimiter may cut a name short, so the reading in which the stamp has an entry to itself comes first."""
     rows = sorted((row for rows in tables for row in rows[:300]), key=lambda row: not any(map(_is_stamp, row)))
@@ -50,9 +56,12 @@ def _from_file(file: TableFile, questions: Questions) -> Answers:
     stamp = stamp_in(tables)
     if stamp and stamp.version > VERSION:
         raise ExprgradError(f"{what} answers a sheet from a newer exprgrad. Upgrade this one.")
+    if stamp and stamp.sheet != questions.code:
+        raise ExprgradError(
+            f"{what} answers another sheet: it has the code {stamp.sheet}, and this sheet has {questions.code}. "
+            "Ask for the right file, or check this sheet's formula, values, constants, grain and rate."
+        )
     pairs = _best_pairs(tables, questions)
-    if stamp and stamp.objection(questions.code) and not any(questions.find(name) for name, _ in pairs):
-        raise ExprgradError(f"{what} answers another sheet, and names no cell of this one. Ask for the right file.")
     if questions.options.formulas:
         # A spreadsheet works =2*v1 out from its own cell V1. A workbook still has what was typed.
         formulas = {cell.id for cell in questions.cells if cell.role == "formula"}

@@ -13,7 +13,7 @@ from exprgrad.core.terms import OUT, Apply, Slot, Term
 from exprgrad.core.trace import Step, Use
 
 _STRETCHES = (0.07, -0.19)
-_BESIDE_A_KINK = (-1.7, -0.4, 0.6, 2.3)
+_BESIDE_A_KINK = (-1.7320508, -0.4142136, 0.6180340, 2.3025851)  # no sheet has these numbers, so none lands on a kink
 
 
 def is_same(questions: Questions, use: Use, answer: Term, other: Term) -> bool:
@@ -37,7 +37,9 @@ def is_derivative(questions: Questions, use: Use, answer: Term) -> bool:
         others = [x for x in others if all(evaluate(part, x) == evaluate(part, here) for part in switches)]
         if not others and any(isinstance(part, Slot) for part in parts_of(answer)):
             return False  # on the kink itself, only a number can be meant
-    return _agree(answer, at_the_point, here) and all(_agree(answer, everywhere, x, where_defined=True) for x in others)
+    # The key's own formula leaves out what is far from the point, such as a clamp's bounds crossing.
+    holds = (all(_agree(answer, right, x, where_defined=True) for x in others) for right in (everywhere, at_the_point))
+    return _agree(answer, at_the_point, here) and any(holds)
 
 
 def _agree(one: Term, other: Term, slots: list[Any], where_defined: bool = False) -> bool:

@@ -1,9 +1,11 @@
 """The marker: each cell is judged by the student's own earlier numbers, so one slip costs one cell."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
+from itertools import chain
+from statistics import median_high
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,15 +15,17 @@ from exprgrad.classroom.marking.answer_files import Answers
 from exprgrad.classroom.marking.carried_credit import Judged, unearned
 from exprgrad.classroom.marking.equivalence import is_derivative, is_same
 from exprgrad.classroom.marking.own_numbers import Explanation, OwnNumbers
-from exprgrad.classroom.marking.tolerance import equal, fits, is_too_rough, last_place, room
-from exprgrad.classroom.marking.typed_formulas import read_formula
-from exprgrad.classroom.marking.typed_numbers import ALL_DECIMALS, Written, read_number
+from exprgrad.classroom.marking.tolerance import digits_of, equal, fits, in_hand, is_too_rough, last_place
+from exprgrad.classroom.marking.typed_numbers import Written, read_formula, read_number
 from exprgrad.classroom.sheets.cells import Questions, SheetCell
 from exprgrad.classroom.spreadsheets import text_of
 from exprgrad.core.errors import ExprgradError, listed
 from exprgrad.core.terms import OUT, Number, Slot, Term, Value
-from exprgrad.core.values import frozen, shaped
-from exprgrad.notation.rough_numbers import Precision, Rough, rounded
+from exprgrad.core.values import frozen
+from exprgrad.notation.rough_numbers import Precision, Rough, either, exact, rounded, total
+from exprgrad.notation.rounding import as_asked
+from exprgrad.notation.typed_answers import formula_wanted
+from exprgrad.notation.workings import workings
 
 CREDITED = ("right", "carried")
 _IDLE = "This follows from an earlier mistake, but only by repeating it or by being 0, so it shows no work."
@@ -43,11 +47,11 @@ class Marker:
         self.faults: dict[str, tuple[str, str]] = {}
         for cell in questions.asked:
             self._read(cell)
-        # Sums and products of rounded numbers look up to two decimals finer than they are.
-        decimals = max(self._coarsest() - 2, Precision().decimals)
+        self.digits: list[int] = []  # of each answer so far that shows how the student rounds
         # After a wrong cell a student goes on from what they wrote or, if they only miscopied, from what they meant.
-        self.written, self.meant = OwnNumbers(questions, decimals), OwnNumbers(questions, decimals)
+        self.written, self.meant = OwnNumbers(questions), OwnNumbers(questions)
         self.seen: set[str] = set()  # the kinds of mistake so far
+        self.worked_at: dict[str, Precision] = {}
         self.undecided: dict[str, list[Explanation]] = {}
         self.following: dict[str, list[Rough]] = {}  # for each credited number: what the earlier ones give
 
@@ -60,8 +64,6 @@ class Marker:
 
     def _verdict(self, cell: SheetCell) -> Verdict | None:
         if cell.id in self.questions.given:
-            if cell.role != "formula":
-                self._keep(cell, rounded(Rough(cell.truth), self.questions.precision(cell)))
             return None
         kind, sentence, expected = self._formula(cell) if cell.role == "formula" else self._number(cell)
         if kind not in CREDITED:
@@ -94,81 +96,97 @@ class Marker:
         consumer = self.questions.trace.steps[cell.use.consumer_position]
         slots: dict[int, Term] = {x: Slot(slot) for slot, x in enumerate(consumer.operands) if isinstance(x, int)}
         names = self.questions.names_in(cell.use)
-        return read_formula(answer, {name: slots.get(position, OUT) for name, position in names.items()})
-
-    def _coarsest(self) -> int:
-        """The fewest decimals in any answer that is not exact."""
-        numbers = ((self.read[cell.id], cell) for cell in self.questions.asked if cell.id in self.read)
-        rough = [x.decimals for x, cell in numbers if isinstance(x, Written) and not equal(x.value, cell.truth)]
-        return int(min(map(np.max, rough), default=ALL_DECIMALS))
+        return read_formula(
+            answer, formula_wanted(list(names)), {name: slots.get(position, OUT) for name, position in names.items()}
+        )
 
     # Numbers
 
+    def _workings(self, cell: SheetCell) -> list[Precision]:
+        """How roughly this cell may have been worked, by its own digits and by those of the answers before it."""
+        usual = median_high(self.digits or [Precision().decimals])
+        digits, significant = digits_of(self.read[cell.id]) if cell.id in self.read else (usual, 0)
+        rounds_large_ones = any(isinstance(x, Written) and np.any(x.is_long) for x in self.read.values())
+        significant = max(significant, 3 if rounds_large_ones else 4)
+        return workings(self.questions.allowed(cell), cell.truth, digits, usual, significant)
+
+    def _owns(self, working: Precision) -> Iterator[OwnNumbers]:
+        yield self.written.at(working)
+        if self.seen:
+            yield self.meant.at(working)
+
     def _keep(self, cell: SheetCell, written: Rough, meant: Rough | None = None) -> None:
         for own, number in ((self.written, written), (self.meant, meant or written)):
-            own.numbers[cell.id] = Rough(shaped(frozen(np.array(number.value)), cell.step.shape), number.slack)
+            own.numbers[cell.id] = number.reshaped(cell.step.shape)
 
     def _number(self, cell: SheetCell) -> tuple[str, str, Value]:
-        precision, owns = self.questions.precision(cell), (self.written.towards(cell), self.meant.towards(cell))
-        followed = next(owns[0].results(cell))
-        expected = frozen(np.array(followed.value)) if np.all(np.isfinite(followed.value)) else cell.truth
-
-        def filled_in() -> list[Rough]:
-            return [rounded(next(own.results(cell)), precision) for own in owns]
-
-        if cell.id in self.faults:
-            self._keep(cell, *filled_in())
-            return *(self._misshapen(cell) or self.faults[cell.id]), expected
-        answer: Written = self.read[cell.id]
-        unit = last_place(answer, np.where(answer.value == 0, cell.truth, answer.value), precision)
-        kept = Rough(answer.value, 0.0 if equal(answer.value, cell.truth) else unit / 2)
-        if fits(answer, Rough(cell.truth), precision):
-            self._keep(cell, kept._replace(slack=np.fmax(kept.slack, abs(answer.value - cell.truth))))
-            self.following[cell.id] = [Rough(cell.truth)]
+        precision, (likeliest, *others) = self.questions.precision(cell), self._workings(cell)
+        self.worked_at[cell.id] = likeliest
+        answer: Written | None = self.read.get(cell.id)
+        if answer and (digits_of(answer)[0] > 2 or not equal(answer.value, cell.truth)):
+            self.digits.append(digits_of(answer)[0])
+        if answer and equal(answer.value, cell.truth) and fits(answer, exact(cell.truth), precision):
+            self._keep(cell, exact(cell.truth))
+            self.following[cell.id] = [exact(cell.truth)]
             return "right", "", cell.truth
-        if results := [x for own in owns for x in own.results(cell) if fits(answer, x, precision)]:
-            self._keep(cell, kept)
-            self.following[cell.id] = results
+
+        followed = next(self.written.at(likeliest).results(cell))
+
+        def instead() -> list[Rough]:
+            """What the cell should have held, by the written numbers and by those that were meant."""
+            meant = next(self.meant.at(likeliest).results(cell)) if self.seen else followed
+            return [rounded(followed, likeliest), rounded(meant, likeliest)]
+
+        expected = frozen(np.array(followed.value)) if np.all(np.isfinite(followed.value)) else cell.truth
+        if answer is None:
+            self._keep(cell, *instead())
+            return *(self._misshapen(cell) or self.faults[cell.id]), expected
+        unit = last_place(answer, np.where(answer.value == 0, cell.truth, answer.value), precision)
+        if fits(answer, exact(cell.truth), precision):
+            self._keep(cell, in_hand(answer, unit, either(exact(cell.truth), followed)))
+            self.following[cell.id] = [exact(cell.truth)]
+            return "right", "", cell.truth
+        later = (x for working in (likeliest, *others) for own in self._owns(working) for x in own.results(cell))
+        if result := next((x for x in chain([followed], later) if fits(answer, x, precision)), None):
+            self._keep(cell, in_hand(answer, unit, result))
+            self.following[cell.id] = [result]
             if np.allclose(answer.value, cell.truth, rtol=0.02, atol=2 * precision.unit(cell.truth)):
                 return "right", "", expected
-            return ("carried", "", expected) if self.seen else ("right", self._excuse(cell, results[0]), expected)
+            return ("carried", "", expected) if self.seen else ("right", self._excuse(answer), expected)
 
         kind, sentence = self._explain(cell, answer, followed)
+        kept = in_hand(answer, unit, None).reshaped(np.shape(followed.value))
         if kind == "too-early" and cell.role == "adjoint":
-            self.written.surplus[cell.step.position] = Rough(answer.value - followed.value, followed.slack + kept.slack)
-        instead, meant = filled_in()
-        self._keep(cell, kept if np.all(np.isfinite(answer.value)) else instead, meant)  # nobody works on from a NaN
+            self.written.surplus[cell.step.position] = total([kept, -followed])
+        filled_in, meant = instead()
+        self._keep(cell, kept if np.all(np.isfinite(answer.value)) else filled_in, meant)  # nobody works on from a NaN
         return kind, sentence, expected
 
     def _misshapen(self, cell: SheetCell) -> tuple[str, str] | None:
         """An answer of the wrong shape cannot be read as the cell's, but a known mistake may explain it."""
         is_unread = self.faults[cell.id][0] == "unreadable" and len(self.typed[cell.id]) == 1
-        for kind, result, sentence in self.written.towards(cell).misshapen(cell) if is_unread else ():
+        for kind, result, sentence in self.written.misshapen(cell) if is_unread else ():
             with suppress(ExprgradError):
                 if fits(read_number(self.typed[cell.id][0], result.value), result, self.questions.precision(cell)):
                     return kind, sentence
         return None
 
     def _spelled(self, value: Any) -> str:
-        return self.questions.notation.speller(Number(frozen(np.array(value))))
+        return self.questions.notation.speller(Number(as_asked(value), exact=True))
 
-    def _excuse(self, cell: SheetCell, result: Rough) -> str:
-        allowed = float(f"{np.max(room(self.read[cell.id], result, self.questions.precision(cell))):.2g}")
-        return (
-            f"Your rounded numbers give {self._spelled(result.value)}, and rounding on the way can move that by up to "
-            f"{self._spelled(allowed)}. Keep more digits to come nearer the key."
-        )
+    def _excuse(self, answer: Written) -> str:
+        return f"Your rounded numbers give {self._spelled(answer.value)}. Keep more digits to come nearer the key."
 
     def _explain(self, cell: SheetCell, answer: Written, followed: Rough) -> tuple[str, str]:
         precision = self.questions.precision(cell)
-        for own in (self.written, self.meant) if self.seen else (self.written,):
-            if fitting := [x for x in own.towards(cell).explanations(cell) if fits(answer, x.result, precision)]:
+        for own in self._owns(self.worked_at[cell.id]):
+            if fitting := [x for x in own.explanations(cell) if fits(answer, x.result, precision)]:
                 near = _nearest(answer, fitting, float(np.max(last_place(answer, answer.value, precision))))
                 if explanation := _only(near) or _only([x for x in near if x.kind in self.seen]):
                     return explanation.kind, explanation.sentence
                 self.undecided[cell.id] = near
                 break
-        if is_too_rough(answer, followed) or is_too_rough(answer, Rough(cell.truth)):
+        if is_too_rough(answer, followed) or is_too_rough(answer, exact(cell.truth)):
             by_decimals = cell.role == "update" or not precision.significant
             keep = f"{precision.decimals} decimals" if by_decimals else f"{precision.significant} significant digits"
             return "too-rough", f"This is rounded too far. Keep {keep} or more."
@@ -212,7 +230,7 @@ class Marker:
         return {
             x.kind
             for cell in cells
-            for x in self.written.towards(cell).explanations(cell)
+            for x in self.written.at(self.worked_at[cell.id]).explanations(cell)
             if not fits(self.read[cell.id], x.result, self.questions.precision(cell))
         }
 
@@ -230,8 +248,8 @@ class Marker:
             other = answer._replace(value=np.broadcast_to(number, np.shape(answer.value)))
             return any(fits(other, result, precision) for result in results)
 
-        if standing == "key" and not fits(answer, Rough(cell.truth), precision):
-            is_blunt = accepts(0.0) and any(np.any(result.slack) for result in results)  # a blocked relu's 0 is exact
+        if standing == "key" and not fits(answer, exact(cell.truth), precision):
+            is_blunt = accepts(0.0) and not all(result.is_exact for result in results)  # a blocked relu's 0 is exact
             is_blunt = accepts(cell.step.value) if cell.role == "update" else is_blunt  # there, no work is no change
             return Judged(cell, "follows", answer.value, accepts, is_blunt)
         return Judged(cell, standing, answer.value, accepts)

@@ -53,6 +53,11 @@ class Marks:
     def _code(self) -> str:
         return self._questions.code
 
+    def _is_like(self, other: "Marks | None") -> bool:
+        """Whether the same answers got the same verdicts."""
+        mine, others = ([(x.kind, x.answer) for x in marks._verdicts] if marks else None for marks in (self, other))
+        return mine == others
+
     @property
     def _has_tiny_keys(self) -> bool:
         sizes = (np.abs(cell.truth) for cell in self._questions.asked if cell.role not in ("formula", "update"))

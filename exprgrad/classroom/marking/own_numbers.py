@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from copy import copy
 from itertools import combinations, islice, product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,8 @@ from exprgrad.core.recording import Literal
 from exprgrad.core.terms import SEED, Slot, Term
 from exprgrad.core.trace import Step, Use
 from exprgrad.core.values import shaped
-from exprgrad.notation.rough_numbers import Precision, Rough, estimate, rounded, total
+from exprgrad.notation.rough_numbers import AT_ONE_PLACE, Precision, Rough, either, estimate, exact, rounded, total
+from exprgrad.notation.rounding import as_asked
 
 _MOST_COMBINATIONS = 64
 
@@ -30,52 +31,58 @@ class Explanation(NamedTuple):
 
 
 class OwnNumbers:
-    def __init__(self, questions: Questions, decimals: int) -> None:
-        """`decimals` is how roughly the student may have worked between one cell and the next."""
-        self.questions, self.precision = questions, Precision(decimals, questions.options.significant)
-        self._of_given = self.precision
-        self.steps = questions.trace.steps
-        self.numbers = {
-            step.name: self._given(step) for step in self.steps if not step.operands or step.is_constant
-        }  # by cell id
+    def __init__(self, questions: Questions) -> None:
+        self.questions, self.steps, self.precision = questions, questions.trace.steps, Precision()
+        self.numbers: dict[str, Rough] = {}  # by cell id. One that is missing here is printed on the sheet.
         self.formulas: dict[str, Term] = {}
         self.surplus: dict[int, Rough] = {}  # by step: what its adjoint got too much, by an early pass
 
-    def towards(self, cell: SheetCell) -> "OwnNumbers":
-        """The same numbers, to be worked as finely as this cell needs."""
+    def at(self, precision: Precision) -> "OwnNumbers":
+        """The same numbers, to be worked this finely."""
         own = copy(self)
-        own.precision = self.precision._replace(significant=self.questions.precision(cell).significant)
+        own.precision = precision
         return own
 
-    def _given(self, part: Step | Literal) -> Rough:
-        return rounded(Rough(shaped(part.value, part.shape)), self._of_given)
+    def _given(self, value: Any) -> Rough:
+        """A student starts from the digits that are printed, and may round those."""
+        if np.all(np.round(value, 1) == value) and np.all(np.abs(value) < 100):
+            return exact(value)
+        return rounded(either(exact(value), exact(as_asked(value))), self.precision)
+
+    def _value(self, part: Step | Literal) -> Rough:
+        if isinstance(part, Step) and part.name in self.numbers:
+            return self.numbers[part.name]
+        return self._given(shaped(part.value, part.shape))
+
+    def _adjoint(self, step: Step) -> Rough:
+        return self.numbers.get(f"{step.name}_bar") or self._given(shaped(step.adjoint, step.shape))
 
     def _operands(self, step: Step) -> list[Rough]:
-        return [self._given(x) if isinstance(x, Literal) else self.numbers[self.steps[x].name] for x in step.operands]
+        return [self._value(self.questions.trace.operand(x)) for x in step.operands]
 
     def _pulled_back(self, use: Use, term: Term | None = None, seed: Rough | None = None) -> Rough:
         consumer = self.steps[use.consumer_position]
         if term is None:
             own = self.formulas.get(self.questions.formula_id(use)) if self.formulas else None
             term = self.questions.pullback(use) if own is None else SEED * own
-        slots = [*self._operands(consumer), seed or self.numbers[f"{consumer.name}_bar"], self.numbers[consumer.name]]
+        slots = [*self._operands(consumer), seed or self._adjoint(consumer), self._value(consumer)]
         return estimate(term, slots, self.precision)
 
     def _written(self, use: Use) -> Rough | None:
-        return self.numbers.get(self.questions.contribution_id(use))
+        id = self.questions.contribution_id(use)
+        return self._given(use.contribution) if id in self.questions.given else self.numbers.get(id)
 
     def _contributions(self, uses: Sequence[Use]) -> list[Rough]:
         return [self._written(use) or self._pulled_back(use) for use in uses]
 
     def _sum(self, cell: SheetCell, parts: Sequence[Rough]) -> Rough:
-        seeds = [] if cell.use else [Rough(shaped(seed, cell.step.shape)) for seed in self.questions.seeds(cell.step)]
-        terms = [*seeds, *parts] or [Rough(np.zeros(cell.step.shape))]
+        seeds = [] if cell.use else [exact(shaped(seed, cell.step.shape)) for seed in self.questions.seeds(cell.step)]
+        terms = [*seeds, *parts] or [exact(np.zeros(cell.step.shape))]
         return terms[0] if len(terms) == 1 else total(rounded(term, self.precision) for term in terms)
 
     def _updated(self, cell: SheetCell, term: Term) -> Rough:
         """`term` is in the old value and the gradient."""
-        slots = [Rough(shaped(cell.step.value, cell.step.shape)), self.numbers[f"{cell.step.name}_bar"]]
-        return estimate(term, slots, self.questions.precision(cell))
+        return estimate(term, [self._value(cell.step), self._adjoint(cell.step)], self.precision)
 
     def results(self, cell: SheetCell) -> Iterator[Rough]:
         """What the cell should hold. The first is by the sheet's own formulas, and others by equivalent ones."""
@@ -87,14 +94,16 @@ class OwnNumbers:
             yield self._updated(cell, Slot(0) - cell.rate * Slot(1))
             return
         uses = [cell.use] if cell.use else step.uses
-        ways = [[part] for part in self._contributions(uses)]
-        yield self._sum(cell, [way[0] for way in ways])
-        for use, way in zip(uses, ways, strict=True):
-            if self.questions.partial(use) is not None and not self._written(use):
-                others = mistakes.other_right_partials(self.questions, use)
-                way += [self._pulled_back(use, SEED * other) for other in others]
-        for parts in islice(product(*ways), 1, _MOST_COMBINATIONS):
-            yield self._sum(cell, parts)
+        parts = self._contributions(uses)
+        yield self._sum(cell, parts)
+        others = [list(self._other_ways(use)) for use in uses]
+        if any(others):
+            yield self._sum(cell, [either(part, *more) for part, more in zip(parts, others, strict=True)])
+
+    def _other_ways(self, use: Use) -> Iterator[Rough]:
+        is_far_fetched = self.precision.ways is AT_ONE_PLACE  # another formula, and fewer digits than were written too
+        if self.questions.partial(use) is not None and not self._written(use) and not is_far_fetched:
+            yield from (self._pulled_back(use, SEED * x) for x in mistakes.other_right_partials(self.questions, use))
 
     def explanations(self, cell: SheetCell) -> Iterator[Explanation]:
         step = cell.step
@@ -112,7 +121,7 @@ class OwnNumbers:
         uses = [cell.use] if cell.use else step.uses
         parts = self._contributions(uses)
         right = self._sum(cell, parts)
-        yield Explanation("sign", Rough(-right.value, right.slack), "The size is right, but the sign is not.")
+        yield Explanation("sign", -right, "The size is right, but the sign is not.")
         if not cell.use:
             yield from self._uses_left_out(cell, parts)
         # A student may make a mistake at one consumer, or at several. The two uses in x*x go wrong alike.
@@ -162,10 +171,10 @@ class OwnNumbers:
 
     def _wrong(self, use: Use, right: Rough) -> Iterator[Explanation]:
         if self._written(use):  # it was marked in its own cell, so only adding it can go wrong here
-            yield Explanation("sign", Rough(-right.value, right.slack), "A minus sign was lost in the sum.")
+            yield Explanation("sign", -right, "A minus sign was lost in the sum.")
             return
         consumer = self.steps[use.consumer_position]
-        seed = self.numbers[f"{consumer.name}_bar"]
+        seed = self._adjoint(consumer)
         for kind, term, sentence in mistakes.in_contributions(self.questions, use):
             # Leaving out a factor of −1 is a lost minus, and is best explained as one.
             if kind != "no-upstream" or not consumer.adjoint == np.ravel(seed.value)[0] == -1:
@@ -184,7 +193,7 @@ class OwnNumbers:
 
     def _early_seeds(self, step: Step, look_up: bool = True) -> Iterator[Rough]:
         """A part of the adjoint went on in its place, or went on first and the whole after it."""
-        adjoint = self.numbers[f"{step.name}_bar"]
+        adjoint = self._adjoint(step)
         if step.position in self.surplus:  # what reached this step had been passed on early too
             yield total([adjoint, self.surplus[step.position]])
             for use in step.uses if look_up and len(step.uses) > 1 else ():

@@ -1,4 +1,4 @@
-"""The CSV file of a sheet or a key: a row for each cell, in two columns, perhaps under a stamp."""
+"""The CSV file of a sheet or a key: a row for each cell, in two columns, under a stamp."""
 
 import csv
 import io
@@ -14,12 +14,9 @@ from exprgrad.views.formats import data
 _FIRST_FREE_COLUMN = "G"
 
 
-def answer_table(questions: Questions, stamp: Stamp | None, answers: Mapping[str, Any]) -> str:
+def answer_table(questions: Questions, stamp: Stamp, answers: Mapping[str, Any]) -> str:
     records = ({"cell": cell.id, "answer": answers.get(cell.id)} for cell in questions.asked)
-    plain = data.as_csv(records)
-    if stamp is None:  # programs count on just two entries in every row
-        return plain
-    rows = list(csv.reader(io.StringIO(plain)))
+    rows = list(csv.reader(io.StringIO(data.as_csv(records))))
     rows[0] += map(printable, stamp.headings)
     if not answers:
         _guard_addresses(rows, questions)

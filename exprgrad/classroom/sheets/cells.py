@@ -1,6 +1,5 @@
 """The cells that a worksheet asks for: their ids, their order, and the ways people spell them."""
 
-import math
 import re
 import unicodedata
 from collections import Counter
@@ -24,8 +23,9 @@ from exprgrad.core.values import frozen
 from exprgrad.notation.numbers import written_out
 from exprgrad.notation.rough_numbers import Precision
 from exprgrad.notation.round_off import without_round_off
-from exprgrad.notation.rounding import with_digits
+from exprgrad.notation.rounding import as_asked
 from exprgrad.notation.symbols import Notation
+from exprgrad.notation.workings import for_an_update
 
 MOST_STEPS = 100
 
@@ -146,24 +146,26 @@ class Questions:
         assert term is not None
         return term
 
-    def solution(self, cell: SheetCell) -> Term:
+    def solution(self, cell: SheetCell, digits: int = 3) -> Term:
         """What the key has in the cell."""
         if cell.role == "update":
-            return with_digits(cell.truth, self.precision(cell).decimals + 1)
+            digits = max(digits, self.allowed(cell).decimals + 1)
         if cell.role != "formula":
-            return Number(cell.truth)
+            return Number(as_asked(cell.truth, digits), exact=True)
         assert cell.use
         local = self.partial(cell.use)
         assert local is not None
         return substitute(local, self.notation.pullback_slots(self.trace.steps[cell.use.consumer_position]))
 
+    def allowed(self, cell: SheetCell) -> Precision:
+        """How far the sheet lets a student round on the way to this cell."""
+        if cell.role == "update":
+            return for_an_update(cell.rate * cell.step.adjoint)
+        return Precision(significant=self.options.significant)
+
     def precision(self, cell: SheetCell) -> Precision:
-        """How far a student may round in this cell. A contribution need be no finer than the sum that it joins."""
-        if cell.role == "update":  # so that the old value does not pass for the new one
-            changes = np.abs(np.ravel(cell.rate * cell.step.adjoint))
-            smallest = np.min(changes, where=changes > 1e-8, initial=1.0)
-            return Precision(max(2, math.ceil(math.log10(2 / smallest))))
-        asked = Precision(significant=self.options.significant).for_result(cell.truth)
+        """How far the answer itself may be rounded. A contribution need be no finer than the sum that it joins."""
+        asked = self.allowed(cell).for_result(cell.truth)
         return asked.for_result(cell.step.adjoint) if cell.role == "contribution" else asked
 
     def names_in(self, use: Use) -> dict[str, int]:

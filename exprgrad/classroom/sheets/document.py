@@ -26,6 +26,7 @@ _LINE = "_" * 12
 _UNBROKEN = 10  # characters of a formula that stay on one line
 _SURELY_FITS = 84  # characters across. Measuring a table takes Typst longer than setting it.
 _SMALLEST_SCALE = 0.42  # of a graph in print, which gives type of about 6 pt
+_LEAST_ZOOM = 0.65  # of a graph on screen, which gives type of about 12 px
 _FIT = (
     r"\ifdim\wd2>\linewidth\sbox2{\resizebox{\linewidth}{!}{\usebox2}}\fi"
     r"\ifdim\ht2>0.5\textheight\sbox2{\resizebox{!}{0.5\textheight}{\usebox2}}\fi{\centering\usebox2\par}"
@@ -180,13 +181,26 @@ class Document:
         parts += [f'<p class="eg-title">{_html_title(self.formula, for_notebook)}</p>'] if self.formula else []
         parts += [f"<p>{text_of(paragraph)}</p>" for paragraph in self.paragraphs]
         parts += [form.advice()] if form else []
-        if svg := self._svg():
-            parts.append(f'<img alt="computational graph" src="data:image/svg+xml;base64,{b64encode(svg).decode()}">')
+        parts += self._html_graph(for_notebook)
         tables = (_breakable(_html_table(grid, for_notebook)) for grid in self.tables)
         parts += self._with_boxes(tables, f"<mtext>{BLANK}</mtext></math>", lambda box: "</math>" + box.html())
         parts += [f"<p>{text_of(remark)}</p>" for remark in self.remarks]
         parts += [form.bottom()] if form else []
         return "\n".join([*parts, "</div>"])
+
+    def _html_graph(self, for_notebook: bool) -> list[str]:
+        """A phone shows it running down, if it is narrower so. Where it is still too wide to read, it scrolls."""
+        if not (across := self._svg()):
+            return []
+        pictures = {"eg-across": across}
+        if not for_notebook and (down := self._svg("down")) and _size_of(down)[0] < _size_of(across)[0]:
+            pictures = {"eg-down": down} | pictures
+        images = (
+            f'<img alt="computational graph" class="{name}" style="min-width: {_size_of(svg)[0] * _LEAST_ZOOM:.0f}pt" '
+            f'src="data:image/svg+xml;base64,{b64encode(svg).decode()}">'
+            for name, svg in pictures.items()
+        )
+        return [f'<div class="eg-graph">{"".join(images)}</div>']
 
     def _with_boxes(self, tables: Iterable[str], mark: str, box: Callable[[AnswerBox], str]) -> Iterator[str]:
         """The tables' markup, with each blank's mark replaced by its box."""

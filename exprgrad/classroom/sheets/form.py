@@ -7,8 +7,7 @@ from html import escape
 from typing import NamedTuple
 
 from exprgrad.classroom.sheets.stamp import Stamp
-from exprgrad.core.terms import Shape
-from exprgrad.formula.words import functions
+from exprgrad.notation.typed_answers import Wanted
 from exprgrad.views.formats import html
 from exprgrad.views.formats.mathml import text_of
 
@@ -27,23 +26,22 @@ def asset(name: str) -> str:
 
 class AnswerBox(NamedTuple):
     id: str
-    shape: Shape  # without its axes of length 1
-    names: tuple[str, ...] = ()  # those that a formula may use. Only a formula has any.
+    wanted: Wanted
 
     @property
     def kind(self) -> str:
-        return "formula" if self.names else ("number", "vector", "matrix")[len(self.shape)]
+        return self.wanted.kind
 
     @property
     def lines(self) -> int:
         """How many it takes to write the answer by hand, at three numbers a line."""
-        rows, columns = (1, 1, *self.shape)[-2:]
+        rows, columns = (1, 1, *self.wanted.shape)[-2:]
         return rows * math.ceil(columns / 3)
 
     def html(self) -> str:
-        name, wanted = escape(self.id), escape(json.dumps({"shape": self.shape, "names": self.names}))
+        name, wanted = escape(self.id), escape(json.dumps(self.wanted._asdict()))
         attributes = f'name="{name}" aria-label="{name}" class="eg-{self.kind}-box" data-wanted="{wanted}" {_AS_TYPED}'
-        if self.shape:
+        if self.wanted.shape:
             return f'<textarea {attributes} rows="{self.lines}"></textarea>'
         return f"<input {attributes}>"
 
@@ -54,6 +52,7 @@ class AnswerForm(NamedTuple):
 
     def top(self) -> str:
         field = '<label>Name or id: <input class="eg-student" autocomplete="off"></label>'
+        field += '<small class="eg-complaint"></small>'
         return (
             f"<p>{text_of(self.stamp.student) or field}</p>"
             '<p class="eg-kept" hidden><span></span> <button type="button" class="eg-clear">Clear</button></p>'
@@ -70,13 +69,13 @@ class AnswerForm(NamedTuple):
         return f'<ul class="eg-advice" aria-label="How to type an answer">{"".join(lines)}</ul>'
 
     def bottom(self) -> str:
-        settings = {"sheet": self.stamp.sheet, "student": self.stamp.student, "functions": sorted(functions())}
-        data = json.dumps(settings).replace("<", "\\u003c")  # no name can end the script
+        data = html.embedded({"sheet": self.stamp.sheet, "student": self.stamp.student})
         return (
             '<p class="eg-controls"><button type="button" class="eg-save">Save my answers as CSV</button> '
             '<button type="button" class="eg-load">Load a saved file</button> '
             '<button type="button" class="eg-clear">Clear from this computer</button>'
-            '<input type="file" accept=".csv,.txt,text/csv" hidden></p><p class="eg-status" role="status"></p>\n'
-            f"<script>{{\n{html.asset('answers.js')}\n{asset('sheet.js')}\n"
+            '<input type="file" accept=".csv,.txt,text/csv" hidden></p><p class="eg-status" role="status"></p>'
+            '<textarea class="eg-copy" aria-label="Your answers as CSV" readonly hidden></textarea>\n'
+            f"<script>{{\n{html.answer_reader()}\n{asset('sheet.js')}\n"
             f"startSheet(document.currentScript.parentElement, {data});\n}}</script>"
         )

@@ -1,6 +1,6 @@
 """What stands on a sheet and on its key. Only the key is ever given an answer, so a sheet cannot leak one."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -11,18 +11,20 @@ from exprgrad.classroom.sheets.stamp import Stamp
 from exprgrad.core.derivatives import holds, site_of
 from exprgrad.core.errors import shape_text
 from exprgrad.core.rules import INPUT, RESERVED
-from exprgrad.core.terms import Filled, Number, Term, apply, beside, equation, partial, phrase
+from exprgrad.core.terms import Filled, Number, Term, Value, apply, beside, equation, partial, phrase
 from exprgrad.core.trace import Step, Use
 from exprgrad.notation import notes
 from exprgrad.notation.legend import legend
-from exprgrad.notation.rounding import checkable, with_digits
+from exprgrad.notation.numbers import is_short
+from exprgrad.notation.rounding import as_asked, checkable
 from exprgrad.notation.statements import heading
+from exprgrad.notation.typed_answers import formula_wanted, numbers_wanted
 from exprgrad.views.figures.diagram import Diagram
 from exprgrad.views.figures.styles import sheet_diagram
 from exprgrad.views.tables import grid
 from exprgrad.views.tables.grid import Column, Grid, Panel, Row
 
-_NAME, _JOINED, _ID = Column(align="right"), Column(joined=True), Column()
+_NAME, _JOINED, _ID = Column(align="right"), Column(joined=True), Column(tone="id")
 _CONVOLUTIONS = ("conv1d", "conv2d")
 _REMINDERS = {
     "multiply": "A product's derivative by one factor is the other factor.",
@@ -52,6 +54,10 @@ def _is(term: Term) -> Term:
     return equation(None, term)
 
 
+def _summed(terms: Sequence[Term]) -> list[Term | None]:
+    return [_is(terms[0]), *(phrase(" + ", term) for term in terms[1:])]
+
+
 class SheetLayout:
     def __init__(self, questions: Questions, is_key: bool, digits: int, style: str = "cards") -> None:
         self.questions, self.is_key, self.digits, self.style = questions, is_key, digits, style
@@ -71,10 +77,16 @@ class SheetLayout:
             None if self.is_key else AnswerForm(stamp, list(map(self._box, self.questions.asked))),
         )
 
+    @property
+    def _decimals(self) -> int:
+        """Those that an update needs, or 0 if none is asked for."""
+        updates = (cell for cell in self.questions.asked if cell.role == "update")
+        return max((self.questions.precision(cell).decimals for cell in updates), default=0)
+
     def _box(self, cell: SheetCell) -> AnswerBox:
         if cell.role == "formula" and cell.use:
-            return AnswerBox(cell.id, (), tuple(self.questions.names_in(cell.use)))
-        return AnswerBox(cell.id, np.squeeze(cell.truth).shape)
+            return AnswerBox(cell.id, formula_wanted(list(self.questions.names_in(cell.use))))
+        return AnswerBox(cell.id, numbers_wanted(np.shape(cell.truth)))
 
     def _diagram(self) -> Diagram:
         return sheet_diagram(self.style, self.notation, self.digits)
@@ -92,12 +104,10 @@ class SheetLayout:
             yield notation.sentence([notation.adjoints[at], f" stands for {meaning}."])
         small = ", and two significant digits in a number below 0.1" * bool(self.options.significant)
         yield f"Keep two decimals or more{small}."
-        if decimals := [
-            self.questions.precision(cell).decimals for cell in self.questions.asked if cell.role == "update"
-        ]:
+        if self._decimals:
             rate = Number(self.options.rate or 0.0, exact=True)
             yield notation.sentence(
-                ["Then take one gradient step at the rate ", rate, f", to {max(decimals)} decimals."]
+                ["Then take one gradient step at the rate ", rate, f", to {self._decimals} decimals."]
             )
         if self.options.formulas:
             yield "Write each local derivative in terms of that step's operands or its result."
@@ -130,7 +140,7 @@ class SheetLayout:
             yield _REMINDERS[op].format(op)
 
     def _grid(self, title: str, columns: list[Column], sections: list[list[Row]]) -> Grid:
-        return Grid(None, [Panel(title, [*columns, _ID])], sections, (), self.digits).only(
+        return Grid(None, [Panel(title, [*columns, _ID])], sections, (), max(self.digits, self._decimals)).only(
             lambda at, _: any(row.cells[at] for section in sections for row in section)
         )
 
@@ -138,9 +148,17 @@ class SheetLayout:
         """The box or its answer, and the id beside it."""
         cell = self.questions.by_id[id]
         if self.is_key or id in self.questions.given:
-            return _is(self.questions.solution(cell)), id if self.is_key else None
+            return _is(self.questions.solution(cell, self.digits)), id if self.is_key else None
         shape = f" ({shape_text(cell.step.shape)})" if isinstance(cell.step.value, np.ndarray) else ""
         return _is(phrase(BLANK)), id + shape
+
+    def _number(self, value: Value, digits: int = 0) -> Term:
+        return Number(as_asked(value, max(digits, self.digits)), exact=True)
+
+    def _given(self, value: Value) -> Term:
+        """As it was typed, if it was."""
+        is_typed = all(is_short(abs(float(entry))) for entry in np.ravel(value))
+        return Number(value, exact=True) if is_typed else self._number(value, self._decimals + 1)
 
     def _slots(self, use: Use) -> list[Term]:
         return self.notation.pullback_slots(self.trace.steps[use.consumer_position])
@@ -159,17 +177,16 @@ class SheetLayout:
 
     def _values(self) -> Grid:
         notation, trace = self.notation, self.trace
-        given = [Row([self._name(step), None, None, _is(Number(step.value, True)), None]) for step in trace.inputs]
-        given += [Row([notation.literal(x), None, None, _is(Number(x.value, True)), None]) for x in trace.literals]
+        given = [Row([self._name(step), None, None, _is(self._given(step.value)), None]) for step in trace.inputs]
+        given += [Row([notation.literal(x), None, None, _is(self._given(x.value)), None]) for x in trace.literals]
         rows = []
         for step in trace.steps[len(trace.inputs) :]:
             working = None
             if self.is_key and not any(trace.operand(x).shape for x in step.operands):
-                numbers = checkable(
-                    self.questions.operation(step), notation.operand_values(step), step.value, self.digits
-                )
+                operands = [self._number(trace.operand(x).value) for x in step.operands]
+                numbers = checkable(self.questions.operation(step), operands, step.value, self.digits)
                 working = _is(notation.operation(step, numbers))
-            answer = (_is(Number(step.value)), None) if step.is_constant else self._answer(step.name)
+            answer = (_is(self._number(step.value)), None) if step.is_constant else self._answer(step.name)
             rows.append(Row([self._name(step), _is(notation.operation(step)), working, *answer]))
         columns = [_NAME, _JOINED, Column(), Column(tone="value")]
         return self._grid("Forward pass: values", columns, [given, rows])
@@ -226,10 +243,14 @@ class SheetLayout:
             return
         if len(terms) == 1 and notation.speller(terms[0][0]) == notation.speller(name) and terms[0][1]:
             terms = [(terms[0][1], None, None)]  # not ∂E/∂a = ∂E/∂a
-        for at, (chain, rule, _) in enumerate(terms):
-            lead = _is if at == 0 else lambda term: phrase(" + ", term)
-            end = (self._addition(step), *answer) if at == len(terms) - 1 else (None, None, None)
-            yield Row([None if at else name, lead(chain), rule and lead(rule), *end])
+        # One sum ends where the next begins, so that the rows are a true equation however they are read or wrapped.
+        chains = _summed([chain for chain, _, _ in terms])
+        has_rules = any(rule for _, rule, _ in terms)
+        rules = _summed([rule or chain for chain, rule, _ in terms]) if has_rules else [None]
+        pairs = list(zip([*chains, *[None] * len(rules[1:])], [*[None] * len(chains[1:]), *rules], strict=True))
+        for at, pair in enumerate(pairs):
+            end = (self._addition(step), *answer) if at == len(pairs) - 1 else (None, None, None)
+            yield Row([None if at else name, *pair, *end])
 
     def _updates(self) -> Grid:
         notation, rows = self.notation, []
@@ -238,9 +259,9 @@ class SheetLayout:
             name = notation.named(step.label or "")
             gradient = notation.own_adjoint(name) or notation.adjoints[step.position]
             shows_working = self.is_key and isinstance(step.value, float)
-            digits = max(self.digits, self.questions.precision(cell).decimals + 1)
+            digits = self.questions.precision(cell).decimals + 1
             working = (
-                _is(Number(step.value, True) - rate * with_digits(step.adjoint, digits)) if shows_working else None
+                _is(self._given(step.value) - rate * self._number(step.adjoint, digits)) if shows_working else None
             )
             rows.append(Row([phrase("new ", name), _is(name - rate * gradient), working, *self._answer(cell.id)]))
         return self._grid("Update: one gradient step", [_NAME, _JOINED, Column(), Column(tone="value")], [rows])
@@ -249,7 +270,7 @@ class SheetLayout:
         parts = [*self.questions.seeds(step), *(use.contribution for use in step.uses)]
         if not self.is_key or not 1 < len(parts) <= 5 or isinstance(step.value, np.ndarray):
             return None
-        total: Term = Number(parts[0])
+        total: Term = self._number(parts[0])
         for part in parts[1:]:
-            total = apply("plus", total, Number(part))
+            total = apply("plus", total, self._number(part))
         return _is(total)

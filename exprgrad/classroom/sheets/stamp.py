@@ -33,12 +33,6 @@ class Stamp(NamedTuple):
     def version(self) -> int:
         return int(self.sheet.partition("-")[0])
 
-    def objection(self, code: str) -> str:
-        """Why the file is not for the sheet with this code, or "" if it is."""
-        if self.sheet == code:
-            return ""
-        return f"The file answers another sheet: it has the code {self.sheet}, and this sheet has {code}."
-
 
 def code_of(trace: TraceData, rate: float | None = None) -> str:
     """A short name for the problem, made only of what a sheet shows. Files in students' hands depend on it."""

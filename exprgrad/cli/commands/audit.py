@@ -13,7 +13,7 @@ from exprgrad.auditor.files.process import MEGABYTES, SECONDS, audit_in_process,
 from exprgrad.auditor.reports import REPORT_ENDINGS
 from exprgrad.cli import terminal
 from exprgrad.core.errors import ExprgradError, check_count
-from exprgrad.core.files import as_path, check_writable, format_of, write_file
+from exprgrad.core.files import as_path, check_writable, format_of, write_file, write_files
 
 if TYPE_CHECKING:
     from exprgrad.auditor.reports.report import AuditReport
@@ -74,8 +74,7 @@ def run_audit(arguments: argparse.Namespace) -> int:
     files = {path: report._file(format) for path, format in formats.items()}
     if arguments.gradescope:
         files[arguments.gradescope] = results(report, arguments.points, arguments.visibility)
-    for path, content in files.items():
-        write_file(path, content)
+    write_files(files)
     _show(report, arguments.ascii)
     return 0 if report.ok else 1
 

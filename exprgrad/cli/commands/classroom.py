@@ -2,11 +2,12 @@
 
 import argparse
 import os
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from exprgrad.cli import inputs, terminal
 from exprgrad.core.errors import ExprgradError
-from exprgrad.core.files import format_of, write_file
+from exprgrad.core.files import as_path, format_of, write_files
 from exprgrad.views import DOCUMENT_ENDINGS, GRAPH_STYLES, SHEET_ENDINGS
 
 if TYPE_CHECKING:
@@ -36,7 +37,6 @@ def _sheet(arguments: argparse.Namespace) -> dict[str, Any]:
     return (
         options
         | {"given": given, "rate": inputs.read_rate(arguments)}
-        | ({} if arguments.stamp is None else {"stamp": arguments.stamp})
         | ({"title": arguments.title.strip()} if arguments.title else {})
     )
 
@@ -75,11 +75,6 @@ def _add_problem(parser: argparse.ArgumentParser) -> None:
     inputs.add_formula(parser)
     _add_exercise(parser)
     _add_sheet(parser)
-    parser.add_argument(
-        "--stamp",
-        action=argparse.BooleanOptionalAction,
-        help="the CSV says whose it is and which sheet it answers (default: only for assign)",
-    )
     inputs.add_notation(parser)
 
 
@@ -111,10 +106,23 @@ def run_worksheet(arguments: argparse.Namespace) -> None:
     inputs.check_outputs(arguments, [*arguments.output, *arguments.key])
     sheet = _worksheet(arguments)
     files = {path: (sheet.key() if path in arguments.key else sheet)._file(format) for path, format in formats.items()}
-    for path, content in files.items():
-        write_file(path, content)
+    for path in arguments.output:
+        if _has_answers(path, sheet):
+            raise ExprgradError(
+                f"'{path}' has been filled in, and a blank sheet would replace it. Choose another name."
+            )
+    write_files(files)
     if not arguments.output:
         terminal.say(str(sheet))
+
+
+def _has_answers(path: str, sheet: "Worksheet") -> bool:
+    if path.lower().endswith(".csv") and os.path.isfile(as_path(path)):
+        from exprgrad.classroom.marking.answer_files import holds_answers
+
+        with suppress(ExprgradError):
+            return holds_answers(path, sheet._questions)
+    return False
 
 
 def describe_mark(parser: argparse.ArgumentParser) -> None:
@@ -129,12 +137,10 @@ def describe_mark(parser: argparse.ArgumentParser) -> None:
 
 
 def run_mark(arguments: argparse.Namespace) -> None:
-    for path in arguments.output:
-        format_of(path, DOCUMENT_ENDINGS, "feedback")
+    formats = {path: format_of(path, DOCUMENT_ENDINGS, "feedback") for path in arguments.output}
     inputs.check_outputs(arguments, arguments.output, arguments.answers)
     marks = _worksheet(arguments).mark(arguments.answers)
-    for path in arguments.output:
-        marks.save(path)
+    write_files({path: marks._document.file(format) for path, format in formats.items()})
     if not arguments.output:
         terminal.say(str(marks))
     elif marks.notes:
@@ -179,7 +185,7 @@ def describe_grade(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s ASSIGNMENT ANSWERS -o FOLDER [options]"
     parser.description = (
         "Mark a class's answers. Write a grade table, a file for the course platform, a page on the class,\n"
-        "and each student's feedback.\n"
+        "and each student's feedback. A second run into the same folder adds to the first.\n"
         "The exit status is 1 if some file could not be marked. The others are marked all the same."
     )
     parser.epilog = "example:\n  exprgrad grade week3 submissions.zip -o marked"
@@ -201,11 +207,10 @@ def describe_grade(parser: argparse.ArgumentParser) -> None:
 def run_grade(arguments: argparse.Namespace) -> int:
     from exprgrad.api.classroom import grade
 
-    options = {name: getattr(arguments, name) for name in ("platform", "roster", "encoding", "column", "out_of")}
+    names = ("xlsx", "platform", "roster", "encoding", "column", "out_of")
+    options = {name: getattr(arguments, name) for name in names}
     grades = grade(
         arguments.assignment, arguments.answers, arguments.output, format=arguments.format or "html", **options
     )
-    if arguments.xlsx:
-        grades.save(os.path.join(arguments.output, "grades.xlsx"))
     terminal.say(f"{grades}\nThe grade table, the summary and the feedback are in {arguments.output}.")
     return 1 if grades.problems else 0

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from exprgrad.cli import inputs, terminal
-from exprgrad.core.files import format_of, write_file
+from exprgrad.core.files import format_of, write_files
 from exprgrad.views import GRAPH_STYLES
 from exprgrad.views.steps import PAGE_ENDINGS, PARTS, SLIDE_ENDINGS
 
@@ -73,8 +73,7 @@ def run_stepper(arguments: argparse.Namespace) -> None:
 def run_slides(arguments: argparse.Namespace) -> None:
     options = _options(arguments, SLIDE_ENDINGS, "slides")
     slides = inputs.read_trace(arguments).slides(**options)
-    for files in [slides._files(path) for path in arguments.output]:  # nothing is written until all is known to work
-        for path, content in files.items():
-            write_file(path, content)
-        first, *others = files
+    decks = [slides._files(path) for path in arguments.output]
+    write_files({path: content for files in decks for path, content in files.items()})
+    for first, *others in decks:
         terminal.say(f"Wrote {len(slides)} slides to {first}" + (f" ... {others[-1]}" if others else ""))

@@ -178,7 +178,7 @@ function missSkipped() {
   });
 }
 
-const judged = () => judge($("answer").value, openQuestion().accepted, openQuestion().slacks);
+const judged = () => judge($("answer").value, openQuestion());
 
 /** What is on the page has been seen, so it is not asked. */
 function freshQuiz(from) {
@@ -206,7 +206,7 @@ function check() {
   const question = openQuestion();
   const result = judged();
   if (result === "right") return settle(true);
-  const count = question.accepted[0].length;
+  const count = question.ways[0].ranges.length;
   if (result === "wrong") quiz.missed.add(question);
   const help = count > 1 ? `Type ${count} numbers with spaces between.` : "Type a number, such as −0.25, 1/4 or cos(5).";
   show(result === "wrong" ? "✗ Not that. Try again." : help);

@@ -1,10 +1,13 @@
 """HTML tables, for pages and notebooks."""
 
+import json
 from functools import cache
 from html import escape
 from importlib.resources import files
+from typing import Any
 
 from exprgrad.core.terms import Apply, Words
+from exprgrad.notation import answer_grammar
 from exprgrad.notation.speller import Speller
 from exprgrad.views.formats.mathml import MathmlSpeller, text_of
 from exprgrad.views.formats.notebook import NotebookSpeller
@@ -16,6 +19,18 @@ _LEFT = ' style="text-align:left"'
 @cache
 def asset(name: str, package: str = "exprgrad.views") -> str:
     return (files(package) / "assets" / name).read_text(encoding="utf-8")
+
+
+def answer_reader() -> str:
+    """The script with which a page reads answers."""
+    tables = ("LONGEST", "MOST_WORDS", "NUMBER", "ON_ONE_LINE", "RAISED", "TIDY", "REFUSALS", "CONVENTIONS", "RULES")
+    grammar = {name: getattr(answer_grammar, name) for name in tables} | {"words": answer_grammar.words()}
+    return asset("answers.js").replace("GRAMMAR = null", f"GRAMMAR = {embedded(grammar)}")
+
+
+def embedded(data: Any) -> str:
+    """JSON for a <script>, which no name can end."""
+    return json.dumps(data, ensure_ascii=False, allow_nan=False).replace("<", "\\u003c")
 
 
 def document(body: str, title: Cell) -> str:

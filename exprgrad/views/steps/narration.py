@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from exprgrad.core.derivatives import slot_values
 from exprgrad.core.errors import shape_text
-from exprgrad.core.rules import NotComputable, evaluate
 from exprgrad.core.tangents import Tangents
 from exprgrad.core.terms import (
     Filled,
@@ -26,10 +26,12 @@ from exprgrad.core.trace import Step, Use
 from exprgrad.core.values import is_altered
 from exprgrad.core.windows import Window
 from exprgrad.notation.numbers import written_out
-from exprgrad.notation.rounding import as_shown, checkable
+from exprgrad.notation.rounding import checkable
 from exprgrad.notation.speller import Speller
 from exprgrad.notation.symbols import Notation, on_numbers
 from exprgrad.notation.updates import UpdateNotation
+from exprgrad.notation.workings import for_an_update
+from exprgrad.views.steps.quiz import Working
 
 Sentence = Sequence[str | Term]
 NEW_LINE = "\n"  # as a part of a sentence
@@ -44,7 +46,7 @@ _SUM = Slot(0) + Slot(1)
 class Question(NamedTuple):
     asks: Sentence
     answer: Value
-    by_hand: Value | None = None  # what the rounded numbers on the page give, which is right too
+    working: Working | None = None  # what its rounded numbers give is right too
 
 
 class Speech(NamedTuple):
@@ -70,14 +72,14 @@ class Narrator:
     def value(self, step: Step) -> Speech:
         notation = self.notation
         names: list[Term] = [*([self._own(step)] if step.label else []), notation.symbols[step.position]]
-        sides, by_hand = [*names, notation.operation(step)], None
+        sides = [*names, notation.operation(step)]
         asks: Sentence = ["What is ", self._chain(sides), "?"]
         if notation.is_on_numbers(step):
             sides.append(
                 self._worked(notation.formulas[step.position].operation, notation.operand_values(step), step.value)
             )
-            by_hand = self._by_hand(notation.formulas[step.position].operation, notation.operand_values(step))
-        return Speech(["Compute ", self._stated(sides, step.value), "."], _asked(asks, step.value, by_hand))
+        working = Working(notation.formulas[step.position].operation, slot_values(self.trace, step, None)[:-2])
+        return Speech(["Compute ", self._stated(sides, step.value), "."], _asked(asks, step.value, working))
 
     def outputs(self) -> Speech:
         notation = self.notation
@@ -99,7 +101,7 @@ class Narrator:
     def tangent(self, step: Step, tangents: Tangents) -> Speech:
         notation, at = self.notation, step.position
         rule, dot = notation.formulas[at].pushforward, tangents.values[at]
-        sides, by_hand, aside = [notation.tangents[at]], None, ""
+        sides, aside = [notation.tangents[at]], ""
         if rule is not None:
             sides.append(Filled(rule, notation.tangent_slots(step)))
         if at in tangents.idle:
@@ -107,9 +109,11 @@ class Narrator:
         elif rule is not None and notation.is_on_numbers(step):
             numbers = notation.tangent_slots(step, [Number(value) for value in tangents.values[: at + 1]])
             sides.append(self._worked(rule, numbers, dot))
-            by_hand = self._by_hand(rule, numbers)
+        *operands, _, result = slot_values(self.trace, step, None)
+        dots = [tangents.values[x] if isinstance(x, int) else 0.0 for x in step.operands]
+        working = Working(rule, [*operands, *dots, result])
         asks: Sentence = ["What is the tangent ", notation.tangents[at], " of ", notation.row(step), "?"]
-        return Speech(["Carry the tangent along: ", self._stated(sides, dot), "." + aside], _asked(asks, dot, by_hand))
+        return Speech(["Carry the tangent along: ", self._stated(sides, dot), "." + aside], _asked(asks, dot, working))
 
     def derivatives(self, tangents: Tangents) -> Speech:
         notation, wrt = self.notation, self._followed(tangents)
@@ -141,7 +145,7 @@ class Narrator:
     def use(self, use: Use) -> Speech:
         notation, consumer = self.notation, self.trace.steps[use.consumer_position]
         used, adjoint = notation.symbols[use.position], notation.adjoints[use.position]
-        sides, by_hand = self._contribution(use)
+        sides = self._contribution(use)
         which = ""
         if consumer.operands.count(use.position) > 1:
             pair = len(consumer.operands) == 2
@@ -149,7 +153,8 @@ class Narrator:
         sent = self._stated(sides, use.contribution)
         sentence: list[str | Term] = [notation.row(consumer), " sends back to ", used, f"{which}: ", sent]
         asks: Sentence = ["What does ", notation.row(consumer), " send back to ", used, f"{which}?"]
-        questions = _asked(asks, use.contribution, by_hand)
+        working = Working(notation.pullback(use), slot_values(self.trace, consumer, consumer.adjoint))
+        questions = _asked(asks, use.contribution, working)
 
         uses = self.trace.steps[use.position].uses
         place = [(other.consumer_position, other.slot) for other in uses].index((consumer.position, use.slot))
@@ -168,9 +173,9 @@ class Narrator:
         addition = self._addition(adjoint, use.before, use.contribution, use.total)
         why = " is also an output" if place == 0 else self._times_used(use.position)
         this = phrase("the contribution ", Number(use.contribution)) if _is_short(use.total) else "that contribution"
-        by_hand = self._rounded(use.before) + self._rounded(use.contribution) if isinstance(use.total, float) else None
+        working = Working(_SUM, [use.before, use.contribution])
         if not is_altered(use.total, use.before, use.contribution):
-            questions += _asked(["With ", this, ", what is ", adjoint, " now?"], use.total, by_hand)
+            questions += _asked(["With ", this, ", what is ", adjoint, " now?"], use.total, working)
         return Speech([*sentence, used, f"{why}, so add: ", addition, ending], questions)
 
     def window(self, use: Use, found: Sequence[Window], number: int) -> Speech:
@@ -192,17 +197,17 @@ class Narrator:
             return f" gets {count} contributions"
         return " is used twice" if count == 2 else f" is used {count} times"
 
-    def _contribution(self, use: Use) -> tuple[list[Term], Value | None]:
-        """Its formula in symbols and in numbers, and what those numbers give."""
+    def _contribution(self, use: Use) -> list[Term]:
+        """Its formula in symbols and in numbers."""
         notation, at = self.notation, use.consumer_position
         consumer, rule = self.trace.steps[at], notation.pullback(use)
         if rule is None:
-            return [beside(notation.adjoints[at], partial(notation.symbols[at], notation.symbols[use.position]))], None
+            return [beside(notation.adjoints[at], partial(notation.symbols[at], notation.symbols[use.position]))]
         formula = Filled(rule, notation.pullback_slots(consumer))
         if not notation.is_on_numbers(consumer):
-            return [formula], None
+            return [formula]
         numbers = (*notation.operand_values(consumer), Number(consumer.adjoint), notation.values[at])
-        return [formula, self._worked(rule, numbers, use.contribution)], self._by_hand(rule, numbers)
+        return [formula, self._worked(rule, numbers, use.contribution)]
 
     def _addition(self, adjoint: Term, before: Value, addend: Value, total: Value) -> Term:
         if is_altered(total, before, addend):
@@ -235,7 +240,7 @@ class Narrator:
     def update(self, update: UpdateNotation, step: Step, is_first: bool) -> Speech:
         gradient = [update.gradient(step)]
         if len(step.uses) == 1 and step.uses[0].before is None:
-            gradient += self._contribution(step.uses[0])[0]
+            gradient += self._contribution(step.uses[0])
         elif isinstance(step.adjoint, float) and 1 < len(step.uses) <= _MOST_LISTED:
             shares: list[Term] = [Number(use.contribution) for use in step.uses]
             gradient += [sum(shares[1:], shares[0])] * (step.uses[0].before is None)
@@ -248,13 +253,11 @@ class Narrator:
             stated: Term = equation(*sides, update.working(step), update.number(new))
         else:
             stated = self._stated(sides, new)
-        by_hand = (
-            self._rounded(step.value) - update.descent.rate * self._rounded(step.adjoint)
-            if isinstance(new, float)
-            else None
-        )
-        asks: Sentence = ["At the rate ", update.rate, ", what is the new ", update.name(step), "?"]
-        return Speech([*opening, "At the rate ", update.rate, ", ", stated, "."], _asked(asks, new, by_hand))
+        rate = update.descent.rate
+        working = Working(Slot(0) - rate * Slot(1), [step.value, step.adjoint], for_an_update(rate * step.adjoint))
+        to_decimals = f", to {working.asked.decimals} decimals?"
+        asks: Sentence = ["At the rate ", update.rate, ", what is the new ", update.name(step), to_decimals]
+        return Speech([*opening, "At the rate ", update.rate, ", ", stated, "."], _asked(asks, new, working))
 
     def outcome(self, update: UpdateNotation) -> Speech:
         notes = [part for note in update.notes() for part in (NEW_LINE, note)]
@@ -280,16 +283,6 @@ class Narrator:
     def _worked(self, pattern: Term, numbers: Sequence[Term], result: Value) -> Term:
         return Filled(on_numbers(pattern), checkable(pattern, numbers, result, self.digits))
 
-    def _rounded(self, value: Value) -> float:
-        return as_shown(float(value), self.digits)
-
-    def _by_hand(self, pattern: Term, numbers: Sequence[Term]) -> float | None:
-        slots = [np.float64(self._rounded(number.value)) for number in numbers if isinstance(number, Number)]
-        try:
-            return float(evaluate(pattern, slots))
-        except NotComputable:
-            return None
-
 
 def in_words(sentence: Sentence, speller: Speller) -> str:
     return "".join(part if isinstance(part, str) and part == NEW_LINE else speller(as_term(part)) for part in sentence)
@@ -299,8 +292,8 @@ def _is_short(value: Value) -> bool:
     return np.size(value) <= _MOST_ENTRIES_SAID and (np.ndim(value) == 0 or bool(written_out(np.asarray(value))))
 
 
-def _asked(asks: Sentence, answer: Value, by_hand: Value | None = None) -> list[Question]:
-    return [Question(asks, answer, by_hand)] if 0 < np.size(answer) <= _MOST_ENTRIES_ASKED else []
+def _asked(asks: Sentence, answer: Value, working: Working | None = None) -> list[Question]:
+    return [Question(asks, answer, working)] if 0 < np.size(answer) <= _MOST_ENTRIES_ASKED else []
 
 
 def _listed(items: Sequence[Term]) -> list[str | Term]:

@@ -1,6 +1,5 @@
 """A script as the player in assets/player.js reads it, and the parts of any page that plays one."""
 
-import json
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from string import Template
@@ -10,20 +9,18 @@ import numpy as np
 
 from exprgrad.core.errors import shape_text
 from exprgrad.core.terms import Number
-from exprgrad.core.values import portable
-from exprgrad.notation.rounding import as_shown
+from exprgrad.notation.rounding import as_asked
 from exprgrad.views import theme
 from exprgrad.views.figures.scene import TYPE, Scene
 from exprgrad.views.figures.scripts import PictureSpeller
 from exprgrad.views.formats import html
 from exprgrad.views.steps.choice import Choice
-from exprgrad.views.steps.hand_results import HandResults
 from exprgrad.views.steps.narration import Question, in_words
+from exprgrad.views.steps.quiz import accepted
 from exprgrad.views.steps.script import Script
 
 MOST_STEPS = 200
 MOST_USES = 400
-PLAYER = ("answers.js", "panes.js", "player.js")
 _ON_A_PHONE = 320
 _BESIDE_THE_TABLE, _ABOVE_THE_TABLE = (480, 560), (990, 420)  # the graph's room in a window of 1024 by 768
 
@@ -47,9 +44,8 @@ def theme_variables() -> str:
     return "".join(f"--{name}:{colour};" for name, colour in colours.items()) + f"--font:{theme.FONT}"
 
 
-def embedded(data: Any) -> str:
-    """JSON for a <script>, which no name can end."""
-    return json.dumps(data, ensure_ascii=False, allow_nan=False).replace("<", "\\u003c")
+def player_script() -> str:
+    return "".join([html.answer_reader(), *map(html.asset, ("quiz.js", "panes.js", "player.js"))])
 
 
 class Playback:
@@ -88,25 +84,12 @@ class Playback:
             for number, (panel, span) in enumerate(script.grid.spans())
         ]
 
-    @cached_property
-    def _by_hand(self) -> HandResults:
-        script = self._script
-        return HandResults(script.notation, script.tangents.values if script.tangents else None, script.digits)
-
     def _question(self, question: Question) -> dict[str, Any]:
-        asks, answer, by_hand = question
-        entries = [float(entry) for entry in np.ravel(answer)]
-        accepted = [entries, [as_shown(entry, self._script.digits) for entry in entries]]
-        if by_hand is not None and np.isfinite(by_hand) and np.all(np.isfinite(answer)):
-            accepted.append([float(by_hand)])
-        slacks = [[0.0] for _ in accepted]
-        for result in self._by_hand.of(answer) if np.all(np.isfinite(answer)) else ():
-            accepted.append(np.ravel(result.value).tolist())
-            slacks.append(np.broadcast_to(result.slack, np.shape(result.value)).ravel().tolist())
-        order = f" {shape_text(np.shape(answer))}, row by row" if np.ndim(answer) > 1 else f" {len(entries)} entries"
-        return {
-            "asks": in_words(asks, self._speller) + (f" (Give{order}.)" if len(entries) > 1 else ""),
-            "answer": self._speller(Number(answer)),
-            "accepted": portable(accepted),
-            "slacks": portable(slacks),
+        asks, answer, working = question
+        rule, count = accepted(answer, working, self._script.digits), np.size(answer)
+        order = f" {shape_text(np.shape(answer))}, row by row" if np.ndim(answer) > 1 else f" {count} entries"
+        digits = max(self._script.digits, rule["fixed"] + 1 if rule["fixed"] else 2)
+        return rule | {
+            "asks": in_words(asks, self._speller) + (f" (Give{order}.)" if count > 1 else ""),
+            "answer": self._speller(Number(as_asked(answer, digits), exact=True)),
         }

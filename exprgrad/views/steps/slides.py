@@ -6,7 +6,7 @@ from html import escape
 from pathlib import Path
 
 from exprgrad.core.errors import ExprgradError
-from exprgrad.core.files import FilePath, as_path, check_writable, format_of, write_file
+from exprgrad.core.files import FilePath, as_path, check_writable, format_of, write_files
 from exprgrad.views.formats import pdf
 from exprgrad.views.steps import SLIDE_ENDINGS, deck
 from exprgrad.views.steps.choice import Choice
@@ -26,8 +26,7 @@ class Slides:
     def save(self, path: FilePath) -> list[Path]:
         """Write the slides, and return the files' paths. "f.png" gives f-01.png, f-02.png and so on."""
         files = self._files(path)
-        for name, content in files.items():
-            write_file(name, content)
+        write_files(files)
         return list(files)
 
     def _paths(self, path: FilePath) -> list[Path]:

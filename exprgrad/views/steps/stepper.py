@@ -16,7 +16,7 @@ from exprgrad.views.formats import html
 from exprgrad.views.steps import PAGE_ENDINGS
 from exprgrad.views.steps.choice import Choice
 from exprgrad.views.steps.narration import NEW_LINE, Sentence, in_words
-from exprgrad.views.steps.playback import PLAYER, Playback, embedded, scene_for_a_page, stage_markup, theme_variables
+from exprgrad.views.steps.playback import Playback, player_script, scene_for_a_page, stage_markup, theme_variables
 from exprgrad.views.steps.script import Script
 from exprgrad.views.steps.titles import titles
 
@@ -65,8 +65,8 @@ class Stepper:
             theme=theme_variables(),
             style=html.asset("stage.css") + html.asset("stepper.css"),
             stage=stage_markup("".join(map(svg.on_a_page, playback.scenes)), html.write(script.grid)),
-            data=embedded(data),
-            script="".join(map(html.asset, (*PLAYER, "stepper.js"))),
+            data=html.embedded(data),
+            script=player_script() + html.asset("stepper.js"),
         )
 
     def __len__(self) -> int:

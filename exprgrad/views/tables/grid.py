@@ -15,7 +15,7 @@ class Column(NamedTuple):
     align: str = "left"  # or "right"
     joined: bool = False  # goes on with the equation in the column before, so that the "=" signs line up
     optional: bool = False  # the first to go when a terminal is too narrow
-    tone: str = ""  # "value" or "adjoint", for colour
+    tone: str = ""  # "value", "adjoint" or a sheet's "id", for its looks
 
 
 class Panel(NamedTuple):
