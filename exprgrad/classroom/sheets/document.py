@@ -26,7 +26,8 @@ _LINE = "_" * 12
 _UNBROKEN = 10  # characters of a formula that stay on one line
 _SURELY_FITS = 84  # characters across. Measuring a table takes Typst longer than setting it.
 _SMALLEST_SCALE = 0.42  # of a graph in print, which gives type of about 6 pt
-_LEAST_ZOOM = 0.65  # of a graph on screen, which gives type of about 12 px
+_LEAST_ZOOM = 0.62  # of a graph on screen, which gives type of about 11 px
+_WIDEST_ON_SCREEN = 992  # px, as in sheet.css
 _FIT = (
     r"\ifdim\wd2>\linewidth\sbox2{\resizebox{\linewidth}{!}{\usebox2}}\fi"
     r"\ifdim\ht2>0.5\textheight\sbox2{\resizebox{!}{0.5\textheight}{\usebox2}}\fi{\centering\usebox2\par}"
@@ -87,6 +88,15 @@ def _latex_box(box: AnswerBox) -> str:
 
 def _size_of(svg: bytes) -> list[float]:
     return [float(x) for x in re.findall(rb'(?:width|height)="([\d.]+)pt"', svg)[:2]]
+
+
+def _least_width(svg: bytes) -> int:
+    """In px, on screen."""
+    return round(_size_of(svg)[0] * 4 / 3 * _LEAST_ZOOM)
+
+
+def _as_address(svg: bytes) -> str:
+    return f"data:image/svg+xml;base64,{b64encode(svg).decode()}"
 
 
 def _scale_in_print(svg: bytes) -> float:
@@ -189,18 +199,15 @@ class Document:
         return "\n".join([*parts, "</div>"])
 
     def _html_graph(self, for_notebook: bool) -> list[str]:
-        """A phone shows it running down, if it is narrower so. Where it is still too wide to read, it scrolls."""
+        """Where it would be too small across the screen, it runs down. Where that is too wide as well, it scrolls."""
         if not (across := self._svg()):
             return []
-        pictures = {"eg-across": across}
-        if not for_notebook and (down := self._svg("down")) and _size_of(down)[0] < _size_of(across)[0]:
-            pictures = {"eg-down": down} | pictures
-        images = (
-            f'<img alt="computational graph" class="{name}" style="min-width: {_size_of(svg)[0] * _LEAST_ZOOM:.0f}pt" '
-            f'src="data:image/svg+xml;base64,{b64encode(svg).decode()}">'
-            for name, svg in pictures.items()
-        )
-        return [f'<div class="eg-graph">{"".join(images)}</div>']
+        narrowest = across if for_notebook else min(across, self._svg("down") or across, key=_size_of)
+        wide = f'<source media="(min-width: {_least_width(across) + 32}px)" srcset="{_as_address(across)}">'
+        style = "" if for_notebook else f' style="min-width: {_least_width(narrowest)}px"'
+        image = f'<img alt="computational graph"{style} src="{_as_address(narrowest)}">'
+        has_choice = narrowest is not across and _least_width(across) <= _WIDEST_ON_SCREEN
+        return [f'<div class="eg-graph"><picture>{wide if has_choice else ""}{image}</picture></div>']
 
     def _with_boxes(self, tables: Iterable[str], mark: str, box: Callable[[AnswerBox], str]) -> Iterator[str]:
         """The tables' markup, with each blank's mark replaced by its box."""

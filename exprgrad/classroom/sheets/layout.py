@@ -1,6 +1,8 @@
 """What stands on a sheet and on its key. Only the key is ever given an answer, so a sheet cannot leak one."""
 
 from collections.abc import Iterator, Sequence
+from functools import reduce
+from operator import add
 
 import numpy as np
 
@@ -11,7 +13,7 @@ from exprgrad.classroom.sheets.stamp import Stamp
 from exprgrad.core.derivatives import holds, site_of
 from exprgrad.core.errors import shape_text
 from exprgrad.core.rules import INPUT, RESERVED
-from exprgrad.core.terms import Filled, Number, Term, Value, apply, beside, equation, partial, phrase
+from exprgrad.core.terms import Filled, Number, Term, Value, beside, equation, partial, phrase
 from exprgrad.core.trace import Step, Use
 from exprgrad.notation import notes
 from exprgrad.notation.legend import legend
@@ -25,6 +27,7 @@ from exprgrad.views.tables import grid
 from exprgrad.views.tables.grid import Column, Grid, Panel, Row
 
 _NAME, _JOINED, _ID = Column(align="right"), Column(joined=True), Column(tone="id")
+_MOST_TERMS_IN_A_ROW = 3
 _CONVOLUTIONS = ("conv1d", "conv2d")
 _REMINDERS = {
     "multiply": "A product's derivative by one factor is the other factor.",
@@ -54,8 +57,10 @@ def _is(term: Term) -> Term:
     return equation(None, term)
 
 
-def _summed(terms: Sequence[Term]) -> list[Term | None]:
-    return [_is(terms[0]), *(phrase(" + ", term) for term in terms[1:])]
+def _summed(terms: Sequence[Term]) -> Iterator[Term]:
+    for start in range(0, len(terms), _MOST_TERMS_IN_A_ROW):
+        part = reduce(add, terms[start : start + _MOST_TERMS_IN_A_ROW])
+        yield phrase(" + ", part) if start else _is(part)
 
 
 class SheetLayout:
@@ -209,11 +214,11 @@ class SheetLayout:
         sections: list[list[Row]] = [[], []]
         for step in self.questions.backwards():
             sections[step.rule is INPUT] += self._adjoint_rows(step)
-        columns = [_NAME, _JOINED, Column(), Column(), Column(tone="adjoint")]
+        columns = [_NAME, _JOINED, Column(tone="adjoint")]
         return self._grid("Reverse pass: adjoints", columns, sections)
 
     def _adjoint_rows(self, step: Step) -> Iterator[Row]:
-        """One row for each term of the adjoint's sum."""
+        """The chain rule, the same by the steps' own rules, and the box."""
         questions, notation, name = self.questions, self.notation, self._name(step, adjoint=True)
         seeds, answer = questions.seeds(step), self._answer(f"{step.name}_bar")
         # A seed of 1 is for the student to know. Any other is part of the question.
@@ -235,22 +240,20 @@ class SheetLayout:
             for chain, rule, part in terms:
                 box = self._answer(questions.contribution_id(part)) if part else (None, None)
                 source = phrase("from ", notation.symbols[part.consumer_position]) if part else None
-                yield Row([source, phrase(":  ", chain), rule and _is(rule), None, *box])
-            yield Row([name, _is(phrase("their sum")), self._addition(step), None, *answer])
+                yield Row([source, phrase(":  ", equation(chain, rule) if rule else chain), *box])
+            yield Row([name, equation(None, phrase("their sum"), *self._addition(step)), *answer])
             return
+        sums = [[chain for chain, _, _ in terms]]
+        sums += [[rule or chain for chain, rule, _ in terms]] if any(rule for _, rule, _ in terms) else []
         if not terms or (notation.is_objective(step.position) and not step.uses):
-            yield Row([name, None, None, None, *answer])
-            return
-        if len(terms) == 1 and notation.speller(terms[0][0]) == notation.speller(name) and terms[0][1]:
-            terms = [(terms[0][1], None, None)]  # not ∂E/∂a = ∂E/∂a
-        # One sum ends where the next begins, so that the rows are a true equation however they are read or wrapped.
-        chains = _summed([chain for chain, _, _ in terms])
-        has_rules = any(rule for _, rule, _ in terms)
-        rules = _summed([rule or chain for chain, rule, _ in terms]) if has_rules else [None]
-        pairs = list(zip([*chains, *[None] * len(rules[1:])], [*[None] * len(chains[1:]), *rules], strict=True))
-        for at, pair in enumerate(pairs):
-            end = (self._addition(step), *answer) if at == len(pairs) - 1 else (None, None, None)
-            yield Row([None if at else name, *pair, *end])
+            lines: list[Term | None] = [None]
+        elif len(terms) == 1:
+            repeats = len(sums) > 1 and notation.speller(terms[0][0]) == notation.speller(name)  # ∂E/∂a = ∂E/∂a
+            lines = [equation(None, *(side for (side,) in sums[repeats:]))]
+        else:  # each whole sum has its own row, so that no row is a false equation, however it is wrapped
+            lines = [*(line for parts in sums for line in _summed(parts)), *map(_is, self._addition(step))]
+        for at, line in enumerate(lines, 1):
+            yield Row([name if at == 1 else None, line, *(answer if at == len(lines) else (None, None))])
 
     def _updates(self) -> Grid:
         notation, rows = self.notation, []
@@ -266,11 +269,9 @@ class SheetLayout:
             rows.append(Row([phrase("new ", name), _is(name - rate * gradient), working, *self._answer(cell.id)]))
         return self._grid("Update: one gradient step", [_NAME, _JOINED, Column(), Column(tone="value")], [rows])
 
-    def _addition(self, step: Step) -> Term | None:
+    def _addition(self, step: Step) -> list[Term]:
+        """The key's sum in numbers, if it is short."""
         parts = [*self.questions.seeds(step), *(use.contribution for use in step.uses)]
         if not self.is_key or not 1 < len(parts) <= 5 or isinstance(step.value, np.ndarray):
-            return None
-        total: Term = self._number(parts[0])
-        for part in parts[1:]:
-            total = apply("plus", total, self._number(part))
-        return _is(total)
+            return []
+        return [reduce(add, map(self._number, parts))]
