@@ -15,7 +15,7 @@ from exprgrad import cli
 from exprgrad.core.rules import RULES
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 REFERENCE = "\n".join(page.read_text(encoding="utf-8") for page in PAGES if page.name.startswith("reference"))
 
 

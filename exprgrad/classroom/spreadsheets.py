@@ -66,7 +66,7 @@ def text_of(entry: object) -> str:
     """A cell as text on one line. A workbook keeps the id 1234 as a number."""
     if isinstance(entry, float) and entry.is_integer():
         entry = int(entry)
-    return "" if entry is None else " ".join(re.sub("[\u200b\ufeff]", "", str(entry)).split())
+    return "" if entry is None else " ".join(re.sub("[\0\u200b\ufeff]", "", str(entry)).split())
 
 
 def for_excel(text: str) -> str:
