@@ -116,7 +116,8 @@ class Folder:
         except BaseException:
             self._write_ledger(self._ledger)
             raise
-        self._write_ledger({name: x for name, x in self._ledger.items() if name not in dropped} | written)
+        with suppress(ExprgradError):  # all is in place, and the ledger above will do
+            self._write_ledger({name: x for name, x in self._ledger.items() if name not in dropped} | written)
 
     def _write_ledger(self, files: dict[str, list[str]]) -> None:
         if files:

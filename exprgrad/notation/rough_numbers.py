@@ -14,7 +14,8 @@ import numpy as np
 
 from exprgrad.core.rules import RULES, Rule, Site, evaluate
 from exprgrad.core.rules.scalar import free
-from exprgrad.core.terms import Apply, Settings, Slot, Term
+from exprgrad.core.rules.tensor import summed
+from exprgrad.core.terms import Apply, Number, Settings, Slot, Term, apply
 
 # A way to round is a place, as a share of the coarsest that is allowed, and what is added before the rest is cut off.
 Ways = tuple[tuple[float, float], ...]
@@ -25,6 +26,7 @@ CUT_SHORT: Ways = ((1, _CUT),)
 
 _MOST_RANGES, _MOST_IN_A_TENSOR = 32, 8
 _WORKED_IN_STAGES = ("sigmoid", "softplus")  # no calculator has a key for these
+_SMALL_ERROR = 0.5  # as a share of the result
 _PRODUCTS = ("multiply", "divide")
 
 
@@ -56,6 +58,7 @@ class Precision(NamedTuple):
     significant: int = 2  # 0 lets a small number be rounded away
     ways: Ways = OR_FINER
     is_fixed: bool = False  # large numbers need these decimals too
+    is_lapse: bool = False  # it is rougher than this person usually works, so it explains only a small error
 
     def unit(self, value: Any) -> Any:
         """The last place that is kept, for each entry."""
@@ -117,6 +120,16 @@ def rounded_to(number: Rough, unit: Any, ways: Ways) -> Rough:
     top = np.where(ends[1] - ends[0] > units, high, low)
     lows, highs = (np.concatenate(x, -1) for x in ([ends[0], low, high], [ends[1], top, high]))
     return joined(Rough(number.value, *(x.reshape(*x.shape[:-2], -1) for x in (lows, highs))))
+
+
+def near_its_value(number: Rough, precision: Precision) -> Rough:
+    """Without the results in which cancelling has cost the leading digit, as 0 for 1 − 0.996."""
+    value = np.asarray(number.value)[..., None]
+    reach = _SMALL_ERROR * abs(value) + 2 * precision._replace(decimals=max(precision.decimals, 2)).unit(value)
+    is_near = (number.low <= value + reach) & (number.high >= value - reach)
+    return Rough(
+        number.value, *(np.where(is_near, np.clip(x, value - reach, value + reach), value) for x in number[1:])
+    )
 
 
 def total(parts: Iterable[Rough]) -> Rough:
@@ -191,6 +204,12 @@ def _in_any_order(factors: Sequence[_Factor], precision: Precision) -> Rough:
     return either(*(times(pair, last).number for pair, last in zip(jotted, factors, strict=True)))
 
 
+def _softmax_by_hand(dim: int, scores: Any) -> list[Term]:
+    """With the largest score taken off first, or not."""
+    top = Number(np.max(scores, dim, keepdims=True))
+    return [(weights := apply("exp", x)) / summed(weights, dim) for x in (Slot(0) - top, Slot(0))]
+
+
 def _as_a_whole(rule: Rule, args: Sequence[Rough], settings: Settings, precision: Precision, is_worked: bool) -> Rough:
     """An operation that mixes a tensor's entries has one range for each, worked out to first order."""
     assert rule.compute
@@ -201,6 +220,8 @@ def _as_a_whole(rule: Rule, args: Sequence[Rough], settings: Settings, precision
         return exact(value)
     if rule.expansion:
         return estimate(rule.expansion(site), args, precision)
+    if rule.key == "softmax":
+        return either(*(estimate(term, args, precision) for term in _softmax_by_hand(settings.get("dim", -1), *values)))
     below, above = np.zeros((2, *np.shape(value)))
     for at, arg in enumerate(args):
         ends = np.fmin.reduce(arg.low, -1), np.fmax.reduce(arg.high, -1)
@@ -214,7 +235,7 @@ def _as_a_whole(rule: Rule, args: Sequence[Rough], settings: Settings, precision
             below, above = below + np.minimum(np.minimum(*shifts), 0), above + np.maximum(np.maximum(*shifts), 0)
     unit = precision.unit(value)
     is_long = np.any(above - below) or np.any(abs(value - np.round(value / unit) * unit) > 1e-9 * unit)
-    if is_worked and is_long and precision.ways is not AT_ONE_PLACE:
+    if is_worked and is_long and precision.ways is not AT_ONE_PLACE and rule.key != "sum":  # a sum has no products
         stages = max((length for arg in values for length in np.shape(arg)), default=1)
         if rule.shares and rule.cost:  # a window has more products than any one axis has entries
             stages = max(stages, math.ceil(rule.cost(site) / max(np.size(value), 1) / 2))

@@ -28,12 +28,13 @@ def workings(asked: Precision, truth: Any, digits: int, usual: int, significant:
     cut_short = {max(usual, asked.decimals), finest}
     # A product of rounded numbers looks finer than it is: 0.28 × 1.23 = 0.3444.
     coarser = range(asked.decimals, np.clip(finest, asked.decimals + 1, asked.decimals + _MOST_COARSER))
-    return [
+    found = [
         likeliest,
-        Precision(_ANY_DECIMALS, significant),
+        *([asked._replace(decimals=usual)] if usual > decimals else []),
         *(asked._replace(decimals=x, ways=CUT_SHORT) for x in sorted(cut_short)),
         *(asked._replace(decimals=x, ways=AT_ONE_PLACE) for x in coarser),
     ]
+    return [*(x._replace(is_lapse=x.decimals < usual) for x in found), Precision(_ANY_DECIMALS, significant)]
 
 
 def for_an_update(change: Any) -> Precision:

@@ -159,6 +159,7 @@ def test_rosters(text):
         "id,name\ns1,Student A\n,Subtotal: 1\ns2,Sum\nNumber of participants,2\n",
         "id;name;points\ns1;Student A;3\ns2;Sum;4\nMittelwert;;3,5\n",
         "Participants\ns1\ns2\n2 students\n",
+        "id,name\ns1,Student A\ns2,Sum\n2,Total\nOverall average,\n",
     ],
 )
 def test_a_row_that_counts_the_others_is_no_student(text):

@@ -299,7 +299,8 @@ def test_small_numbers_are_judged_by_significant_digits():
     student.minds_digits = True
     assert "two significant digits" in str(sheet) and found(sheet, student.answers()) == []
     for typed, kinds in {"0.00044": [], "4.4×10⁻⁴": [], "0": ["too-rough"], "0.0004": ["too-rough"]}.items():
-        assert [kind for _, kind in found(sheet, sheet.key().answers | {"v0_bar": typed})] == kinds
+        assert found(sheet, sheet.key().answers | {"v0_bar": typed}) == [("v0_bar", kind) for kind in kinds]
+    assert all(found(sheet, sheet.key().answers | {"v0_bar": typed}) == [] for typed in ("0·00044", "4.4 e-4"))
     assert found(sheet, sheet.key().answers | {"v0_bar": -0.00044}) == [("v0_bar", "sign")]
 
 
@@ -467,3 +468,20 @@ def test_what_a_spreadsheet_left_is_no_number(typed, cause):
 def test_a_decimal_comma_in_a_formula():
     sheet = eg.trace("0.5x", {"x": 3}).worksheet(formulas=True)
     assert sheet.mark({"v1": 1.5, "dv1/dv0": "0,5", "v1_bar": 1, "v0_bar": 0.5}).score == 1
+
+
+@pytest.mark.parametrize("p", ["0.99593", "0.996"])
+@pytest.mark.parametrize(("adjoint", "points"), [("0.996", 5), ("1", 5), ("0", 4), ("0.00000", 4), ("2", 4)])
+def test_a_line_that_saturates_does_not_round_its_adjoint_away(p, adjoint, points):
+    sheet = eg.trace("p = sigmoid(x); L = -ln(1 - p)", {"x": 5.5}, grain="line").worksheet()
+    assert sheet.mark({"p": p, "L": "5.50", "L_bar": 1, "p_bar": "245.69", "x_bar": adjoint}).points == points
+
+
+def test_a_softmax_allows_only_what_rounding_its_terms_gives():
+    def points(z, **answers):
+        return eg.trace("p = softmax(z); L = -ln(p[0])", {"z": z}, grain="line").worksheet().mark(answers).points
+
+    assert [points([0.62, 4.16, 2.46], p=[0.0239, 0.8253, x]) for x in (0.1508, 0.1512, 0.1701, 0.1301)] == [1, 1, 0, 0]
+    work = {"p": [0.99, 0.0025, 0.0067], "L": 0.0092, "L_bar": 1, "p_bar": [-1.01, 0, 0]}
+    firsts = (-0.0091, -0.01, 0.0091, 0, -0.05)
+    assert [points([6, 0, 1], **work, z_bar=[x, 0.0025, 0.0067]) for x in firsts] == [5, 5, 4, 4, 4]

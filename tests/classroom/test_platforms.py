@@ -145,6 +145,13 @@ def test_a_groups_file_counts_for_its_members(files, content):
     assert points(dict.fromkeys(files, content)) == {"jdoe": 12, "broe": 12}
 
 
+def test_a_groups_file_does_not_replace_a_members_own():
+    assign(GROUPS)
+    eg.grade("hw", zipped({"jdoe.csv": RIGHT}), "out")
+    grades = eg.grade("hw", zipped({"Team A_3_assignsubmission_file/a.csv": as_csv(PAPER | {"v0_bar": 9})}), "out")
+    assert {id: marks.points for id, marks in grades.marks.items()} == {"jdoe": 12, "broe": 11}
+
+
 def test_a_groups_file_counts_for_nobody_else():
     assign(GROUPS)
     assert points({"Team C_9_assignsubmission_file/a.csv": RIGHT}) == {}

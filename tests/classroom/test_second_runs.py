@@ -77,6 +77,38 @@ def test_only_new_work_replaces_a_mark():
     assert "s1 had 11 points for first/s1.csv, and now has 12" in str(grades)
 
 
+def test_work_that_was_replaced_does_not_come_back():
+    grade("first", {"s1": ONE_WRONG})
+    grade("late", {"s1": RIGHT})
+    assert "s1 keeps the mark for late/s1.csv" in str(grade("first", {"s2": RIGHT}))
+    assert points() == ["12", "12", ""]
+    grade("later", {"s1": ONE_WRONG})
+    assert points() == ["11", "12", ""]
+
+
+def test_a_file_that_moves_to_another_student_is_pointed_out():
+    assert "renamed" not in str(grade("in", {"s1": RIGHT, "s3": RIGHT})) + str(grade("in", {}))
+    os.rename("in/s1.csv", "in/s2.csv")
+    assert "s2.csv has the same answers as s1.csv, which is gone and still counts for s1" in str(grade("in", {}))
+
+
+@pytest.mark.parametrize(
+    ("head", "first", "namesake"),
+    [
+        ("Identifier,Full name,Email,Grade,Modified (grade)", "Participant 1,A Lee,a@x", "Participant 9,A Lee,b@x"),
+        ("Name,SID,Email", "Ann Lee,71,a@x", "Ann Lee,79,b@x"),
+    ],
+)
+def test_a_late_namesake_is_another_student(head, first, namesake):
+    def students(row):
+        Path("late.csv").write_text(f"{head}\n{row}\n")
+        assign("late.csv", "names")
+        return len(list(Path("names/sheets").glob("*.csv")))
+
+    assert [students(x) for x in (first, namesake, namesake, first, first.replace("@x", "@y"))] == [1, 2, 2, 2, 2]
+    assert '"b@x"' in Path("names/assignment.json").read_text() and '"a@y"' in Path("names/assignment.json").read_text()
+
+
 def test_a_file_that_was_renamed_is_no_longer_listed():
     grade("in", {"whose": RIGHT})
     os.rename("in/whose.csv", "in/s1.csv")
@@ -204,6 +236,9 @@ def test_the_worksheet_command_does_not_blank_a_filled_sheet(capsys):
     shutil.copy("key.csv", "sheet.csv")
     assert main(words) == 2 and "has been filled in" in capsys.readouterr().err
     assert Path("sheet.csv").read_text() == Path("key.csv").read_text()
+    for output in (["-o", "roster.csv"], ["--key", "roster.csv"], ["--key", "sheet.csv"]):
+        assert main(["worksheet", "--exercise", "2", *output]) == 2
+    assert Path("roster.csv").read_text() == ROSTER
 
 
 def test_a_read_only_file_is_never_written():

@@ -223,6 +223,8 @@ def test_the_quiz_accepts_only_what_the_page_explains(visit):
     assert verdicts_on(page, 1, ["0.36", "0.362", "0.35", "0.37", "0.366"]) == ["right"] * 2 + ["wrong"] * 3
     trace = eg.trace("p = sigmoid(z); L = -ln(1-p)", {"z": 4.5}, grain="line")
     assert verdicts_on(visit(trace.stepper()), -2, ["0.99", "0.989", "2", "0", "0.7"]) == ["right"] * 2 + ["wrong"] * 3
+    trace = eg.trace("y = tanh(z); L = 100*y", {"z": 3.1}, grain="line")
+    assert verdicts_on(visit(trace.stepper()), -2, ["0.81", "0.798", "0"]) == ["right"] * 2 + ["wrong"]
 
 
 @pytest.mark.parametrize(("w", "x"), [(0.5, 0.03), (12.3, 0.3), (0.15, 0.00088), (4316, 2)])

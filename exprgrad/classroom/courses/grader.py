@@ -118,7 +118,7 @@ def _entry(assignment: Assignment, student: Student, files: Sequence[Upload], gr
         return unmarked._replace(problem=f"Marking failed ({error!r}). Mark it yourself, and please report this.")
     if marks._is_blank:
         marks.notes.insert(0, marks._doubt)
-    return unmarked._replace(problem=marks._doubt, marks=marks, sheet_of=owner)
+    return unmarked._replace(problem=marks._doubt, marks=marks, sheet_of=owner, is_groups=len(group) > 1)
 
 
 def _mark(assignment: Assignment, student: Student, file: Upload, group: Sequence[Student]) -> tuple[Marks, str]:
@@ -142,7 +142,11 @@ def _added(earlier: Sequence[Entry], fresh: Sequence[Entry], is_rescaled: bool) 
             kept.append(old.id)
             if new.file:
                 entries.append(Entry(None, new.file, f"{new.problem} The earlier mark for {old.id} stays.", download))
+        elif old and old.has_work and _outranks(old, new):
+            entries.append(old._replace(time=_now()) if is_rescaled else old)
+            remarks.append(f"{new.id} keeps the mark for {old.download}/{old.file}, which replaces {new.file}.")
         elif old and old.marks and new.marks:
+            new = new._replace(replaced=[x for x in (*old.replaced, old.signature) if x != new.signature])
             entries.append(new._replace(time=old.time) if new.marks._is_like(old.marks) and not is_rescaled else new)
             if new.marks.points != old.marks.points:
                 was = f"{old.marks.points} points for {old.download}/{old.file}"
@@ -150,8 +154,26 @@ def _added(earlier: Sequence[Entry], fresh: Sequence[Entry], is_rescaled: bool) 
         else:
             entries.append(old if old and old.file and not new.file and old.download != download else new)
     files = {x.file for x in fresh}
+    remarks += _maybe_renamed([x for x in earlier if x.download == download and x.file not in files], fresh, before)
     entries += [x for x in earlier if x.id is None and x.download != download and x.file not in files]
     return entries, remarks + ([f"The marks of {listed(kept)} are from an earlier run."] if kept else [])
+
+
+def _outranks(old: Entry, new: Entry) -> bool:
+    """An earlier download is being graded again, or a group's file has come after a member's own."""
+    return (new.download != old.download and new.signature in old.replaced) or new.is_groups > old.is_groups
+
+
+def _maybe_renamed(gone: Sequence[Entry], fresh: Sequence[Entry], before: dict[str, Entry]) -> list[str]:
+    """Two students may well give the same answers, so only the teacher can tell."""
+    arrivals = [x for x in fresh if x.has_work and (x.id not in before or before[x.id].file != x.file)]
+    return [
+        f"{new.file} has the same answers as {old.file}, which is gone and still counts for {old.id}. "
+        "If it is one file that was renamed, grade into a new folder."
+        for old in gone
+        for new in arrivals
+        if old.has_work and old.id != new.id and old._replace(file=new.file).signature == new.signature
+    ]
 
 
 def _with_accounts(roster: Roster, submissions: Submissions) -> Roster:

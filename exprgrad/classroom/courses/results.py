@@ -3,8 +3,9 @@
 docs/reference-classroom.md describes it.
 """
 
+import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
@@ -33,6 +34,14 @@ class Entry(NamedTuple):
     marks: Marks | None = None
     sheet_of: str = ""  # whose sheet the file answers. In a group, that may be another member.
     time: str = ""  # when the grade last changed
+    is_groups: bool = False  # the file came from the student's group
+    replaced: Sequence[str] = ()  # the `signature` of each piece of work whose place this has taken
+
+    @property
+    def signature(self) -> str:
+        """It is the same for the same answers in a file of the same name."""
+        answers = [x.answer for x in self.marks._verdicts] if self.marks else []
+        return hashlib.sha256(json.dumps([self.download, self.file, answers]).encode()).hexdigest()[:16]
 
     @property
     def has_work(self) -> bool:

@@ -41,7 +41,11 @@ class Roster:
     def as_known_to(self, earlier: "Roster") -> "Roster":
         """With the ids of an earlier roster, for the students whom an id, an account or a name shows to be on it."""
         old, new = earlier._identifiers(), self._identifiers()
-        ids, taken = {}, {x.id for x in self.students} & {x.id for x in earlier.students}
+        listed_before = {x.id for x in earlier.students}
+        # Where names are the ids, a late student may have the id of a namesake. They get another.
+        namesakes = [x.id for x in self.students if x.id == x.name and self._differs(x.id, earlier, x.id)]
+        ids = {id: next(self.accounts[id][x] for x in _SURE if x in self.accounts[id]) for id in namesakes}
+        taken = {x.id for x in self.students} & listed_before - set(namesakes)
         for identifier, id in new.items():
             known = old.get(identifier)
             if known and id not in taken and known not in taken and not self._differs(id, earlier, known):
@@ -62,7 +66,7 @@ class Roster:
         """Whether two entries have different numbers or addresses, and so are namesakes at most."""
         one, two = self._sure_of(id), other._sure_of(other_id)
         shared = [one[kind] == two[kind] for kind in (*_SURE, "id") if kind in one and kind in two]
-        return bool(shared) and not any(shared)
+        return bool(shared) and not any(shared) and one.get("participant", "") != two.get("participant")
 
     def _sure_of(self, id: str) -> Account:
         account = self.accounts.get(id, {})

@@ -41,7 +41,7 @@ _HEADINGS = {
 _GROUP = ("group", "groupname", "team", "teamname", "gruppe", "groupe", "grupo")
 # The words of a row that counts the others: Total, 25 participants, Number of students: 25
 _TALLY = re.compile(
-    r"(?:sub)?totals?|sum|count|average|mean|median|participants|students|enrolled|grand|class|number|of"
+    r"(?:sub)?totals?|sum|count|average|mean|median|participants|students|enrolled|grand|overall|class|number|of"
     r"|summe|gesamt|insgesamt|anzahl|teilnehmer(?:innen)?|teilnehmende|studierende|mittelwert|durchschnitt"
     r"|moyenne|étudiants|participantes|estudiantes|promedio"
 )
@@ -93,7 +93,8 @@ def _is_tally(row: Sequence[object]) -> bool:
     """It has nothing but such words and numbers. An id before the word makes it a person: Sum is a surname too."""
     entries = [text.casefold() for entry in row if (text := text_of(entry))]
     words = [word for word in re.findall(r"\w+", " ".join(entries)) if not word.isdigit()]
-    return bool(words) and all(map(_TALLY.fullmatch, words)) and not entries[0].isdigit()
+    is_person = entries[0].isdigit() and not re.search("total|gesamt", " ".join(words)) if words else True
+    return all(map(_TALLY.fullmatch, words)) and not is_person
 
 
 def _doubts_on_encoding(file: TableFile, names: Sequence[str]) -> list[str]:

@@ -35,10 +35,10 @@ def collect(source: FilePath | TableFile | Mapping[str, Any], questions: Questio
     return _sorted(pairs, questions, "The mapping", "an entry") if pairs else Answers({}, [])
 
 
-def holds_answers(path: FilePath, questions: Questions) -> bool:
-    """To this sheet or to any other."""
-    tables = (list(map(_without_guards, rows)) for rows in readings(open_table(path)))
-    return any(not is_blank(answer) for rows in tables for _, answer in _pairs(rows, questions))
+def is_blank_sheet(path: FilePath, questions: Questions) -> bool:
+    """Whether it is the file for this sheet or for any other, with nothing filled in."""
+    tables = [list(map(_without_guards, rows)) for rows in readings(open_table(path))]
+    return bool(stamp_in(tables)) and all(is_blank(answer) for rows in tables for _, answer in _pairs(rows, questions))
 
 
 def stamp_in(tables: list[Rows]) -> Stamp | None:

@@ -16,7 +16,17 @@ from exprgrad.core.recording import Literal
 from exprgrad.core.terms import SEED, Slot, Term
 from exprgrad.core.trace import Step, Use
 from exprgrad.core.values import shaped
-from exprgrad.notation.rough_numbers import AT_ONE_PLACE, Precision, Rough, either, estimate, exact, rounded, total
+from exprgrad.notation.rough_numbers import (
+    AT_ONE_PLACE,
+    Precision,
+    Rough,
+    either,
+    estimate,
+    exact,
+    near_its_value,
+    rounded,
+    total,
+)
 from exprgrad.notation.rounding import as_asked
 
 _MOST_COMBINATIONS = 64
@@ -86,6 +96,10 @@ class OwnNumbers:
 
     def results(self, cell: SheetCell) -> Iterator[Rough]:
         """What the cell should hold. The first is by the sheet's own formulas, and others by equivalent ones."""
+        for at, result in enumerate(self._results(cell)):
+            yield near_its_value(result, self.precision) if at or self.precision.is_lapse else result
+
+    def _results(self, cell: SheetCell) -> Iterator[Rough]:
         step = cell.step
         if cell.role == "value":
             yield estimate(self.questions.operation(step), self._operands(step), self.precision)

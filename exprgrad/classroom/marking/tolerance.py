@@ -31,7 +31,7 @@ def fits(answer: Written, result: Rough, precision: Precision) -> bool:
     # A few digits of e or π, or a trace in float32, may spoil the last places of a long answer.
     noise = np.minimum(1e-3 * abs(wanted), 0.003) * 10.0 ** (2 - precision.decimals)
     noise = noise + (0 if precision.is_fixed else 1e-6) * abs(wanted) + 1e-12
-    room = np.maximum(unit * np.where(cut_short, 0.999, _HALF), noise)
+    room = np.maximum(unit * np.where(cut_short, 0.999999, _HALF), noise)
     near = np.isfinite(wanted) & (abs(value - wanted) <= room)
     return bool(np.all(np.any(near | (value == wanted) | (np.isnan(value) & np.isnan(wanted)), -1)))
 

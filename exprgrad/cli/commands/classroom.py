@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from exprgrad.cli import inputs, terminal
 from exprgrad.core.errors import ExprgradError
-from exprgrad.core.files import as_path, format_of, write_files
+from exprgrad.core.files import as_bytes, as_path, format_of, read_bytes, write_files
 from exprgrad.views import DOCUMENT_ENDINGS, GRAPH_STYLES, SHEET_ENDINGS
 
 if TYPE_CHECKING:
@@ -106,23 +106,24 @@ def run_worksheet(arguments: argparse.Namespace) -> None:
     inputs.check_outputs(arguments, [*arguments.output, *arguments.key])
     sheet = _worksheet(arguments)
     files = {path: (sheet.key() if path in arguments.key else sheet)._file(format) for path, format in formats.items()}
-    for path in arguments.output:
-        if _has_answers(path, sheet):
+    for path, content in files.items():
+        if formats[path] == "csv" and _holds_work(path, content, sheet):
             raise ExprgradError(
-                f"'{path}' has been filled in, and a blank sheet would replace it. Choose another name."
+                f"'{path}' has been filled in or is another table, and would be lost. Choose another name."
             )
     write_files(files)
     if not arguments.output:
         terminal.say(str(sheet))
 
 
-def _has_answers(path: str, sheet: "Worksheet") -> bool:
-    if path.lower().endswith(".csv") and os.path.isfile(as_path(path)):
-        from exprgrad.classroom.marking.answer_files import holds_answers
+def _holds_work(path: str, content: str | bytes, sheet: "Worksheet") -> bool:
+    from exprgrad.classroom.marking.answer_files import is_blank_sheet
 
-        with suppress(ExprgradError):
-            return holds_answers(path, sheet._questions)
-    return False
+    if not os.path.isfile(as_path(path)) or read_bytes(as_path(path)) in (b"", as_bytes(content)):
+        return False
+    with suppress(ExprgradError):
+        return not is_blank_sheet(path, sheet._questions)
+    return True
 
 
 def describe_mark(parser: argparse.ArgumentParser) -> None:

@@ -49,7 +49,7 @@ function fits({ value, decimals, isLong }, [low, high], fixed) {
   const unit = Math.min(written, fixed ? asked : isLong ? written : size >= 1000 ? 1 : size >= 10 ? 0.1 : asked);
   const cutShort = Math.abs(value) < size && value * wanted > 0 && unit < 0.099;
   const noise = Math.min(1e-3 * size, 0.003) * 10 ** (2 - (fixed ?? 2)) + (fixed ? 0 : 1e-6) * size + 1e-12;
-  return Math.abs(value - wanted) <= Math.max(unit * (cutShort ? 0.999 : 0.55), noise);
+  return Math.abs(value - wanted) <= Math.max(unit * (cutShort ? 0.999999 : 0.55), noise);
 }
 
 /** "right", "wrong" or "unreadable". Each way to work has, for each entry, the ranges that the result may be in. */

@@ -9,7 +9,7 @@ import numpy as np
 from exprgrad.core.rules import NotComputable
 from exprgrad.core.terms import Term, Value
 from exprgrad.core.values import portable
-from exprgrad.notation.rough_numbers import Precision, Rough, either, estimate, exact, joined, rounded
+from exprgrad.notation.rough_numbers import Precision, Rough, either, estimate, exact, joined, near_its_value, rounded
 from exprgrad.notation.rounding import as_shown
 from exprgrad.notation.typed_answers import numbers_wanted
 from exprgrad.notation.workings import workings
@@ -38,7 +38,8 @@ def accepted(answer: Value, working: Working | None, digits: int) -> dict[str, A
             with suppress(NotComputable, KeyError, AssertionError, ValueError), np.errstate(all="ignore"):
                 for precision in precisions:
                     slots = [_from_the_page(x, digits, precision) for x in working.slots]
-                    results.append(estimate(working.term, slots, precision).reshaped(np.shape(answer)))
+                    result = near_its_value(estimate(working.term, slots, precision), precision)
+                    results.append(result.reshaped(np.shape(answer)))
         with np.errstate(all="ignore"):
             ways.append({"most": most, "ranges": _listed(joined(either(*results), _MOST_RANGES))})
     forms = [np.shape(answer), *([(np.size(answer),)] if np.ndim(answer) > 1 else [])]
