@@ -146,8 +146,9 @@ def _added(earlier: Sequence[Entry], fresh: Sequence[Entry], is_rescaled: bool) 
             entries.append(old._replace(time=_now()) if is_rescaled else old)
             remarks.append(f"{new.id} keeps the mark for {old.download}/{old.file}, which replaces {new.file}.")
         elif old and old.marks and new.marks:
-            new = new._replace(replaced=[x for x in (*old.replaced, old.signature) if x != new.signature])
-            entries.append(new._replace(time=old.time) if new.marks._is_like(old.marks) and not is_rescaled else new)
+            replaced = [x for x in (*old.replaced, old.signature) if x != new.signature]
+            time = old.time if new.marks._is_like(old.marks) and not is_rescaled else new.time
+            entries.append(new._replace(time=time, replaced=replaced))
             if new.marks.points != old.marks.points:
                 was = f"{old.marks.points} points for {old.download}/{old.file}"
                 remarks.append(f"{new.id} had {was}, and now has {new.marks.points} for {download}/{new.file}.")
