@@ -19,7 +19,7 @@ from typing import Any
 import torch
 
 import exprgrad as eg
-from benchmarks.watch_faults import FAULTS, NEEDS_OPTIMIZER
+from benchmarks.watch_faults import FAULTS
 from benchmarks.watch_healthy import FRESH, PRETRAINED, Run
 
 WAYS: dict[str, Callable[[Run], dict[str, Any]]] = {
@@ -60,10 +60,9 @@ def diagnoses(name: str, seed: int = 0) -> dict[str, tuple[bool, str]]:
     *_, (_, watches) = trained(fault.run, seed, **dict(fault.options))
     found = {}
     for way, watch in watches.items():
-        if way == "optimizer" or name not in NEEDS_OPTIMIZER:
-            diagnosis = watch.diagnose()
-            sentences = diagnosis.notes if fault.as_note else diagnosis.findings
-            found[way] = any(re.search(fault.expected, sentence) for sentence in sentences), str(diagnosis)
+        diagnosis = watch.diagnose()
+        sentences = diagnosis.notes if fault.as_note else diagnosis.findings
+        found[way] = any(re.search(fault.expected, sentence) for sentence in sentences), str(diagnosis)
     return found
 
 

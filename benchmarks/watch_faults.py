@@ -161,7 +161,27 @@ def replaced_head() -> Run:
     return run
 
 
-NEEDS_OPTIMIZER = {"no zero_grad()", "a rate of zero", "a head newer than the optimizer"}
+def never_stepped() -> Run:
+    run = classifier(mlp(), points, steps=6)
+    run.optimizer.step = lambda: None  # type: ignore[method-assign]
+    return run
+
+
+def in_bfloat16() -> Run:
+    model = mlp().bfloat16()
+    return healthy.adamw(model, lambda step: model(points()[0].bfloat16()).float().square().mean(), 1e-6, steps=5)
+
+
+def broadcast_target() -> Run:
+    model = nn.Linear(16, 1)
+    return sgd(model, lambda step: (model(x := points()[0]) - x[:, 0]).square().mean(), 0.01, 3)
+
+
+def unlabelled_batch() -> Run:
+    model = mlp()
+    return sgd(model, lambda step: F.cross_entropy(model(points()[0]), torch.full((64,), -100 * (step == 2))), 0.01, 4)
+
+
 FAULTS = {
     "ten sigmoid layers": Fault(
         lambda: classifier(mlp(10, nn.Sigmoid), points, rate=1e-5, steps=3), r"Vanishing .* back to layer [01] "
@@ -211,7 +231,10 @@ FAULTS = {
         r"Dead units: \d+ of 128 in encoder.layers.1.linear1 ",
     ),
     "every weight zero": Fault(all_zero, "Vanished gradient: it is exactly zero at layer 5 "),
-    "a detached encoder": Fault(lambda: classifier(Mistaken("layer"), points, steps=3), "Cut off: .* encoder,"),
+    "a detached encoder": Fault(
+        lambda: classifier(Mistaken("layer"), points, steps=3),
+        r"Cut off: .* encoder,.*watch_faults.py:\d+, `.*h.detach",
+    ),
     "a detached parameter": Fault(
         lambda: classifier(Mistaken("parameter"), points, steps=3), "reached parameter gain,", as_note=True
     ),
@@ -221,6 +244,14 @@ FAULTS = {
     "no zero_grad()": Fault(never_cleared, "Gradients pile up"),
     "a rate of zero": Fault(stuck, "Not learning: .* changed no weight"),
     "a head newer than the optimizer": Fault(replaced_head, "Not trained: .* 6.weight and 6.bias"),
+    "no step()": Fault(never_stepped, "No step: "),
+    "updates below bfloat16's last bit": Fault(in_bfloat16, "Not learning: .* lost in the rounding of bfloat16"),
+    "a target that is broadcast": Fault(broadcast_target, r"Broadcast target: .* of shape \(64, 1\)"),
+    "a softmax over one entry": Fault(
+        lambda: classifier(mlp().extend([nn.Linear(2, 1), nn.Softmax(1), nn.Linear(1, 2)]), points, steps=3),
+        "Softmax over one entry",
+    ),
+    "a batch with no labels": Fault(unlabelled_batch, "No labels: at step 2,"),
     "softmax before cross_entropy": Fault(
         lambda: classifier(mlp().append(nn.Softmax(1)), points, steps=3), "Softmax twice"
     ),

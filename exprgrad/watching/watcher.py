@@ -21,11 +21,9 @@ from exprgrad.watching.passes.ledger import Ledger
 from exprgrad.watching.passes.ranks import merged_over_ranks
 from exprgrad.watching.passes.steps import check_holds_model
 from exprgrad.watching.passes.summary import TensorKey
-from exprgrad.watching.recording import loss_scale
-from exprgrad.watching.recording.grad_flags import needs_flags_passed
+from exprgrad.watching.recording import announcements
 from exprgrad.watching.recording.optimizers import optimizers_in
-from exprgrad.watching.recording.records import QUANTITIES, Settings
-from exprgrad.watching.reports.batch_size import doubt_about_mean
+from exprgrad.watching.recording.records import CONSTANT, QUANTITIES, Settings
 from exprgrad.watching.reports.call import Call
 from exprgrad.watching.reports.gradients import ParameterGradients
 from exprgrad.watching.reports.quantities import OF_FLOW
@@ -47,7 +45,7 @@ def watch(
     every: int = 1,
     history: int = 1000,
     detail: bool = False,
-    force_grad: bool = True,
+    force_grad: bool = False,
     optimizer: Any = None,
     trainer: Any = None,
     stop_on_nan: bool = False,
@@ -61,7 +59,7 @@ def watch(
     every: record one step in this many.
     history: how many recorded steps to remember.
     detail: with keep="stats", also take means, deviations, extremes and histograms, as "tensors" does.
-    force_grad: give an input that needs no gradient a stand-in that does, so frozen layers are seen.
+    force_grad: as x.requires_grad_() on the model's inputs and a frozen embedding's output, so frozen layers are seen.
     optimizer: one, or a list. Steps are then the optimizer's, and its clipping and updates are measured.
     trainer: a Trainer of transformers or Lightning, whose optimizer, step numbers and loggers are used.
     stop_on_nan: raise an error that says where a NaN came from, before it reaches the weights.
@@ -87,10 +85,9 @@ def watch(
         chosen = matching(by_name, layers)
         for layer in by_name.values():
             layer.chosen = layer in chosen
-    passes_flags = force_grad and needs_flags_passed(model)
-    internals.check(passes_flags=passes_flags, compiled=any(map(is_compiled, model.modules())))
+    internals.check(compiled=any(map(is_compiled, model.modules())))
     detail = detail or keep_tensors
-    settings = Settings(quantities, keep_tensors, detail, every, force_grad, passes_flags, has_optimizer, stop_on_nan)
+    settings = Settings(quantities, keep_tensors, detail, every, force_grad, has_optimizer, stop_on_nan)
     return Watch(Ledger(by_name, settings, history), optimizers, trainer)
 
 
@@ -148,7 +145,7 @@ class Watch(Report):
             ledger.steps.attach(optimizers)
             if trainer is not None:
                 self._leave_trainer = trainers.callback_type(trainer)(ledger, trainer).attach()
-            loss_scale.start()
+            announcements.listen(ledger.recorder.collector)
             undo.pop_all()
 
     def __enter__(self) -> "Watch":
@@ -167,8 +164,7 @@ class Watch(Report):
         if self._ledger not in _open:
             return
         del _open[self._ledger]
-        if not _open:
-            loss_scale.stop()
+        announcements.stop_listening(self._recorder.collector)
         leave, self._leave_trainer = self._leave_trainer, None
         if leave is not None:
             leave()
@@ -184,7 +180,7 @@ class Watch(Report):
             raise ExprgradError(f"Add {name!r} to layers= in watch(): {layer.spoken} is not watched.")
         latest = self._latest_pass()
         calls = [
-            Call(record, index, forward, latest.tensors, self._log.settings, doubt_about_mean(latest))
+            Call(record, index, forward, latest, self._log.settings)
             for forward, record, index in latest.calls()
             if record.layer is layer
         ]
@@ -235,7 +231,7 @@ class Watch(Report):
     def diagnose(self) -> Diagnosis:
         """The first NaN, divergence and spikes, vanishing and exploding stretches and dead units, in words."""
         fault = self._log.first_fault or self._ledger.forward_fault()
-        if fault is None:
+        if fault is None and not self._log.where_cut:
             return super().diagnose()
         return diagnose(replace(self._log, first_fault=fault), self._quantity(None, OF_FLOW))
 
@@ -256,6 +252,8 @@ class Watch(Report):
         closed = self._recorder.collector.closed
         when = "before the watch is closed" if closed else "first"
         aside = "".join(f" {note}" for note in self._recorder.notes)
+        if self._recorder.saw_forward and not self._recorder.parameters.any_trains(self._layers[""]):
+            aside += f" Nothing in the model trains: {CONSTANT}."
         return ExprgradError(
             f"No backward pass has been recorded{'' if closed else ' yet'}. "
             f"Run the model and call backward() on the loss {when}.{aside}"

@@ -63,6 +63,10 @@ def linear(layer):
     return lambda x: x @ layer.weight.T + layer.bias
 
 
+def leaf(*shape):
+    return torch.randn(*shape, requires_grad=True)
+
+
 def loss_of(output):
     """Weighs every element differently, so that a misplaced gradient shows."""
     weights = torch.linspace(-1, 2, output.numel(), dtype=output.dtype).reshape(output.shape)

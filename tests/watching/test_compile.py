@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import exprgrad as eg
-from tests.watching.oracle import Net, Oracle, close, loss_of, mlp, restate_mlp
+from tests.watching.oracle import Net, Oracle, close, leaf, loss_of, mlp, restate_mlp
 
 
 @pytest.fixture(autouse=True)
@@ -42,7 +42,7 @@ def test_compiled_layers_are_warned_of_and_the_graph_stays_whole(compile, alread
 
 
 def test_the_edge_of_a_compiled_model_is_recorded():
-    model, x, o = mlp(), torch.randn(3, 4), Oracle()
+    model, x, o = mlp(), leaf(3, 4), Oracle()
     compiled = torch.compile(model, backend="aot_eager")
     with pytest.warns(UserWarning, match="torch.compile"), eg.watch(compiled) as w:
         loss_of(compiled(x)).backward()
@@ -51,7 +51,7 @@ def test_the_edge_of_a_compiled_model_is_recorded():
 
 @pytest.mark.parametrize("watch_the_wrapper", [True, False])
 def test_the_way_out_that_the_warning_gives_works(watch_the_wrapper):
-    model, x, o = mlp(), torch.randn(3, 4), Oracle()
+    model, x, o = mlp(), leaf(3, 4), Oracle()
     compiled = torch.compile(model, backend="aot_eager")
     loss_of(compiled(x)).backward()
     with warnings.catch_warnings():
@@ -72,14 +72,6 @@ def test_a_compiled_step_with_graph_breaks_and_its_own_backward():
     with pytest.warns(UserWarning, match="torch.compile"), eg.watch(model) as w:
         torch.compile(lambda: loss_of(model(x)).backward(), backend="aot_eager")()
     close(w.param_grads["inner.a.0.weight"], expected)
-
-
-def test_compiled_code_gets_a_plain_tensor_even_if_the_model_sets_its_flag():
-    body, x = mlp(), torch.randn(3, 4)
-    model = Net(lambda m, t: m.body(t.requires_grad_()), body=torch.compile(body, backend="aot_eager"))
-    with pytest.warns(UserWarning, match="torch.compile"), eg.watch(model) as w:
-        loss_of(model(x.clone())).backward()
-    close(w[""][0].input_grad, torch.autograd.grad(loss_of(body(x.requires_grad_())), x)[0])
 
 
 def test_a_frozen_compiled_model_is_warned_of_on_closing():

@@ -46,7 +46,7 @@ def training(to):
 def tiny_and_huge_gradients(to):
     for factor in (1e-30, 1e30, 0):
         with eg.watch(model := nn.Tanh(), keep="stats") as w:
-            (factor * model(to(torch.ones(4)))).sum().backward()
+            (factor * model(to(torch.ones(4, requires_grad=True)))).sum().backward()
         assert w.history[0]["norm"] == pytest.approx(2 * factor, rel=1e-5, abs=0)
 
 
@@ -107,7 +107,7 @@ def a_divided_loss(to):
     with eg.watch(model := to(mlp())) as w:
         (F.mse_loss(model(to(torch.randn(3, 4))), to(torch.ones(3, 4))) / 4).backward()
     with pytest.warns(UserWarning, match="accumulation"):
-        w["0"][0].per_sample()
+        w["2"][0].per_sample()
 
 
 CASES = [

@@ -22,7 +22,7 @@ KINDS = (
 
 def model_and_batch():
     torch.manual_seed(0)
-    return mlp(3, width=6), torch.randn(8, 6)
+    return mlp(3, width=6), torch.randn(8, 6, requires_grad=True)
 
 
 def wrapped(kind, model=None):

@@ -29,17 +29,16 @@ def test_nodes_are_numbered_as_they_are_made():
     assert [internals.node_number(t.grad_fn) for t in (x * 2, x * 3)] == [first, first + 1]
 
 
-def test_a_hook_knows_its_pass_and_its_node_and_can_wait_for_the_end():
+def test_a_hook_knows_its_pass_and_its_node():
     y, events = torch.ones(2, requires_grad=True) * 2, []
 
     def hook(gradient):
         events.append((internals.backward_id() != internals.NO_BACKWARD, internals.running_node() is y.grad_fn))
-        internals.after_backward(lambda: events.append("end"))
 
     y.register_hook(lambda _: events.append("the user's"))
     internals.on_gradient(y, hook)
     y.sum().backward()
-    assert events == ["the user's", (True, True), "end"] and len(y._backward_hooks) == 1
+    assert events == ["the user's", (True, True)] and len(y._backward_hooks) == 1
     assert internals.backward_id() == internals.NO_BACKWARD
 
 
@@ -78,12 +77,15 @@ def test_a_batched_pass_can_be_told():
     assert seen == [False, True]
 
 
-def test_a_change_can_go_uncounted_and_a_subclass_can_give_plain_results():
-    x = torch.ones(2)
-    with internals.keeping_version(x):
-        x.add_(1)
-    kind = type("Kind", (torch.Tensor,), {"__torch_function__": internals.plain_results})
-    assert internals.version_of(x) == 0 and type(x.as_subclass(kind) * 2) is torch.Tensor
+def test_a_node_tells_its_shape_and_dimensions():
+    x = nn.Parameter(torch.ones(2, 3))
+    nodes = [y.grad_fn for y in (x.sum(-1), x.mean(), x.softmax(-2))]
+    assert [internals.result_shape(node) for node in nodes] == [(2,), (), (2, 3)]
+    assert [internals.dims_of(node, 2) for node in nodes] == [[1], [0, 1], [0]]
+    assert internals.is_parameter_node(nodes[0].next_functions[0][0]) and not internals.is_parameter_node(nodes[0])
+
+
+def test_a_modules_children_and_hooks():
     assert list(internals.own_modules(nn.Sequential(nn.ReLU()))) == ["0"]
     layer = nn.ReLU()
     layer.register_forward_hook(print)
@@ -121,7 +123,7 @@ def test_a_loss_tells_its_reduction_and_weights_even_after_its_backward_pass():
         for options in ({}, {"reduction": "sum"}, {"weight": torch.ones(3)})
     ]
     sum(losses).backward()
-    assert [internals.is_mean_loss(loss.grad_fn) for loss in losses] == [True, False, True]
+    assert [internals.loss_reduction(loss.grad_fn) for loss in losses] == [True, False, True]
     assert [internals.has_class_weights(loss.grad_fn) for loss in losses] == [False, False, True]
 
 
@@ -130,10 +132,6 @@ import json, sys
 from functools import reduce
 import torch
 from torch import nn
-
-class Flagging(nn.Linear):
-    def forward(self, x):
-        return super().forward(x.requires_grad_())
 
 results = {}
 for path in sys.argv[1:]:
@@ -145,18 +143,15 @@ for path in sys.argv[1:]:
         del sys.modules[module]
     import exprgrad as eg
     assert eg.tap(x := torch.ones(2), "x") is x
-    results[path] = []
-    for model in (nn.Linear(2, 2), Flagging(2, 2)):
-        try:
-            w = eg.watch(model)
-        except eg.ExprgradError as error:
-            results[path].append(str(error) + "CHANGED" * ("_compiled_call_impl" in vars(model)))
-        else:
-            setattr(owner, name, kept)  # PyTorch's own code may need it
-            model(torch.ones(2)).sum().backward()
-            w.close()
-            results[path].append(w[""][0].output_grad.tolist())
-            delattr(owner, name)
+    try:
+        w = eg.watch(model := nn.Linear(2, 2))
+    except eg.ExprgradError as error:
+        results[path] = str(error) + "CHANGED" * ("_compiled_call_impl" in vars(model))
+    else:
+        setattr(owner, name, kept)  # PyTorch's own code may need it
+        model(torch.ones(2)).sum().backward()
+        w.close()
+        results[path] = w[""][0].output_grad.tolist()
     setattr(owner, name, kept)
 print(json.dumps(results))
 """
@@ -168,14 +163,12 @@ def test_a_missing_private_name_stops_only_the_watch_that_needs_it_and_names_the
         "torch._C._current_graph_task_id",
         "torch._C._dispatch_key_parse",
         "torch.nn.modules.conv._ConvNd",
+        "torch.autograd._engine_run_backward",
     ]
-    for_flags = ["torch._C._disabled_torch_function_impl", "torch.autograd.grad_mode._unsafe_preserve_version_counter"]
     never = ["torch._foreach_norm", "torch._C._dynamo"]
-    printed = subprocess.check_output([sys.executable, "-c", WITHOUT_EACH_NAME, *always, *for_flags, *never])
-    for path, results in json.loads(printed).items():
-        for result, is_needed in zip(results, [path in always, path not in never], strict=True):
-            if is_needed:
-                assert f"needs {path}, which torch {torch.__version__} does not have" in result
-                assert "CHANGED" not in result
-            else:
-                assert result == [1, 1], path
+    printed = subprocess.check_output([sys.executable, "-c", WITHOUT_EACH_NAME, *always, *never])
+    for path, result in json.loads(printed).items():
+        if path in always:
+            assert f"needs {path}, which torch {torch.__version__} does not have" in result and "CHANGED" not in result
+        else:
+            assert result == [1, 1], path

@@ -93,7 +93,7 @@ def test_resnet18():
     x, y, o = torch.randn(2, 3, 64, 64, dtype=torch.float64), torch.tensor([207, 281]), Oracle()
     model.double().eval().requires_grad_(False)
     with eg.watch(model) as w:
-        F.cross_entropy(model(x), y).backward()
+        F.cross_entropy(model(x.requires_grad_()), y).backward()
     o.check(w, F.cross_entropy(plain_resnet(o, model.state_dict(), x), y))
     assert w.notes == [] and w.diagnose().ok
     assert w.graph().source.count(">+</TD>") == 8
@@ -142,7 +142,7 @@ def test_distilgpt2():
     assert w.diagnose().ok and all("attn_dropout" in note for note in w.notes)  # fused into the attention
 
     model.double().requires_grad_(False)
-    with eg.watch(model) as w:
+    with eg.watch(model, force_grad=True) as w:
         output = model(tokens)
         loss_of(output.logits).backward()
     o.check(w, loss_of(plain_gpt2(o, model.state_dict(), tokens)))

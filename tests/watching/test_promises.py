@@ -14,9 +14,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
 from torch.nn import functional as F
+from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 
 import exprgrad as eg
-from tests.watching.oracle import Net, Oracle, close, linear, loss_of, mlp, restate_mlp, rows_of
+from tests.watching.oracle import Net, Oracle, close, leaf, linear, loss_of, mlp, restate_mlp, rows_of
 
 # Each layer as a model has it, and restated. Those ending in _ overwrite their argument.
 KINDS = {
@@ -50,7 +51,7 @@ def test_any_wiring_of_layers_is_measured_rightly_and_not_changed_by_a_bit(progr
     layers = {kind: make() for kind, (make, _) in KINDS.items()}
     model = Net(lambda _, x: run_program(program, lambda kind, t: layers[kind](t), x), **layers)
     model.double().requires_grad_(not frozen)
-    x = torch.randn(shape, dtype=torch.float64, requires_grad=frozen)
+    x = torch.randn(shape, dtype=torch.float64, requires_grad=True)
     leaves = [x] if frozen else list(model.parameters())
 
     def step():
@@ -111,13 +112,14 @@ def test_training_and_validation_are_bit_for_bit_the_same(options, autocast):
     assert all(map(torch.equal, train(options, autocast), train(None, autocast)))
 
 
-def test_the_users_tensors_keep_their_flags_and_gradients():
-    model, plain, leaf = mlp(), torch.randn(3, 4), torch.randn(3, 4, requires_grad=True)
-    expected = torch.autograd.grad(loss_of(model(plain) + model(leaf)), leaf)[0]
-    with eg.watch(model):
+@pytest.mark.parametrize("force_grad", [False, True])
+def test_the_users_tensors_keep_their_flags_and_gradients(force_grad):
+    model, plain, x = mlp(), torch.randn(3, 4), leaf(3, 4)
+    expected = torch.autograd.grad(loss_of(model(plain) + model(x)), x)[0]
+    with eg.watch(model, force_grad=force_grad):
         output = model(plain)
-        loss_of(output + model(leaf)).backward()
-    assert not plain.requires_grad and plain.grad is None and torch.equal(leaf.grad, expected)
+        loss_of(output + model(x)).backward()
+    assert not plain.requires_grad and plain.grad is None and torch.equal(x.grad, expected)
     assert not output.retains_grad and not output._backward_hooks
 
 
@@ -126,7 +128,9 @@ def state_of(model):
         return len(value) if isinstance(value, dict) else id(value)
 
     modules = [{name: described(value) for name, value in vars(m).items()} for m in model.modules()]
-    return modules, [len(p._backward_hooks or ()) for p in model.parameters()], torch.amp.GradScaler.scale
+    wrapped = torch.amp.GradScaler.scale, torch.autograd._engine_run_backward, nn.Module._replicate_for_data_parallel
+    on_steps = len(_global_optimizer_pre_hooks), len(_global_optimizer_post_hooks)
+    return modules, [len(p._backward_hooks or ()) for p in model.parameters()], wrapped, on_steps
 
 
 def test_closing_in_any_order_leaves_no_hook():
@@ -153,7 +157,7 @@ def test_an_exception_leaves_no_hook():
 
 
 def test_a_failed_forward_or_backward_pass_does_not_spoil_the_next():
-    model, x, o = mlp(), torch.randn(3, 4), Oracle()
+    model, x, o = mlp(), leaf(3, 4), Oracle()
     with eg.watch(model) as w:
         with pytest.raises(RuntimeError):
             model(torch.randn(3, 5))
@@ -164,18 +168,6 @@ def test_a_failed_forward_or_backward_pass_does_not_spoil_the_next():
         loss_of(model(x)).backward()
     o.check(w, loss_of(restate_mlp(o, model, x)))
     assert kept_alive.traceback and {row["step"] for row in w.history} == {0}
-
-
-def test_a_model_that_cannot_take_a_gradient_is_told_the_way_out():
-    model = Net(lambda m, x: m.fc(torch.from_numpy(x.numpy())), fc=nn.Linear(4, 4))
-    with eg.watch(model), pytest.raises(RuntimeError, match="numpy") as error:
-        model(torch.randn(3, 4))
-    assert not hasattr(error.value, "add_note") or "force_grad=False" in error.value.__notes__[0]
-    with eg.watch(model, force_grad=False) as w:
-        model(torch.randn(3, 4)).sum().backward()
-    assert torch.equal(w["fc"][0].output_grad, torch.ones(3, 4))
-    with pytest.raises(eg.ExprgradError, match="requires_grad_"):
-        _ = w["fc"][0].input_grad
 
 
 def saved_and_loaded(model):
@@ -204,7 +196,7 @@ def test_validation_in_any_thread_leaves_the_latest_pass_alone():
             thread.join()
         return h
 
-    model, x, o = Net(forward, body=mlp()), torch.randn(3, 4), Oracle()
+    model, x, o = Net(forward, body=mlp()), leaf(3, 4), Oracle()
     with eg.watch(model) as w:
         loss_of(model(x)).backward()
         for mode in (torch.no_grad, torch.inference_mode):
@@ -214,9 +206,9 @@ def test_validation_in_any_thread_leaves_the_latest_pass_alone():
 
 
 def test_kept_tensors_are_copies_that_later_passes_leave_alone():
-    model, x, seed = nn.Identity(), torch.zeros(3, requires_grad=True), torch.ones(3)
+    model, x, seed = nn.Identity(), torch.zeros(3, requires_grad=True) + 0, torch.ones(3)
     with eg.watch(model) as w:
-        model(x).backward(seed)
+        model(x).backward(seed, retain_graph=True)
         first = w[""][0]
         model(x).backward(seed.mul_(5))
     assert first.input_grad.tolist() == first.output_grad.tolist() == [1, 1, 1]

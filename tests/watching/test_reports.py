@@ -15,13 +15,13 @@ from torch import nn
 
 import exprgrad as eg
 from exprgrad.watching.tensors import measures
-from tests.watching.oracle import Net, Oracle, loss_of, mlp, restate_mlp, rows_of
+from tests.watching.oracle import Net, Oracle, leaf, loss_of, mlp, restate_mlp, rows_of
 
 
 def watched(model, x=None, steps=1, loss=loss_of, **options):
     with eg.watch(model, **options) as w:
         for _ in range(steps):
-            loss(model(torch.randn(32, 4) if x is None else x)).backward()
+            loss(model(leaf(32, 4) if x is None else x.clone().requires_grad_(x.is_floating_point()))).backward()
     return w
 
 
@@ -110,7 +110,7 @@ def test_every_nth_pass_and_a_bounded_history(frozen):
     model = scalings(1, 1) if frozen else nn.Sequential(nn.Linear(1, 1), scalings(1))
     with eg.watch(model, "1", keep="stats", every=3, history=4) as w:
         for step in range(20):
-            (model(torch.ones(1)) * step).sum().backward()
+            (model(leaf(1)) * step).sum().backward()
     found = [(row["step"], row["norm"]) for row in w.history if row["quantity"] == "output_grad"]
     assert found == [(step, step) for step in (9, 12, 15, 18)] and w.history.dropped == 3
 
@@ -227,7 +227,7 @@ def test_the_plots_show_the_true_numbers():
     model = scalings(1, 0.01, 0.01)
     with eg.watch(model) as w:
         for weight in (1, 10):
-            (weight * model(torch.ones(4))).sum().backward()
+            (weight * model(leaf(4))).sum().backward()
     axes = w.plot().figure.axes[0]
     assert axes.get_xscale() == "log" and [label.get_text() for label in axes.get_yticklabels()] == list("012")
     assert axes.lines[0].get_xdata() == pytest.approx([2e-3, 0.2, 20])
@@ -366,13 +366,13 @@ def test_the_first_nan_is_remembered_after_it_has_spread(keep):
     with eg.watch(model, keep=keep, history=2, record=["output", "output_grad"]) as w:
         for value in (1.0, 1.0, -1.0, math.nan, math.nan, math.nan):
             model(torch.tensor([value])).sum().backward()
-    assert w.diagnose().findings[0] == "At step 2, layer 1.0 (Net) made the first NaN, in the forward pass."
+    assert w.diagnose().findings[0].startswith("At step 2, layer 1.0 (Net) made the first NaN, in the forward pass.")
 
 
 def test_a_nan_from_the_data_the_backward_pass_or_the_loss_is_told_apart():
     assert "came with the data" in findings(mlp(), torch.full((4,), math.nan))[0]
     model = nn.Sequential(*scalings(1), Net(lambda _, x: torch.where(x < 0, (-x).sqrt(), 0)), *scalings(1))
-    assert findings(model)[0] == "At step 0, the backward pass of layer 1 (Net) made the first NaN."
+    assert findings(model)[0].startswith("At step 0, the backward pass of layer 1 (Net) made the first NaN.")
     assert (
         "the backward pass of layer 1 (Net), or of code after" in findings(model, record=["output", "output_grad"])[0]
     )

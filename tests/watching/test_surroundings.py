@@ -12,7 +12,7 @@ from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
 import exprgrad as eg
-from tests.watching.oracle import Net, close, loss_of, mlp
+from tests.watching.oracle import Net, close, leaf, loss_of, mlp
 
 
 @pytest.mark.parametrize("when", ["before the watch", "before forward", "before backward"])
@@ -31,26 +31,22 @@ def test_a_parameters_own_hook_counts_whenever_it_was_added(when):
     assert w.param_grads["weight"].item() == model.weight.grad.item() == 7
 
 
-@pytest.mark.parametrize("kind", ["bound before", "defined after", "calls its parent"])
+@pytest.mark.parametrize("kind", ["plain", "its own", "calls its parent"])
 def test_any_scaler_is_divided_out(kind):
-    model, scale = nn.Linear(2, 1), torch.amp.GradScaler("cpu").scale
-    attributes, code = dict(vars(torch.amp.GradScaler)), scale.__code__
+    class Own(torch.amp.GradScaler):
+        def scale(self, outputs):
+            return outputs * self.get_scale()
+
+    class Child(torch.amp.GradScaler):
+        def scale(self, outputs):
+            return super().scale(outputs)
+
+    model, attributes = nn.Linear(2, 1), dict(vars(torch.amp.GradScaler))
+    scaler = {"plain": torch.amp.GradScaler, "its own": Own, "calls its parent": Child}[kind]("cpu")
     with eg.watch(model) as w:
-        loss = model(torch.ones(2)).sum()
-
-        class Own(torch.amp.GradScaler):
-            def scale(self, outputs):
-                return outputs * self.get_scale()
-
-        class Child(torch.amp.GradScaler):
-            def scale(self, outputs):
-                return super().scale(outputs)
-
-        {"bound before": scale, "defined after": Own("cpu").scale, "calls its parent": Child("cpu").scale}[kind](
-            loss
-        ).backward()
+        scaler.scale(model(torch.ones(2)).sum()).backward()
     assert model.bias.grad.item() == 65536 and w.param_grads["bias"].item() == 1
-    assert dict(vars(torch.amp.GradScaler)) == attributes and scale.__code__ is code and scale(loss) == 65536 * loss
+    assert dict(vars(torch.amp.GradScaler)) == attributes
 
 
 class Holder(nn.Linear):
@@ -97,12 +93,12 @@ def saved_bytes(model, x):
 
 
 @pytest.mark.parametrize("force_grad", [True, False])
-def test_a_frozen_backbone_costs_no_memory_or_a_note_says_how_to_save_it(force_grad):
+def test_a_frozen_backbone_costs_no_memory_unless_it_is_forced(force_grad):
     model, x = nn.Sequential(nn.Flatten(), mlp(4).requires_grad_(False), nn.Linear(4, 1)), torch.randn(64, 4)
     plain = saved_bytes(model, x)
     with eg.watch(model, keep="stats", force_grad=force_grad) as w:
         assert (saved_bytes(model, x) > plain) == force_grad
-    assert any("force_grad=False" in note for note in w.notes) == force_grad
+    assert any("force_grad=True made" in note for note in w.notes) == force_grad
 
 
 def test_quick_steps_written_to_a_folder_all_reach_tensorboard(tmp_path):
@@ -111,7 +107,7 @@ def test_quick_steps_written_to_a_folder_all_reach_tensorboard(tmp_path):
     model = nn.Tanh()
     for step in range(30):
         with eg.watch(model, record="output_grad") as w:
-            (step * model(torch.ones(1))).sum().backward()
+            (step * model(leaf(1))).sum().backward()
         w.tensorboard(tmp_path / "new" / "run", step)
     events = EventAccumulator(str(tmp_path / "new" / "run")).Reload().Scalars("output_grad_norm/(model)")
     assert [(event.step, event.value) for event in events] == [(step, step) for step in range(30)]
@@ -141,11 +137,37 @@ LOSSES = {
 def test_per_sample_warns_where_the_mean_is_not_over_the_batch(case, layers):
     (loss, cause), model = LOSSES[case], mlp()
     with eg.watch(model, layers) as w:
-        loss(model(torch.randn(3, 5, 4))).backward()
+        loss(model(leaf(3, 5, 4))).backward()
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         close(w["0"][0].per_sample(), w["0"][0].per_sample(batch_size=3))
     assert [cause in str(warning.message) for warning in caught] == [True] * (cause is not None)
+
+
+REDUCED = {
+    "a sum": (lambda each: each.sum(), 1),
+    "half a sum": (lambda each: 0.5 * each.sum(), 1),
+    "a mean": (lambda each: each.mean(), 3),
+    "sums, and their mean": (lambda each: each.sum(1).mean(), 3),
+    "means, and their sum": (lambda each: each.mean(1).sum(), 1),
+    "a mean by hand": (lambda each: each.sum() / 3, 3),
+    "a sum and a mean": (lambda each: each.sum() + each.exp().mean(), None),
+    "a root": (lambda each: each.mean().sqrt(), None),
+    "the largest": (lambda each: each.max(), None),
+    "another divisor": (lambda each: each.sum() / 7, None),
+}
+
+
+@pytest.mark.parametrize("case", REDUCED)
+def test_per_sample_reads_the_scale_from_the_loss_or_refuses(case):
+    (reduce, factor), model = REDUCED[case], mlp()
+    with eg.watch(model) as w:
+        reduce(model(leaf(3, 4)).square()).backward()
+    (call,) = w["2"]
+    if factor is None:
+        with pytest.raises(eg.ExprgradError, match="Pass reduction="):
+            call.per_sample()
+    close(call.per_sample(reduction=None if factor else "sum"), (factor or 1) * call.input_grad)
 
 
 @pytest.mark.parametrize("reentrant", [None, True, False])

@@ -127,6 +127,27 @@ def test_a_gan_in_lightning_with_every(attached, tmp_path):
         trainer.fit(model, DataLoader(torch.randn(128, 4), 32))
     turns = {(row["layer"].split(".")[0], row["step"] % 2) for row in w.history if row["quantity"] == "param_grad"}
     assert turns == {("generator", 0), ("critic", 1)} and w.diagnose().ok
+    if attached:
+        rows = csv.DictReader((tmp_path / "metrics.csv").read_text().splitlines())
+        assert {int(row["step"]): float(row["watch/grad_norm"]) for row in rows} == totals(w)
+
+
+def test_a_trainer_that_would_hide_the_run_is_refused_at_once(tmp_path):
+    forking = lightning_trainer(tmp_path, strategy="ddp_fork", accelerator="cpu")
+    remaking, copying, other = (hugging_face_trainer(tmp_path) for _ in range(3))
+    remaking.model_init, copying.args._n_gpu = mlp, 2
+    for trainer, why in ((forking, "spawns or forks"), (remaking, "model_init"), (copying, "several GPUs")):
+        with pytest.raises(eg.ExprgradError, match=why):
+            eg.watch(mlp(), trainer=trainer)
+    with eg.watch(mlp(), trainer=other), pytest.raises(eg.ExprgradError, match="another model"):
+        other.train()
+
+
+def test_a_replica_for_data_parallel_runs_itself_and_is_warned_of():
+    with eg.watch(model := nn.Linear(1, 1)) as w, pytest.warns(UserWarning, match="DataParallel"):
+        replica = model._replicate_for_data_parallel()
+        replica.weight, replica.bias = torch.ones(1, 1, requires_grad=True), torch.ones(1)
+        assert replica(torch.ones(1)).item() == 2 and not w.history
 
 
 def test_neither_trainer_is_imported_unasked():

@@ -36,7 +36,8 @@ class Diagnosis:
 def diagnose(log: Log, quantity: str) -> Diagnosis:
     findings = [] if log.first_fault is None else [nans.placed(log.first_fault, log) + trends.blow_up(log)]
     if not log.summaries:
-        return Diagnosis(tuple(findings), ())
+        cut = [f"Cut off: backward() reached no layer of the model.{log.where_cut.rstrip()}"] if log.where_cut else []
+        return Diagnosis((*findings, *cut), ())
     latest = ByCall(log.summaries[-1])
     chains = judged_chains(log, latest, quantity)
     sentences = [
@@ -44,7 +45,8 @@ def diagnose(log: Log, quantity: str) -> Diagnosis:
         *((finding, True) for finding in mistakes.findings(log)),
     ]
     # Once a NaN has reached the weights, zeros and dead units are only its wake.
-    if not (latest.summary.is_faulty and log.first_fault and log.first_fault.step < latest.summary.step):
+    is_wake = latest.summary.is_faulty and log.first_fault and log.first_fault.step < latest.summary.step
+    if not (is_wake or mistakes.explain_silence(log)):
         of_layers = _of_layers(log, latest, chains, quantity)
         sentences += [*of_layers, *_through_time(log, latest)]
         if any(is_finding for _, is_finding in of_layers) and _was_sound_at_first(log, quantity):
@@ -53,7 +55,7 @@ def diagnose(log: Log, quantity: str) -> Diagnosis:
     notes = [sentence for sentence, is_finding in sentences if not is_finding]
     notes += [note for note in log.notes if note not in log.asides]
     norms = [norm for call in latest.flow if (norm := latest.norm(call, quantity)) is not None]
-    if not norms:
+    if not (norms or findings):
         findings.append("No layer has a recorded gradient, so there is nothing to judge.")
     elif latest.summary.scaled and not all(map(math.isfinite, [*norms, latest.summary.grad_norm or 0])):
         notes.append("The scaled gradients overflowed in this pass. GradScaler skips such a step and scales down.")
@@ -125,5 +127,5 @@ def _scope(log: Log, latest: ByCall, chains: list[Chain]) -> str:
     elif log.settings.has_optimizer:
         unseen.append(f"the updates, since the optimizer has not stepped in {_counted(latest.summary.passes, 'pass')}")
     else:
-        unseen.append("the updates, which need optimizer=")
+        unseen.append("the size of the updates, which needs optimizer=")
     return f"Looked at: {'; '.join(seen)}." + f" Not looked at: {'; '.join(unseen)}." * bool(unseen)

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from exprgrad.core.errors import listed
 from exprgrad.watching.model.layers import spoken
-from exprgrad.watching.passes.log import Log
+from exprgrad.watching.passes.log import IdleSteps, Log
+from exprgrad.watching.recording.lines import LOSS_CALL, pointing, search
 
 _STEPS_OF_TURNS = 16  # within which networks that are trained in turn have each had one
-_STEPS_UNMOVED = 5
 _STEPS_IN_A_ROW = 3
 _MOST_OVERFLOWS = 30  # a GradScaler halves its factor at each, from 2¹⁶
 
@@ -15,21 +15,45 @@ _LOGIT_LOSSES = {"softmax": "cross_entropy or log_softmax", "sigmoid": "binary_c
 
 
 def findings(log: Log) -> list[str]:
-    return [*_of_the_optimizer(log), *_of_the_model(log)]
+    return [*_of_the_optimizer(log), *_of_the_model(log), *_of_the_loss(log)]
+
+
+def explain_silence(log: Log) -> bool:
+    """Whether a mistake is known that leaves gradients at zero."""
+    return log.has_softmax_of_one or log.all_ignored is not None
+
+
+def _idle(steps: IdleSteps) -> str:
+    if steps.cause == "starved":
+        return (
+            "Nothing trains: none of the optimizer's parameters gets a gradient. "
+            "They are frozen, or are not those of the model that runs."
+        )
+    if steps.cause == "cleared":
+        return (
+            "Not learning: backward() left gradients, but they were gone by the optimizer's step. "
+            "Call zero_grad() before backward(), and not after it."
+        )
+    share = "no weight" if steps.lost == 1 else f"only {1 - steps.lost:.0%} of the weights"
+    cure = "Raise the rate" + (", or keep the weights in float32 and use autocast" if "16" in steps.dtype else "")
+    return (
+        f"Not learning: the optimizer's steps have changed {share}, though there were gradients. "
+        f"At the rate {steps.rate:.2g}, the updates are lost in the rounding of {steps.dtype}. {cure}."
+    )
 
 
 def _of_the_optimizer(log: Log) -> Iterator[str]:
-    changes = [summary.change for summary in log.summaries if summary.change is not None and summary.change.positions]
-    if len(changes) >= _STEPS_UNMOVED and all(c.clipped_norm > 0 and not c.changes.any() for c in changes):
+    if log.idle_steps:
+        yield _idle(log.idle_steps) + pointing(log.idle_steps.line)
+    if log.left_out:
         yield (
-            f"Not learning: in {len(changes):,} steps the optimizer has changed no weight, though there were "
-            "gradients. The learning rate is zero, or so small that the updates are lost in rounding."
+            f"Not trained: no optimizer holds {listed(log.left_out, most=4)}, though gradients reach there. Make the "
+            "optimizer from all the parameters once the model is complete, or freeze these with requires_grad_(False)."
         )
-    stepped = [summary for summary in log.summaries if summary.change is not None][-_STEPS_IN_A_ROW:]
-    if len(stepped) == _STEPS_IN_A_ROW and all(s.grad_norm and s.change and not s.change.clipped_norm for s in stepped):
+    if log.never_stepped:
         yield (
-            "Not learning: backward() left gradients, but they were gone by the optimizer's step. "
-            "Call zero_grad() before backward(), and not after it."
+            f"No step: the gradients of {listed(log.never_stepped, most=4)} are cleared again and again, but their "
+            f"optimizer never steps. Call optimizer.step() after backward().{pointing(log.loss_lines[1])}"
         )
     if len(log.not_zeroed) >= _STEPS_IN_A_ROW:
         yield (
@@ -45,24 +69,38 @@ def _of_the_optimizer(log: Log) -> Iterator[str]:
 
 def _of_the_model(log: Log) -> Iterator[str]:
     if names := cut_off(log):
-        yield (
-            f"Cut off: no gradient reached {listed(names, most=4)}, whose parameters are not frozen. "
-            "A detach() or torch.no_grad() cuts the graph, or the loss does not use the result."
-        )
+        yield f"Cut off: no gradient reached {listed(names, most=4)}, whose parameters are not frozen.{log.where_cut}"
     if log.strays:
         yield (
-            f"Not registered: gradients reach {listed(log.strays, most=4)}, but model.parameters() leaves out what "
-            "is kept in a plain list or dict, so an optimizer made from it skips that. Use nn.ModuleList."
+            f"Not registered: gradients reach {listed(log.strays, most=4)}, but model.parameters() leaves that out, "
+            "and no optimizer holds it. Use nn.ModuleList for a list, and assign an nn.Parameter with nothing after it."
         )
-    if log.left_out:
-        yield (
-            f"Not trained: the optimizer does not hold {listed(log.left_out, most=4)}, and holds parameters that are "
-            "not in the model. Replace a layer before making the optimizer, and not after it."
-        )
+
+
+def _of_the_loss(log: Log) -> Iterator[str]:
     if twice := log.applied_twice:
         yield (
             f"{twice.capitalize()} twice: the result of a {twice} goes into {_LOGIT_LOSSES[twice]}, which applies "
             f"its own. That flattens the gradient and keeps the loss high. Give the loss the values before the {twice}."
+        )
+    if shape := log.broadcast:
+        yield (
+            f"Broadcast target: the loss compares each of the {shape[0]} predictions, of shape {shape}, with all "
+            f"{shape[0]} targets, so the model learns only their mean. Give both one shape."
+            + pointing(*log.loss_lines, f"{LOSS_CALL}| - ")
+        )
+    if log.has_softmax_of_one:
+        starts = [*(log.forwards or {}).values(), log.loss_lines[0]]
+        written = {search(start, log.loss_lines[1], "softmax|cross_?entropy") for start in starts} - {None}
+        yield (
+            "Softmax over one entry: it is always 1, so no gradient passes it. Take it along another dimension, "
+            "or use a sigmoid and binary_cross_entropy_with_logits for a single output."
+            + (pointing(written.pop()) if len(written) == 1 else "")
+        )
+    if log.all_ignored is not None:
+        yield (
+            f"No labels: at step {log.all_ignored}, every label of the batch is the loss's ignore_index, so there is "
+            f"no gradient, and a mean is NaN.{pointing(*log.loss_lines, LOSS_CALL)}"
         )
 
 

@@ -8,8 +8,16 @@ from exprgrad.watching.model.layers import HARMLESS
 from exprgrad.watching.passes.log import Log
 from exprgrad.watching.passes.summary import ByCall, CallInfo, NanEvidence, Summary, Vertex
 from exprgrad.watching.passes.topology import Topology
+from exprgrad.watching.recording.lines import LOSS_CALL, pointing, search
 
 _UNCHECKED = {kind.__name__ for kind in HARMLESS}
+_WRITTEN = {
+    "Pow": r"\*\*|pow|square",
+    "Div": "/|div",
+    "Mul": r"\*|mul",
+    "LinalgVectorNorm": "norm|dist",
+    "Log": r"log\(",
+}
 _FLOAT16 = (
     " They are float16, in which Adam's eps and small squared gradients round to zero. "
     "Keep the weights in float32 and use autocast, or use bfloat16."
@@ -39,8 +47,8 @@ def placed(summary: Summary, log: Log) -> str:
         )
     if evidence.weights:
         return f"{when}, the weights were NaN or infinite already, in {weights}. {_since(evidence, log)}"
-    search = _Search(ByCall(summary), evidence, log)
-    return " ".join([f"{when}, {search.origin()}", *search.overflow()])
+    found = _Search(ByCall(summary), evidence, log)
+    return " ".join([f"{when}, {found.origin()}", *found.overflow()]) + found.where
 
 
 def _since(evidence: NanEvidence, log: Log) -> str:
@@ -60,6 +68,28 @@ class _Search:
     def __init__(self, by_call: ByCall, evidence: NanEvidence, log: Log) -> None:
         self._by_call, self._evidence, self._log = by_call, evidence, log
         self._order = by_call.finishing_order
+        self._lines, self._forwards = log.lines or {}, log.forwards or {}
+        self.where = ""  # a sentence that points to the line, once the origin has been found
+
+    def _inside(self, call: CallInfo) -> str:
+        """The layer's own code, if it is the user's, and the line that calls it."""
+        own, line = self._forwards.get(call.layer), self._lines.get(call.key)
+        if exact := search(own, None, self._operation):
+            return pointing(exact)
+        return (f" Its forward begins at {own}." if own else "") + pointing(line)
+
+    @property
+    def _operation(self) -> str:
+        """A pattern for how the operation that made it is written."""
+        name = self._evidence.operation
+        return _WRITTEN.get(name, LOSS_CALL if "Loss" in name or "Entropy" in name else name)
+
+    def _before(self, call: CallInfo) -> str:
+        """The code between this call and the one before it."""
+        end = self._lines.get(call.key)
+        earlier = (self._lines.get(other.key) for other in self._by_call.calls[: self._by_call.calls.index(call)][::-1])
+        start = next((x for x in earlier if x and end and (x.file, x.function) == (end.file, end.function)), None)
+        return pointing(start or (end and end._replace(number=end.function.start)), end)
 
     def _output(self, call: CallInfo) -> float:
         """The norm of a call's output, where it is recorded or not finite."""
@@ -72,12 +102,14 @@ class _Search:
         for where, norm in data.items():
             if math.isinf(norm) or not is_its_own:
                 what = "NaN" if math.isnan(norm) else "infinity"
+                self.where = pointing(self._log.loss_lines[0])
                 return f"the first {what} is in {where}: it came with the data, or from code before that call."
         if first is not None:
             return self._forward_origin(first)
         for is_bad, what in ((math.isnan, "NaN"), (math.isinf, "infinity")):
             if found := self._backward_origin(is_bad, what):
                 return found
+        self.where = pointing(*self._log.loss_lines, self._operation)
         return (
             f"the first NaN or infinity is in the gradient of parameter {listed(self._evidence.gradients, most=3)}: "
             "the backward pass of its layer made it, or a term of the loss that uses it directly."
@@ -86,6 +118,7 @@ class _Search:
     def _forward_origin(self, call: CallInfo) -> str:
         name = self._by_call.spoken(call)
         arrived = self._by_call.summary.nan_in_input.get(call.key)
+        self.where = self._before(call) if arrived else self._inside(call)
         if arrived is None:  # on a device, where looking at each input would mean waiting for it
             return f"the first NaN of the forward pass is in the output of {name}: it or code just before it made it."
         if not arrived:
@@ -106,18 +139,21 @@ class _Search:
             name = by_call.spoken(call)
             if not is_bad(by_call.norm(call, "output_grad") or 0):
                 if is_bad(by_call.norm(call, "input_grad") or 0):
+                    self.where = self._inside(call)
                     return f"the backward pass of {name} made the first {what}."
             elif user := self._user_of(call):
+                self.where = self._inside(user) if user.layer in self._forwards else self._before(user)
                 after = f"the backward pass of {by_call.spoken(user)}, or of code after that output, made it"
                 return f"the first {what} is in the gradient at the output of {name}: {after}."
             elif inside := self._sound_caller(call, is_bad):
+                self.where = self._inside(inside)
                 after = f"the backward pass of code in {by_call.spoken(inside)}, such as a loss, made it"
                 return f"the first {what} is in the gradient at the output of {name}: {after}."
             else:
-                return (
-                    f"the first {what} is in the gradient at the output of {name}, so the loss made it: "
-                    "look at its formula, and at the targets."
-                )
+                self.where = pointing(*self._log.loss_lines, self._operation)
+                op = self._evidence.operation.lower()
+                which = f", in the backward pass of {op}" if op else ""
+                return f"the first {what} is in the gradient at the output of {name}, so the loss made it{which}."
         for site, _, norm, _, _ in by_call.summary.readings():
             if site.call is not None and site.quantity != "output" and is_bad(norm):
                 return (

@@ -40,8 +40,11 @@ def zeros(log: Log, by_call: ByCall, chains: list[Chain], quantity: str) -> Iter
         if opening is not None and all(opening.norm(call, quantity) != 0 for call in vanished):
             yield f"The gradient is exactly zero at {where}, as it may be once the data is fitted.", False
         else:
-            cause = "What follows has only dead units or zero weights, or the gradient has underflowed."
-            yield f"Vanished gradient: it is exactly zero at {where}. {cause}", True
+            line = (log.lines or {}).get(vanished[0].key)
+            yield (
+                f"Vanished gradient: it is exactly zero at {where}." + (f" It ends after {line}." if line else ""),
+                True,
+            )
 
 
 def _are_dead(units: Units | None, chain: Chain) -> bool:

@@ -49,6 +49,14 @@ class Interceptor:
             outer = outer.earlier
 
 
+def step_out_of_copy(copy: nn.Module) -> bool:
+    """Of a module whose attributes were copied from another's. False if that is not watched."""
+    is_watched = isinstance(vars(copy).get(internals.CALL_OVERRIDE), Interceptor)
+    while isinstance(call := vars(copy).get(internals.CALL_OVERRIDE), Interceptor):
+        vars(copy)[internals.CALL_OVERRIDE] = call.earlier
+    return is_watched
+
+
 def is_compiled(module: nn.Module) -> bool:
     """Whether the module is known to run under torch.compile."""
     call = vars(module).get(internals.CALL_OVERRIDE)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, NamedTuple
 
-from torch import nn
+from torch import Tensor, nn
 
 from exprgrad.core.errors import ExprgradError, UnknownName, listed, suggestion
 from exprgrad.nodes.leaves import Number
@@ -16,6 +16,10 @@ from exprgrad.watching.tensors import internals
 Choice = str | type[nn.Module] | nn.Module
 _MODULE_TABLES = {*vars(nn.Module()), "_flat_weights"}
 _MOST_ITEMS = 256  # a longer list is data
+REPLICAS = (
+    "nn.DataParallel runs copies of the layers, which cannot be watched. "
+    "Use DistributedDataParallel, or watch on one device, as with CUDA_VISIBLE_DEVICES=0."
+)
 
 
 _TRANSFORMERS = (
@@ -102,10 +106,7 @@ def layers_of(model: nn.Module) -> dict[str, WatchedLayer]:
     short_names = {"": ""}  # without the parts that DistributedDataParallel and torch.compile put in
     for name, module in model.named_modules(remove_duplicate=False):
         if isinstance(module, nn.DataParallel) and len(module.device_ids) > 1:
-            raise ExprgradError(
-                "nn.DataParallel runs copies of the layers, which cannot be watched. "
-                "Use DistributedDataParallel, or watch on one device."
-            )
+            raise ExprgradError(REPLICAS)
         if name:
             parent, _, last = name.rpartition(".")
             while parent not in layers:  # an expression's nodes are named nodes.x, and "nodes" is no module
@@ -127,27 +128,31 @@ def layers_of(model: nn.Module) -> dict[str, WatchedLayer]:
     return layers
 
 
-def stray_layers(layers: Iterable[WatchedLayer]) -> dict[str, nn.Module | nn.Parameter]:
-    """Layers and parameters that a module keeps in a plain list or dict, where PyTorch does not look."""
-    modules = {layer.name: layer.module for layer in layers}
-    registered = set(map(id, modules[""].parameters()))
-    found: dict[str, nn.Module | nn.Parameter] = {}
+def stray_tensors(layers: Iterable[WatchedLayer]) -> dict[str, Tensor]:
+    """What looks like a parameter, but is where PyTorch does not look: in a plain list or dict, or a plain tensor."""
+    modules = {layer.name: layer.module for layer in layers if not layer.is_node}
+    registered = {id(p) for module in modules.values() for p in internals.own_parameters(module).values()}
+    found: dict[str, Tensor] = {}
     for name, module in modules.items():
-        waiting = [
-            (qualified(name, attribute), value)
-            for attribute, value in vars(module).items()
-            if isinstance(value, list | tuple | dict | set) and attribute not in _MODULE_TABLES
-        ]
+        waiting = [(qualified(name, key), value) for key, value in vars(module).items() if key not in _MODULE_TABLES]
         for path, value in waiting:
-            if isinstance(value, nn.Module | nn.Parameter):
-                own = [value] if isinstance(value, nn.Parameter) else list(value.parameters())
+            if isinstance(value, nn.Module | Tensor):
+                own = [_leaf_behind(value)] if isinstance(value, Tensor) else list(value.parameters())
                 # What shares a parameter with the model is a reference to a part of it, or to its owner.
-                if any(p.requires_grad for p in own) and registered.isdisjoint(map(id, own)):
-                    found[path] = value
+                if (trained := [p for p in own if p.requires_grad]) and registered.isdisjoint(map(id, own)):
+                    found[path] = trained[0]
             elif isinstance(value, list | tuple | dict | set) and path.count("[") < 3:
                 items = value.items() if isinstance(value, dict) else enumerate(value)
                 waiting += [(f"{path}[{key!r}]", item) for key, item in islice(items, _MOST_ITEMS)]
     return found
+
+
+def _leaf_behind(tensor: Tensor) -> Tensor:
+    """nn.Parameter(w).to(device) and 0.1 * nn.Parameter(w) are parameters no more."""
+    node: Any = tensor.grad_fn
+    while node is not None and len(operands := [x for x, _ in node.next_functions if x is not None]) == 1:
+        node = operands[0]
+    return tensor if tensor.is_leaf else getattr(node, "variable", tensor.detach())
 
 
 def unknown_layer(name: object, known: Iterable[str]) -> UnknownName:

@@ -117,11 +117,6 @@ class Parameters:
         found = (slot.table.get(slot.part) for slot in self._within.get(layer, ()))
         return any(p is not None and p.requires_grad and (among is None or id(p) in among) for p in found)
 
-    def all_train(self, layer: WatchedLayer) -> bool:
-        """Whether the layer has parameters, and none of them is frozen."""
-        found = [slot.table.get(slot.part) for slot in self._within[layer]]
-        return bool(found) and all(p is not None and p.requires_grad for p in found)
-
     def sum_at_end(self) -> None:
         """A reentrant checkpoint runs a backward pass of its own, so a parameter may be reached twice."""
         for slot in self._slots:

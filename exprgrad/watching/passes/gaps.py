@@ -1,7 +1,7 @@
 """What could not be recorded, in words."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from torch import nn
 
@@ -9,8 +9,10 @@ from exprgrad.core.errors import listed
 from exprgrad.watching.model.interceptor import is_compiled
 from exprgrad.watching.model.layers import WatchedLayer, spoken
 from exprgrad.watching.passes.latest import Latest
+from exprgrad.watching.passes.log import Log
 from exprgrad.watching.recording import records
 from exprgrad.watching.recording.forward import ForwardRecorder
+from exprgrad.watching.recording.lines import pointing, search
 from exprgrad.watching.tensors import internals
 
 COMPILED = (
@@ -27,14 +29,13 @@ _NO_FORWARD = "the forward pass was not seen. Start the watch before it, and cal
 _SCRIPTED = "TorchScript makes its calls outside Python. Watch the model before scripting or tracing it"
 _REPLACED = "it was replaced or removed after watch() was called. Close this watch and start another"
 ADDED = "it was put into the model after watch() was called. Close this watch and start another"
-_CUTS = (records.UNREACHED, records.NO_GRAD, records.CUT_INSIDE)
-STRAY = (
-    "it is kept in a plain list or dict, so it is not among model.parameters(), and is not moved or saved "
-    "with the model. Use nn.ModuleList, nn.ModuleDict or nn.ParameterList"
-)
-STAND_INS = (
-    "To record the frozen layers, the watch made PyTorch keep their activations and run their backward pass. "
-    "Pass force_grad=False to watch() to leave them out, at the memory and speed of an unwatched run."
+_HARMLESS = (records.CONSTANT, records.LEAF_PASSED_ON)
+_CUTS = (records.UNREACHED, records.NO_GRAD, records.CUT_INSIDE, records.NOT_RECOMPUTED)
+# What cuts a graph, as it is written
+CUTTING = r"\.detach_?\(|\.data\b|\.item\(|\.numpy\(|\.tolist\(|no_grad|torch\.(?:Float)?tensor\(|arg(?:max|min)\("
+_FORCED = (
+    "force_grad=True made the model's inputs, or a frozen embedding's output, need a gradient. "
+    "So the run is that with x.requires_grad_(), and may differ from an unwatched one."
 )
 _HOLDER = "it only holds other layers. Ask for one of those"
 
@@ -68,7 +69,8 @@ def absent_layers(recorder: ForwardRecorder, called: set[str]) -> dict[WatchedLa
         if layer in recorder.changes.gone:
             absent[layer] = _REPLACED
         elif layer in recorder.called_alone:
-            absent[layer] = records.UNREACHED
+            why = recorder.called_alone[layer].why_not
+            absent[layer] = why if why in _HARMLESS else records.UNREACHED
         elif layer.module in compiled and not _ran_eagerly(layer, called):
             absent[layer] = COMPILED
         elif not called and not recorder.saw_forward:
@@ -102,6 +104,22 @@ def cut_off(latest: Latest, absent: dict[WatchedLayer, str], trains: Callable[[W
     return [said for name, said in found.items() if not name or not any(a in found for a in _above(name))]
 
 
+def where_cut(latest: Latest, called_alone: Mapping[WatchedLayer, records.CalledAlone], log: Log) -> str:
+    """A sentence. The cut is in a call that ran with no graph, or after the last call that got no gradient."""
+    lines, forwards = log.lines or {}, log.forwards or {}
+    for why in (records.NOT_RECOMPUTED, records.NO_GRAD, records.CUT_INSIDE):
+        for layer, call in latest.missed.get(why, ()):
+            if why is records.CUT_INSIDE or layer.spoken in log.cut_off:
+                inside = search(forwards.get(layer.name), None, CUTTING) if why is records.CUT_INSIDE else None
+                return f" At {layer.spoken}, {why}.{pointing(inside or lines.get((layer.name, call)))}"
+    starts = [lines.get((layer.name, call)) for layer, call in latest.missed.get(records.UNREACHED, ())]
+    reached = {call[0] for call in latest.summary.calls}
+    starts += [call.line for layer, call in called_alone.items() if layer.name not in reached]
+    found = next(filter(None, (search(start, log.loss_lines[1], CUTTING) for start in reversed(starts))), None)
+    last = next(filter(None, reversed(starts)), None)
+    return pointing(found) if found or not last else f" The last such call is at {last}."
+
+
 def _above(name: str) -> Iterator[str]:
     while name:
         name = name.rpartition(".")[0]
@@ -116,16 +134,6 @@ def unreached(latest: Latest, without_grad: Iterable[str], recorder: ForwardReco
     return [name for name, owner in owners if owner in reached]
 
 
-def _starts_frozen(latest: Latest, recorder: ForwardRecorder) -> bool:
-    """Whether stand-ins carried the gradient through frozen layers on its way from ones that train."""
-    for forward in latest.forwards:
-        for record in forward.calls if forward.has_stand_ins else ():
-            if not record.layer.is_tap and record.innermost and internals.own_parameters(record.layer.module):
-                trains = recorder.parameters.any_trains
-                return not trains(record.layer) and trains(recorder.layers[0])
-    return False
-
-
 def notes(latest: Latest, absent: dict[WatchedLayer, str], recorder: ForwardRecorder) -> dict[str, bool]:
     """A sentence for each reason that something is missing from the latest pass, and whether it may hide a fault."""
     found = {note: True for forward in latest.forwards for note in forward.notes}
@@ -133,18 +141,21 @@ def notes(latest: Latest, absent: dict[WatchedLayer, str], recorder: ForwardReco
     for why, calls in latest.missed.items():
         if why is not records.OWN_CONSTANTS:
             names = (spoken(layer.name, layer.kind, call if layer.name in repeated else None) for layer, call in calls)
-            found[f"No gradient was recorded for {listed(names)}: {why}."] = True
+            found[f"No gradient was recorded for {listed(names)}: {why}."] = why not in _HARMLESS
     by_reason = defaultdict(list)
     for layer, why in absent.items():
         if why is not _ONLY_PARTS:
             is_idle = why.startswith(_NOT_CALLED) and not recorder.parameters.any_trains(layer)
-            by_reason[why, not (is_idle or why is _IN_ATTENTION)].append(layer.spoken)
+            by_reason[why, not (is_idle or why in (_IN_ATTENTION, *_HARMLESS))].append(layer.spoken)
     for said in recorder.changes.added.values():
         by_reason[ADDED, True].append(said)
     for (why, matters), absent_names in by_reason.items():
         found[f"Nothing was recorded for {listed(absent_names)}: {why}."] = matters
     if sharded := recorder.parameters.out_of_reach():
         found[f"Nothing was recorded for {listed(sharded)}: {records.UNMEASURABLE}."] = True
-    if not recorder.settings.keep_tensors and _starts_frozen(latest, recorder):
-        found[STAND_INS] = False
+    if any(forward.is_forced for forward in latest.forwards):
+        found[_FORCED] = False
+    takers = (x.layer.spoken for x in latest.keys for _, reason in x.inputs if reason is records.REPEATED)
+    if with_repeats := listed(dict.fromkeys(takers)):
+        found[f"Some inputs of {with_repeats} have no recorded gradient: {records.REPEATED}."] = False
     return found | dict.fromkeys(recorder.notes, True)

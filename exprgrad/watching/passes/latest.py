@@ -45,7 +45,6 @@ class Latest:
         self.tensors: dict[Any, Tensor] = finished.tensors
         self.forwards = sorted((f for f in finished.forwards if f.recorded), key=lambda f: f.number)
         self.slots = slots
-        self.loss_form = finished.loss_form
         self.missed: dict[str, list[tuple[WatchedLayer, int]]] = defaultdict(list)  # calls with no gradient, by reason
         self.keys: dict[CallRecord, CallKey] = {}
         self.grad_norms = Meter().norms(grads)
@@ -53,6 +52,7 @@ class Latest:
         self._measured: list[Any] = []  # for each tensor of the summary: its probe or activation, or a name in `grads`
         self.summary = self._summarise(finished, grads, settings, before)
         self.is_uneven = any(finished.uneven.values())
+        self.terms = finished.loss.terms() if settings.keep_tensors else None
         self.through_time = [
             (self.keys[record], _time_profile(record, norms, finished))
             for record, norms in finished.through_time.items()
@@ -123,6 +123,7 @@ class Latest:
 
         factor: dict[str, Any] = {"scale": 1.0 if finished.scale is None else finished.scale}
         tables = [norms, details, bins, finished.live, ranges, factor, self.grad_norms, finished.through_time]
+        tables += [finished.loss.sent, finished.loss.seeds]
         fetch([*tables, finished.uneven, *(table for f in self.forwards for table in (f.data_checks, f.output_checks))])
         summary = Summary(
             finished.step,

@@ -11,14 +11,17 @@ from torch import Tensor, nn
 
 from exprgrad.core.errors import ExprgradError, listed
 from exprgrad.watching.diagnosis.nans import stop_for
-from exprgrad.watching.model.layers import WatchedLayer, stray_layers
+from exprgrad.watching.model.layers import WatchedLayer
 from exprgrad.watching.passes import gaps
 from exprgrad.watching.passes.latest import Latest, checked_in
 from exprgrad.watching.passes.log import Log
+from exprgrad.watching.passes.loop import Loop
 from exprgrad.watching.passes.steps import OptimizerSteps
 from exprgrad.watching.passes.summary import DataFlow, NanEvidence, Summary
-from exprgrad.watching.recording.backward import Pass
+from exprgrad.watching.recording.backward import Collector, Pass
 from exprgrad.watching.recording.forward import ForwardRecorder
+from exprgrad.watching.recording.lines import pointing, running_line, start_of_forward
+from exprgrad.watching.recording.loss import Loss
 from exprgrad.watching.recording.optimizers import parameters_of
 from exprgrad.watching.recording.records import Settings
 from exprgrad.watching.tensors.measures import Meter, fetch, is_measurable, is_sharded, local
@@ -29,12 +32,14 @@ _KINDS_OF_PASS = 4  # that may take turns, each with its own data flow
 class Ledger:
     def __init__(self, layers: dict[str, WatchedLayer], settings: Settings, history: int) -> None:
         self.layers = layers
-        self.recorder = ForwardRecorder(list(dict.fromkeys(layers.values())), settings, self._began, self._ended)
+        collector = Collector(settings, self._began, self._ended)
+        self.recorder = ForwardRecorder(list(dict.fromkeys(layers.values())), settings, collector)
         self.log = Log(settings, deque(maxlen=history), self.recorder.parameters.names_within)
         self.steps = OptimizerSteps(self.recorder, self.log)
+        self.loop = Loop(self.recorder, self.log)
         self.latest: Latest | None = None
         self.absent: dict[WatchedLayer, str] = {}  # why a layer has no call in the latest pass
-        self._strays = stray_layers(self.recorder.layers)
+        self.log.forwards = {x.name: line for x in self.recorder.layers if (line := start_of_forward(x.module))}
         self._flows: deque[tuple[Summary, DataFlow]] = deque(maxlen=_KINDS_OF_PASS)
         self._passes_to_follow = 0
         self._skipped_since = False  # the latest pass that was measured
@@ -46,6 +51,7 @@ class Ledger:
 
     def close(self, *, quietly: bool) -> None:
         self.steps.close()
+        self.loop.close()
         self.recorder.close()
         self.log.first_fault, self.recorder.suspect = self.log.first_fault or self.forward_fault(), None
         if not quietly and self.latest is None and gaps.hidden_by_compiler(self.recorder):
@@ -61,7 +67,7 @@ class Ledger:
         """A NaN in a forward pass that no backward pass followed, as when a loop stops on seeing it in the loss."""
         if (forward := self.recorder.suspect) is None:
             return None
-        unanswered = Pass(self.recorder.collector.schedule.step, due=True, counts_units=False)
+        unanswered = Pass(self.recorder.collector.schedule.step, Loss([]), due=True)
         unanswered.forwards[forward] = None
         latest = Latest(unanswered, [], {}, self.log.settings, None)
         self._gather_evidence(latest, {}, stage="forward")
@@ -69,11 +75,17 @@ class Ledger:
 
     def _began(self) -> None:
         self.recorder.parameters.put_hooks_last()
-        self.steps.pass_began()
+        self.loop.pass_began()
 
     def _ended(self, finished: Pass) -> None:
         log, recorder, settings = self.log, self.recorder, self.log.settings
+        if not finished.is_ours:
+            if self.latest is None and recorder.saw_forward and finished.accumulates and not finished.batched:
+                log.where_cut = pointing(recorder.line, running_line(), gaps.CUTTING) or " "
+            return
         recorder.suspect = None
+        if finished.accumulates:
+            self.loop.pass_ended()
         if self.steps.hooks.is_trying:
             return
         self.steps.pass_ended()
@@ -92,6 +104,10 @@ class Ledger:
         summary = latest.summary
         summary.sharded = any(is_sharded(trained[name]) for name in list(grads)[:1])
         self._gather_evidence(latest, parameters)
+        if summary.evidence:
+            summary.evidence = summary.evidence._replace(operation=finished.loss.first_not_finite())
+        self._look_at_loss(finished, latest)
+        self.loop.measured(parameters, latest.grad_norms, finished.builds_graph)
         step = self.steps.added(summary, latest.grad_norms, is_due=is_due) if settings.has_optimizer else summary
         self._skipped_since, self._last_measured = False, summary.step
         log.overflows = log.overflows + 1 if summary.scaled and not math.isfinite(summary.grad_norm or 0) else 0
@@ -133,9 +149,7 @@ class Ledger:
         log, recorder, summary = self.log, self.recorder, latest.summary
         self.latest, log.histograms, log.through_time = latest, None, latest.through_time
         self._follow_flow(latest)
-        if latest.loss_form is not None:
-            log.applied_twice = latest.loss_form.applied_twice
-        has_changed = recorder.changes.look()
+        has_changed, called_alone = recorder.changes.look(), dict(recorder.called_alone)
         if has_changed or before is None or before.calls is not summary.calls or recorder.called_alone:
             self.absent = gaps.absent_layers(recorder, {call[0] for call in summary.calls})
             recorder.called_alone.clear()
@@ -148,8 +162,8 @@ class Ledger:
         # Networks with an optimizer each take turns, so one is cut off only if its optimizer steps without it.
         among = held if len(optimizers) <= 1 else self.steps.starved
         log.cut_off = gaps.cut_off(latest, self.absent, partial(recorder.parameters.any_trains, among=among))
+        log.where_cut = gaps.where_cut(latest, called_alone, log) if log.cut_off else ""
         notes = gaps.notes(latest, self.absent, recorder) | self._notes_on_parameters(latest, parameters, held)
-        notes |= {} if held is None else self._note_on_optimizers(parameters, held)
         log.notes, log.asides = list(notes), frozenset(note for note, matters in notes.items() if not matters)
         if hidden := [layer.spoken for layer, why in self.absent.items() if why is gaps.COMPILED]:
             self._warn_of_compiler(f"No call of {listed(hidden)} was recorded: {gaps.COMPILED}.")
@@ -179,25 +193,21 @@ class Ledger:
                 f"No gradient reached parameter {listed(names)}, which is not frozen, though its layer got one: "
                 "it is used through detach() or .data, or not at all."
             )
-        if self._strays:
-            notes.append(f"Nothing was recorded for {listed(self._strays)}: {gaps.STRAY}.")
-            self.log.strays = [
-                name
-                for name, stray in self._strays.items()
-                if any(
-                    p.grad is not None and id(p) not in (held or ())
-                    for p in ([stray] if isinstance(stray, nn.Parameter) else stray.parameters())
-                )
-            ]
+        unheld = (n for n, p in trainable.items() if p.grad is not None and id(p) not in held) if held else ()
+        if names := [name for name in unheld if not self.loop.holds(trainable[name]) and name not in self.log.left_out]:
+            notes.append(f"No watched optimizer holds {listed(names, most=4)}, so the gradient there trains nothing.")
         return dict.fromkeys(notes, True)
 
-    def _note_on_optimizers(self, parameters: dict[str, Tensor], held: dict[int, Tensor]) -> dict[str, bool]:
-        """Leaving parameters out may be meant, but not if an optimizer still steps with those that they replaced."""
-        names = [n for n, p in parameters.items() if p.requires_grad and p.grad is not None and id(p) not in held]
-        replaced = self.steps.starved.difference(map(id, parameters.values())) if names else ()
-        self.log.left_out = names if replaced else ()
-        note = f"No watched optimizer holds {listed(names, most=4)}, so the gradient there trains nothing."
-        return {note: not replaced} if names else {}
+    def _look_at_loss(self, finished: Pass, latest: Latest) -> None:
+        log, loss = self.log, finished.loss
+        if any(forward.follows_flow for forward in latest.forwards):
+            log.lines = {key: record.line for record, key in latest.keys.items() if record.line}
+            log.loss_lines = self.recorder.line, running_line()
+        if finished.counts_units:
+            log.applied_twice, log.broadcast = loss.applied_twice(), next(loss.broadcasts(), log.broadcast)
+        log.has_softmax_of_one |= finished.has_softmax_of_one
+        if log.all_ignored is None and loss.ignores_every_label():
+            log.all_ignored = finished.step
 
     def _warn_of_compiler(self, message: str) -> None:
         if not self._warned_of_compiler:

@@ -4,12 +4,25 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
+from typing import NamedTuple
 
 from exprgrad.watching.passes.summary import CallKey, DataFlow, Summary, TensorKey, TimeProfile
+from exprgrad.watching.recording.lines import Line
 from exprgrad.watching.recording.records import Settings
 from exprgrad.watching.tensors.histogram import Histogram
 
 NO_HISTOGRAMS = 'Histograms need more than keep="stats" records by itself. Pass detail=True to watch().'
+
+
+class IdleSteps(NamedTuple):
+    """An optimizer's steps that train nothing."""
+
+    cause: str  # the updates are "lost", the gradients were "cleared" before, or it is "starved" of any
+    lost: float  # the share of the updates
+    rate: float
+    dtype: str
+    line: Line | None
+    optimizer: int | None
 
 
 @dataclass
@@ -32,9 +45,18 @@ class Log:
     frozen: frozenset[str] = frozenset()  # parameters
     gates: frozenset[str] = frozenset()  # parameters that were seen at zero, holding the gradient back
     closed_gates: Sequence[str] = ()  # those that still are
-    strays: Sequence[str] = ()  # layers in plain lists, which get gradients but no optimizer's steps
-    left_out: Sequence[str] = ()  # parameters that have replaced those which the optimizer holds
+    strays: Sequence[str] = ()  # what gets gradients, but is no parameter of the model and in no optimizer
+    left_out: Sequence[str] = ()  # parameters that get gradients, and are in no optimizer
+    never_stepped: Sequence[str] = ()  # those whose optimizer does not step
+    idle_steps: IdleSteps | None = None
     applied_twice: str = ""  # an activation, by the model and again by the loss
+    broadcast: tuple[int, ...] = ()  # the shape of a prediction, all of which the loss compares with every target
+    has_softmax_of_one: bool = False
+    all_ignored: int | None = None  # the first step whose labels were
+    lines: Mapping[CallKey, Line] | None = None  # where each call is made
+    forwards: Mapping[str, Line] | None = None  # where the user's own layers are written
+    loss_lines: tuple[Line | None, Line | None] = (None, None)  # the last call of the model, and backward()
+    where_cut: str = ""  # a sentence
     through_time: Sequence[tuple[CallKey, TimeProfile]] = ()
     overflows: int = 0  # passes in a row whose scaled gradients were not finite
     not_zeroed: Sequence[int] = ()  # the latest steps in a row that began with the gradients of the one before

@@ -15,7 +15,7 @@ from exprgrad.watching.passes.log import Log
 from exprgrad.watching.passes.pools import pooled, with_readings
 from exprgrad.watching.passes.summary import NanEvidence, Summary, WeightChange, pooled_norm
 from exprgrad.watching.recording.forward import ForwardRecorder
-from exprgrad.watching.recording.optimizers import Leftover, StepHooks, parameters_of
+from exprgrad.watching.recording.optimizers import StepHooks, parameters_of
 from exprgrad.watching.tensors import internals
 from exprgrad.watching.tensors.measures import Meter, fetch, local
 
@@ -51,7 +51,6 @@ class OptimizerSteps:
         self._stepping: Optimizer | None = None
         self._measured = _StepNumbers()
         self._moving: dict[str, tuple[Tensor, Tensor]] | None = None  # weights, and their copies, during a step
-        self._leftovers: dict[Optimizer, Leftover] = {}
         self.starved: set[int] = set()  # the parameters that had no gradient when their optimizer last stepped
 
     @property
@@ -66,7 +65,7 @@ class OptimizerSteps:
 
     def close(self) -> None:
         self.hooks.detach()
-        self._leftovers, self._moving = {}, None
+        self._moving = None
 
     def trained(self, parameters: dict[str, Tensor]) -> dict[str, Tensor]:
         """What the optimizers hold, which may be more than these of the model."""
@@ -74,13 +73,7 @@ class OptimizerSteps:
         self._trained = {names.get(key) or f"parameter {at} of the optimizer": p for at, (key, p) in enumerate(held)}
         return self._trained
 
-    def pass_began(self) -> None:
-        for leftover in self._leftovers.values():
-            leftover.look()
-
     def pass_ended(self) -> None:
-        for leftover in self._leftovers.values():
-            leftover.remember()
         # A trainer moves on to the next step even if a GradScaler skipped this one.
         if self._stepped or (self._summary and self._summary.step != self._recorder.collector.schedule.step):
             self._stepped, self._summary, self._fault, self._measured = [], None, None, _StepNumbers()
@@ -114,10 +107,6 @@ class OptimizerSteps:
             return
         if summary is not None:
             self._measure_before(optimizer, summary)
-        leftover = self._leftovers.pop(optimizer, None)
-        if leftover is not None:
-            step = self._recorder.collector.schedule.step
-            self._log.not_zeroed = () if leftover.is_cleared else (*self._log.not_zeroed[-9:], step)
         self._stepping = optimizer
 
     def _measure_before(self, optimizer: Optimizer, summary: Summary) -> None:
@@ -155,10 +144,6 @@ class OptimizerSteps:
         if len(self._stepped) == 1:
             schedule.reached.add(optimizer)
             schedule.advance(recorded=self._summary is not None and self._is_due)
-        for parameter in parameters_of([optimizer]).values():
-            if parameter.grad is not None:
-                self._leftovers[optimizer] = Leftover(parameter)
-                break
         if self._summary is not None and moving is not None:
             self._measure_after(self._summary, moving)
 

@@ -112,6 +112,7 @@ class NanEvidence(NamedTuple):
     skipped_since: bool = False
     stage: str = "pass"  # or "forward", with no backward pass; "clipping", before the optimizer's step; "step"
     float16: bool = False
+    operation: str = ""  # of the loss, whose backward pass was the first to send one
 
 
 @dataclass(slots=True)

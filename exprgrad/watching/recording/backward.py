@@ -1,21 +1,25 @@
 """The backward pass: gradients arrive at the hooks, are measured, and are handed on when the pass ends."""
 
 import weakref
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils.hooks import RemovableHandle
 
-from exprgrad.capture.recorder import is_recording
-from exprgrad.watching.recording import loss_scale
-from exprgrad.watching.recording.loss_form import LossForm, counts_unevenly, running_loss_form
+from exprgrad.watching.recording.aliases import keep_order_of_sums
+from exprgrad.watching.recording.hooks import AnyUse, Mark, Marks, Uses, uses_of_edges
+from exprgrad.watching.recording.loss import Loss, counts_unevenly, is_softmax_of_one
 from exprgrad.watching.recording.records import CallRecord, Forward, GradientProbe, Settings
 from exprgrad.watching.recording.recurrence import norms_by_step
 from exprgrad.watching.recording.schedule import Schedule
 from exprgrad.watching.tensors import internals
 from exprgrad.watching.tensors.histogram import count_bins
-from exprgrad.watching.tensors.internals import backward_id
+from exprgrad.watching.tensors.internals import AutogradNode, Edge
 from exprgrad.watching.tensors.measures import Meter, is_measurable, live_units, moments
 
 UNITS_EVERY = 10  # without `detail`, dead units are counted in one recorded pass of this many
@@ -28,17 +32,18 @@ BATCHED = (
 class Pass:
     """What one backward pass delivered. The numbers stay on their devices until it ends."""
 
-    def __init__(self, step: int, *, due: bool, counts_units: bool) -> None:
-        self.batched = internals.in_batched_backward()
-        self.id = None if self.batched else backward_id()  # None keeps it off the quick path of receive()
-        self.announced = internals.NO_BACKWARD  # the latest pass, this or one nested in it, known to have begun
+    def __init__(self, step: int, loss: Loss, *, due: bool, counts_units: bool = False) -> None:
         self.step = step
+        self.loss = loss
         self.due = due
         self.counts_units = counts_units
-        self.scale = loss_scale.running_scale()
-        self.builds_graph = torch.is_grad_enabled()  # create_graph=True, as for a gradient penalty
-        self.loss_form: LossForm | None = None  # read in the passes that count units
+        self.batched = internals.in_batched_backward()
+        self.scale = loss.scale
+        self.builds_graph = False  # create_graph=True, as for a gradient penalty
+        self.accumulates = True  # into `.grad`, as autograd.grad() does not
+        self.has_softmax_of_one = False
         self.uneven: dict[Any, Any] = {}  # for each output of the model, whether the loss skipped parts of it
+        self.shares: Counter[GradientProbe] = Counter()  # how many hooks on uses will deliver to each
         self.forwards: dict[Forward, None] = {}  # those that it reached
         self.met_parameter = False
         self.through_time: dict[CallRecord, Any] = {}
@@ -50,29 +55,28 @@ class Pass:
         self.tensors: dict[GradientProbe, Tensor] = {}
 
     @property
+    def is_ours(self) -> bool:
+        """Whether it came to the watched model."""
+        return bool(self.forwards) or self.met_parameter
+
+    @property
     def is_due(self) -> bool:
         """`every` chose in the forward pass, if one was seen."""
         return any(forward.due for forward in self.forwards) if self.forwards else self.due
 
 
 class Collector:
-    """Tells `began` of each pass, `reached` of each forward pass that it comes to, and `ended` of its end."""
+    """Tells `began` of each backward pass in the process, and `ended` of its end."""
 
-    def __init__(
-        self,
-        settings: Settings,
-        began: Callable[[], None],
-        reached: Callable[[Forward | None], None],
-        ended: Callable[[Pass], None],
-    ) -> None:
+    def __init__(self, settings: Settings, began: Callable[[], None], ended: Callable[[Pass], None]) -> None:
         self._settings = settings
-        self._began, self._reached, self._ended = began, reached, ended
+        self._began, self._ended = began, ended
         self._lean = not (settings.detail or "input_grad" in settings.quantities)
-        self._norm = Meter().norm
+        self._norm, self._check = Meter().norm, Meter().check
         self._pass: Pass | None = None
-        self._ending: Callable[[], object] = lambda: None
         self._previous: tuple[weakref.ref[Tensor], int, GradientProbe] | None = None
         self._recorded = 0
+        self.marks = Marks()
         self.schedule = Schedule(settings.every)
         self.notes: dict[str, None] = {}  # on what belongs to no recorded pass
         self.passes = 0
@@ -82,56 +86,84 @@ class Collector:
     def counts_units(self) -> bool:
         return self._settings.detail or self._recorded % UNITS_EVERY == 0
 
-    def running_pass(self) -> Pass:
-        # Autograd drops the callback of a pass that failed. While it lives, another id is a nested pass.
-        if self._pass is None or self._ending() is None:
-            self._pass = Pass(self.schedule.step, due=self.schedule.due, counts_units=self.counts_units)
-            self._previous = None
-            if self._pass.due and self._pass.counts_units:
-                self._pass.loss_form = running_loss_form()
-            ending = self._queue_end  # a new object at each access
-            self._ending = weakref.ref(ending)
-            internals.after_backward(ending)
-            self._began()
-        if self._pass.announced != backward_id():
-            self._pass.announced = backward_id()
-            self._reached(None)
-        return self._pass
+    @contextmanager
+    def backward(self, roots: list[AutogradNode], *, builds_graph: bool, accumulates: bool) -> Iterator[None]:
+        """A reentrant checkpoint runs a backward pass of its own, which is part of the one around it."""
+        outer, handles = self._pass, []
+        current = outer or Pass(self.schedule.step, Loss(roots), due=self.schedule.due, counts_units=self.counts_units)
+        try:
+            if outer is None:
+                current.builds_graph, current.accumulates = builds_graph, accumulates
+                self._pass, self._previous = current, None
+                self._began()
+                if (current.due or self._settings.stop_on_nan) and not current.batched:
+                    handles += current.loss.hook(self._check)
+            if not current.batched and (self.marks or not self.passes):
+                handles += self._hook_uses(current, uses_of_edges(roots), roots)
+            yield
+        finally:
+            self._pass = outer
+            for handle in handles:
+                handle.remove()
+        if outer is None and not self.closed:
+            self._end(current)
 
-    def _reach(self, current: Pass, forward: Forward) -> None:
-        if forward not in current.forwards:
+    def _hook_uses(self, current: Pass, uses: Uses, roots: list[AutogradNode]) -> Iterator[RemovableHandle]:
+        marks = self.marks.among(uses)
+        for forward, edge, mark in marks:
+            for node, probe, share in mark.wanted.shares(edge, mark.nodes, uses) if mark.wanted else ():
+                current.shares[probe] += 1
+                yield node.register_hook(partial(self._receive_share, forward, edge, mark, probe, share))
+        yield from keep_order_of_sums([edge[0] for _, edge, mark in marks if not mark.wanted], uses)
+        if not self.passes:
+            current.has_softmax_of_one |= any(map(is_softmax_of_one, [*roots, *(node for node, _ in uses)]))
+
+    @internals.never_compiled(callees=True)
+    def _receive_share(
+        self, forward: Forward, edge: Edge, mark: Mark, probe: GradientProbe, share: Any, sent: Any, received: Any
+    ) -> None:
+        if torch.is_grad_enabled() and isinstance(mark.wanted, AnyUse):
+            # With create_graph=True the derivative is itself a use of the input, as cos(x) is for sin(x).
+            node = internals.running_node()
+            older = [node, *(n for n, _ in node.next_functions), *(g.grad_fn for g in received if g is not None)]
+            uses = uses_of_edges((g.grad_fn for g in sent if g is not None), older)[edge]
+            numbers = {number for user, _ in uses if (number := internals.node_number(user)) not in mark.nodes}
+            self.marks.leave(forward, edge, numbers, mark.wanted)
+        self.receive(forward, probe, share(sent, received))
+
+    def _reaching(self, forward: Forward | None) -> Pass | None:
+        """The running pass, if it is to be recorded."""
+        current = self._pass
+        if current is not None and current.batched:
+            self.notes[BATCHED] = None
+            return None
+        if current is not None and forward is not None:
             current.forwards[forward] = None
-            self._reached(forward)
+        return current
 
     @internals.never_compiled(callees=True)
     def notice(self, forward: Forward, gradient: Tensor | None) -> None:
         """Count a pass that has come to an output of the model."""
-        if self.closed:
-            return
-        current = self.running_pass()
-        self._reach(current, forward)
-        if self._settings.keep_tensors and forward.due and gradient is not None and not current.batched:
-            positions = gradient.ndim > 2 or (gradient.ndim == 2 and (current.loss_form or LossForm()).cross_entropy)
+        if (
+            (current := self._reaching(forward))
+            and self._settings.keep_tensors
+            and forward.due
+            and gradient is not None
+        ):
+            positions = gradient.ndim > 2 or (gradient.ndim == 2 and "NllLoss" in current.loss.nodes.values())
             if positions and gradient.numel() and gradient.layout is torch.strided and is_measurable(gradient):
                 current.uneven.setdefault("first", counts_unevenly(gradient))
 
     @internals.never_compiled(callees=True)
     def receive_sequence(self, record: CallRecord, layout: Tensor | int, gradient: Tensor | None) -> None:
-        if not self.closed and gradient is not None and not (current := self.running_pass()).batched:
+        if (current := self._reaching(None)) and gradient is not None:
             current.through_time[record] = norms_by_step(gradient, layout)
 
     @internals.never_compiled(callees=True)
     def receive(self, forward: Forward, probe: GradientProbe, gradient: Tensor | None) -> None:
-        current = self._pass
-        if current is None or current.id != backward_id():
-            if self.closed:
-                return
-            current = self.running_pass()
-            if current.batched:
-                return
-        if forward not in current.forwards:
-            self._reach(current, forward)
-        if probe.parts != 1:
+        if (current := self._reaching(forward)) is None:
+            return
+        if probe in current.shares:
             gradient = self._sum(current, probe, gradient)
         if gradient is None:
             return
@@ -142,10 +174,7 @@ class Collector:
 
     @internals.never_compiled(callees=True)
     def receive_parameter(self, probe: GradientProbe, gradient: Tensor | None) -> None:
-        if is_recording.get():
-            return
-        current = self.running_pass()
-        if current.batched:
+        if (current := self._reaching(None)) is None:
             return
         current.met_parameter = True
         if self._settings.every > 1:
@@ -161,7 +190,7 @@ class Collector:
         total, arrived = current.unfinished.pop(probe, (None, 0))
         if part is not None:
             total = part.detach() if total is None else total + part.detach()
-        if arrived + 1 == probe.parts:
+        if arrived + 1 == probe.parts + current.shares[probe]:
             return total
         current.unfinished[probe] = total, arrived + 1
         return None
@@ -190,23 +219,11 @@ class Collector:
         elif self._settings.detail:
             current.bins[probe] = count_bins(gradient, 1.0 if current.scale is None else current.scale)
 
-    @internals.never_compiled(callees=True)
-    def _queue_end(self) -> None:
-        internals.after_backward(self._end)  # behind the callback in which DDP writes the averaged gradients
-
-    @internals.never_compiled(callees=True)
-    def _end(self) -> None:
-        current, self._pass = self._pass, None
-        if current is None or self.closed:
-            return
-        if current.batched:
-            self.notes[BATCHED] = None
-            return
-        if not (current.forwards or current.met_parameter):
-            return  # a checkpoint called a layer again, for a trace on a device's thread
-        self.passes += 1
-        self.schedule.reached.update(forward.layer for forward in current.forwards)
-        self._recorded += current.is_due
+    def _end(self, current: Pass) -> None:
+        if current.is_ours:
+            self.passes += 1
+            self.schedule.reached.update(forward.layer for forward in current.forwards)
+            self._recorded += current.is_due
         for probe, (total, _) in current.unfinished.items():
             if total is not None:
                 self._measure(current, probe, total)
@@ -216,7 +233,7 @@ class Collector:
     def close(self) -> None:
         self.closed, self._pass = True, None
         # A graph that outlives the watch still holds this object, and must not hold the recording too.
-        del self._began, self._reached, self._ended
+        del self._began, self._ended
 
 
 def _unscaled_copy(gradient: Tensor, scale: Tensor | None) -> Tensor:

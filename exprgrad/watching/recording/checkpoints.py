@@ -1,13 +1,9 @@
 """Reentrant checkpoints: a layer is called without a graph, and again with one during the backward pass."""
 
-import warnings
 from dataclasses import dataclass, field
-
-from torch import nn
 
 from exprgrad.watching.model.layers import WatchedLayer
 from exprgrad.watching.recording.records import CallRecord, Forward
-from exprgrad.watching.recording.stand_ins import rests_on_lifts_alone
 from exprgrad.watching.tensors import internals
 
 
@@ -31,26 +27,14 @@ class CheckpointCalls:
 class Checkpoints:
     """Leaves each CheckpointCalls on its checkpoint's node, so that it goes when the graph does."""
 
-    def __init__(self, model: nn.Module) -> None:
-        self._model = model
+    def __init__(self) -> None:
         self._key = object()
-        self._checked = False
 
     def defer(self, forward: Forward, record: CallRecord) -> bool:
         """Promise the call to the checkpoints that are running. False if there is none."""
         functions = internals.enclosing_functions()
         for function in functions:
             function.metadata.setdefault(self._key, CheckpointCalls()).calls.append((forward, record))
-        if functions and not self._checked:
-            self._checked = True  # the first is the one nearest to the model's input
-            trains = any(parameter.requires_grad for parameter in self._model.parameters())
-            if trains and rests_on_lifts_alone(functions[-1]):
-                warnings.warn(
-                    "No input of a reentrant checkpoint needs a gradient, so unwatched its layers get none "
-                    "and do not train. Watched, they do. Pass use_reentrant=False to checkpoint(), or "
-                    "force_grad=False to watch().",
-                    stacklevel=2,
-                )
         return bool(functions)
 
     def running_replay(self) -> CheckpointCalls | None:

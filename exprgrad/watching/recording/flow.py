@@ -1,12 +1,12 @@
 """Which call feeds which, read off the autograd graph."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from torch import Tensor
 
 from exprgrad.watching.recording.hooks import differentiable_base, is_older
+from exprgrad.watching.recording.loss import operation
 from exprgrad.watching.recording.records import CallRecord
 from exprgrad.watching.tensors.containers import tensors_in
 from exprgrad.watching.tensors.internals import AutogradNode, is_freed
@@ -71,7 +71,7 @@ def _computed(nodes: Iterable[AutogradNode]) -> list[AutogradNode]:
 
 
 def _operation(node: AutogradNode) -> str:
-    name = re.sub(r"^.*::|Backward\d*$", "", node.name())
+    name = operation(node)
     if "Attention" in name:
         return "attention"
     return {"Add": "+", "Sub": "−", "Mul": "×", "Div": "÷", "Mm": "@", "Bmm": "@"}.get(name, name.lower())

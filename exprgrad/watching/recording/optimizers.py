@@ -85,20 +85,20 @@ class Leftover:
     """Follows one gradient after an optimizer's step, to see whether anything clears it before the next."""
 
     def __init__(self, parameter: Tensor) -> None:
-        self._parameter = parameter
+        self.parameter = parameter
         self.is_cleared = False
         self.remember()
 
     def remember(self) -> None:
         """As a step or a backward pass has left it."""
-        if (grad := self._parameter.grad) is None:
+        if (grad := self.parameter.grad) is None:
             self.is_cleared = True
         else:
             self._grad, self._version = weakref.ref(grad), internals.version_of(grad)
 
     def look(self) -> None:
         """At the start of a backward pass."""
-        grad = self._parameter.grad
+        grad = self.parameter.grad
         self.is_cleared = (
             self.is_cleared
             or grad is None

@@ -2,6 +2,7 @@
 
 import math
 import weakref
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -10,12 +11,13 @@ from torch import Tensor
 
 from exprgrad.watching.model.layers import WatchedLayer
 from exprgrad.watching.recording import records
-from exprgrad.watching.recording.hooks import ProbedInput, Wiring, differentiable_base, is_older
+from exprgrad.watching.recording.hooks import ProbedInput, Wiring, differentiable_base, edge_of, is_older
 from exprgrad.watching.recording.records import Activation, CallRecord, Forward, GradientProbe, Settings
-from exprgrad.watching.recording.stand_ins import can_lift, lifted
+from exprgrad.watching.recording.repeats import ROLES, Projections, is_attention
 from exprgrad.watching.tensors import internals
 from exprgrad.watching.tensors.containers import replaced, tensors_in
 from exprgrad.watching.tensors.histogram import count_bins
+from exprgrad.watching.tensors.internals import Edge
 from exprgrad.watching.tensors.measures import Meter, is_measurable, moments, unit_ranges
 
 
@@ -29,19 +31,24 @@ class ReturnedCall(NamedTuple):
     arguments: list[ProbedInput]  # those of the inputs that have probes
 
 
-def probe_inputs(record: CallRecord, inputs: list[tuple[str, Tensor]]) -> list[ProbedInput]:
-    arguments: dict[int, ProbedInput] = {}
+def probe_inputs(record: CallRecord, inputs: list[tuple[str, Tensor]]) -> tuple[list[ProbedInput], dict[Edge, Any]]:
+    """Those that stand for one argument, and for each that attention has in several roles, its projections."""
+    arguments, roles, counts = [], defaultdict(dict), Counter(id(tensor) for _, tensor in inputs)  # type: ignore[var-annotated]
     record.inputs = []
     for path, tensor in inputs:
         if not tensor.requires_grad:
-            record.inputs.append((path, records.NEEDS_NONE if _is_floating(tensor) else records.INTEGERS))
+            found: Any = records.NEEDS_NONE if _is_floating(tensor) else records.INTEGERS
         elif not is_measurable(tensor) or tensor.layout != torch.strided:
-            record.inputs.append((path, records.UNMEASURABLE))
+            found = records.UNMEASURABLE
+        elif counts[id(tensor)] == 1:
+            arguments.append(ProbedInput.of(tensor))
+            found = arguments[-1].probe
+        elif is_attention(record.layer) and path in ROLES:
+            found = roles[edge_of(tensor)][ROLES[path]] = GradientProbe(tensor.shape, 0)
         else:
-            if id(tensor) not in arguments:
-                arguments[id(tensor)] = ProbedInput.of(tensor)
-            record.inputs.append((path, arguments[id(tensor)].probe))
-    return list(arguments.values())
+            found = records.REPEATED
+        record.inputs.append((path, found))
+    return arguments, {edge: Projections(record.layer.module, probes) for edge, probes in roles.items()}
 
 
 class OutputProbes:
@@ -54,7 +61,8 @@ class OutputProbes:
 
     def detached_from(self, inputs: Iterable[Tensor]) -> list[str]:
         """The layers whose outputs these are, though they need no gradient."""
-        storages = [tensor.untyped_storage() for tensor in inputs if can_lift(tensor)]
+        plain = (x for x in inputs if not x.requires_grad and x.layout == torch.strided and is_measurable(x))
+        storages = [tensor.untyped_storage() for tensor in plain if tensor.is_floating_point()]
         makers = [maker for storage in storages if (maker := self._makers.get(storage)) is not None]
         self._makers.update(dict.fromkeys(storages))
         return makers
@@ -95,15 +103,16 @@ class OutputProbes:
     def _probe_tensor(self, call: ReturnedCall, tensor: Tensor) -> tuple[Tensor, GradientProbe | None]:
         """The tensor to return in this one's place, which is nearly always itself, and its probe."""
         record, layer = call.record, call.record.layer
-        if layer.is_tap and self._settings.force_grad:
-            tensor = lifted(tensor, passes_flags=self._settings.passes_flags)
         # A tap asks for the whole gradient of a tensor, and a call for its own share.
         needs_view = tensor.is_leaf if layer.is_tap else is_older(tensor, call.first_node)
         if not is_measurable(tensor) or (needs_view and tensor.layout != torch.strided):
             record.why_not = records.UNMEASURABLE
             return tensor, None
-        if tensor.requires_grad:
-            tensor = call.wiring.distinct(tensor) if needs_view else tensor
+        if needs_view and tensor.requires_grad and tensor.is_leaf and not self._may_replace_leaves(layer):
+            record.why_not = records.LEAF_PASSED_ON
+            probe = GradientProbe(tensor.shape, 0)
+        elif tensor.requires_grad:
+            tensor = call.wiring.alias(tensor) if needs_view else tensor
             probe = call.wiring.watch_output(tensor, call.first_node, layer.spoken, call.arguments)
             if layer.unit_dim is not None:
                 probe.unit_dim = layer.unit_dim
@@ -124,6 +133,10 @@ class OutputProbes:
             call.wiring.measured.add(probe)
             self.measure(call.wiring.forward, record, probe, call.inputs, tensor)
         return tensor, probe
+
+    def _may_replace_leaves(self, layer: WatchedLayer) -> bool:
+        """The code that follows can tell a leaf from its alias, and so can autocast."""
+        return layer.is_tap or layer.is_node or self._settings.force_grad
 
     def measure(
         self, forward: Forward, record: CallRecord, probe: GradientProbe, inputs: Iterable[Tensor], output: Tensor

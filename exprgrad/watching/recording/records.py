@@ -2,11 +2,12 @@
 
 import itertools
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import Size, Tensor
 
 from exprgrad.watching.model.layers import WatchedLayer
+from exprgrad.watching.recording.lines import Line
 from exprgrad.watching.tensors.measures import Moments
 
 QUANTITIES = ("output", "output_grad", "input_grad", "param_grad")  # those that have statistics
@@ -16,16 +17,25 @@ NO_GRAD = "the call ran under torch.no_grad(), which cuts the graph"
 CUT_INSIDE = "a detach() or torch.no_grad() inside the call cuts the graph, so its output needs no gradient"
 UNREACHED = "the loss does not use the output, a detach() cuts it off, or autograd.grad stopped short of it"
 NOT_FLOATING = "the output holds no floating-point tensor, in a tuple, list, dict or dataclass"
-CONSTANT = "the output depends on nothing that needs a gradient. Call requires_grad_() on the input"
+_WAY_TO_ONE = "Call x.requires_grad_() on the model's input, or pass force_grad=True to watch()"
+CONSTANT = f"PyTorch computes none there, since nothing before it needs one. {_WAY_TO_ONE}"
 UNMEASURABLE = "nested, meta and distributed tensors cannot be measured"
 PASSED_ON = "the call returns the very list or dict it was given, so its share cannot be told from the rest"
-NOT_RECOMPUTED = "the call ran inside an autograd Function or a checkpoint that this pass did not recompute"
+LEAF_PASSED_ON = "the call returns the very leaf tensor it was given. Give it x.clone() to tell the two apart"
+NOT_RECOMPUTED = (
+    "the call ran inside an autograd Function or a checkpoint that this pass did not recompute. "
+    "A reentrant checkpoint is skipped if none of its inputs needs a gradient: pass use_reentrant=False"
+)
 
 OWN_CONSTANTS = "the layer computes constants, such as a table of positions or a mask"  # needs no note
 
 # Why an argument has no gradient.
 INTEGERS = "it holds integers or booleans, which have no gradient. Read output_grad instead"
-NEEDS_NONE = "it needs no gradient, and could not be given one. Call requires_grad_() on it first"
+NEEDS_NONE = f"PyTorch computes none for it, since it needs none. {_WAY_TO_ONE}"
+REPEATED = (
+    "one tensor is several of its arguments, and telling those apart could change what the layer computes. "
+    "Pass x.view_as(x) for each"
+)
 
 
 @dataclass(frozen=True)
@@ -35,7 +45,6 @@ class Settings:
     detail: bool
     every: int
     force_grad: bool
-    passes_flags: bool  # the model sets requires_grad itself, so stand-ins must pass that on
     has_optimizer: bool = False
     stop_on_nan: bool = False
 
@@ -46,7 +55,7 @@ class Settings:
 
 
 class GradientProbe:
-    """One tensor whose gradient is wanted. The gradient is the sum of what `parts` hooks deliver."""
+    """One tensor whose gradient is wanted. It is the sum of what `parts` hooks of its own and its shares deliver."""
 
     __slots__ = ("activation", "parts", "ranges", "shape", "unit_dim")
 
@@ -81,9 +90,17 @@ class CallRecord:
     sources: Any = None  # the calls and junctions that feed it, when the data flow was followed
     ends: Any = ()  # of a container: (path, the call or junction that this output comes from)
     given: Any = None  # copies of the tensor arguments, if "input" is recorded
+    line: Line | None = None  # of the user's code that made the call, when the data flow was followed
 
     def __init__(self, layer: WatchedLayer) -> None:
         self.layer = layer
+
+
+class CalledAlone(NamedTuple):
+    """A call that was not made through the model."""
+
+    line: Line | None
+    why_not: str
 
 
 class Forward:
@@ -97,7 +114,7 @@ class Forward:
         self.due = due  # False for those that `every` skips
         self.recorded = recorded  # those too, with stop_on_nan
         self.counts_units = False
-        self.has_stand_ins = False
+        self.is_forced = False
         # Norms that are kept only to place a NaN. On the CPU, where they are known at once, only those not finite.
         self.data_checks: dict[str, Any] = {}
         self.output_checks: dict[tuple[CallRecord, int], Any] = {}

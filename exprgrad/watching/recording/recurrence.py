@@ -10,20 +10,22 @@ from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
 from exprgrad.watching.model.layers import WatchedLayer
-from exprgrad.watching.recording.stand_ins import lifted
+from exprgrad.watching.recording.forcing import can_force
+from exprgrad.watching.recording.hooks import Wiring, can_alias
 from exprgrad.watching.tensors import internals
 from exprgrad.watching.tensors.containers import replaced
 from exprgrad.watching.tensors.measures import is_measurable, norms_along
 
 
-def hookable(layer: WatchedLayer, sequence: Any, *, trains: bool) -> tuple[Any, Tensor | None]:
+def hookable(layer: WatchedLayer, sequence: Any, wiring: Wiring, *, trains: bool) -> tuple[Any, Tensor | None]:
     """The sequence to give the layer, and the tensor in it that will get a gradient, if one can."""
     data = sequence.data if isinstance(sequence, PackedSequence) else sequence
     if not isinstance(data, Tensor) or not is_measurable(data) or data.ndim < 2:
         return sequence, None
-    # A layer that trains builds its graph anyway, so a stand-in changes nothing that other code can see.
-    if data.grad_fn is None and trains and not internals.forward_hooks(layer.module):
-        data = data.view_as(data) if data.requires_grad else lifted(data, passes_flags=False)
+    # A layer that trains builds its graph anyway, and only PyTorch's own kernel sees what it is given here.
+    is_unseen = trains and not internals.forward_hooks(layer.module)
+    if data.grad_fn is None and is_unseen and (can_alias(data) or can_force(data)):
+        data = wiring.alias(data if data.requires_grad else data.detach().requires_grad_())
         sequence = replaced(sequence, lambda _: data)
     return sequence, None if data.grad_fn is None else data
 

@@ -1,12 +1,13 @@
 """How many samples a batch has. A wrong guess would scale every per-sample gradient, so in doubt this refuses."""
 
+import math
 from collections.abc import Sequence
 
 from torch.nn.utils.rnn import PackedSequence
 
 from exprgrad.core.errors import ExprgradError
 from exprgrad.watching.passes.latest import Latest
-from exprgrad.watching.recording.loss_form import LossForm
+from exprgrad.watching.recording.loss import Term
 from exprgrad.watching.recording.records import CallRecord, Forward
 
 
@@ -45,18 +46,40 @@ def _doubt(record: CallRecord, forward: Forward) -> str | None:
     return None
 
 
+def reduction_over(size: int, terms: Sequence[Term] | None, is_uneven: bool) -> str | None:
+    """ "mean" or "sum", if every term of the loss plainly treats a batch of this size so."""
+    found = {_reduction(term, size, is_uneven) for term in terms or ()}
+    return found.pop() if len(found) == 1 else None
+
+
+def _reduction(term: Term, size: int, is_uneven: bool) -> str | None:
+    over_batch = [x for x in term.reductions if x.entries % size == 0]
+    # In x.mean(0).sum() on a square, either may be the batch's.
+    if not over_batch or any(x.rows == size and x.is_mean != over_batch[0].is_mean for x in over_batch):
+        return None
+    if over_batch[0].is_mean:
+        return None if math.isnan(term.factor) else "mean"
+    if is_uneven and term.is_divided:  # by the number of tokens
+        return "mean"
+    # A sum may be halved, as squared errors are, or made a mean by hand.
+    meanings = [("sum", 1), ("sum", 0.5), ("mean", 1 / size)]
+    fitting = {meaning for meaning, factor in meanings if math.isclose(abs(term.factor), factor, rel_tol=1e-5)}
+    return fitting.pop() if len(fitting) == 1 else None
+
+
 def doubt_about_mean(latest: Latest) -> str:
     """Why multiplying by the batch size may not undo the loss's mean. Empty if nothing speaks against it."""
-    form, wrong = latest.loss_form or LossForm(), "so these may not be the gradients that each sample would get alone."
-    if latest.is_uneven or form.class_weights:
-        cause = "has class weights" if form.class_weights else "leaves parts of some samples out, as for padding"
+    terms, wrong = latest.terms or (), "so these may not be the gradients that each sample would get alone."
+    if (is_weighted := any(term.class_weights for term in terms)) or latest.is_uneven:
+        cause = "has class weights" if is_weighted else "leaves parts of some samples out, as for padding"
         return (
             f"The loss {cause}. Its mean then divides by another number than the batch size, {wrong} Take each "
             "sample's own mean first and then the mean of those, and confirm that by passing batch_size=."
         )
-    if form.divided:
+    means = (term for term in terms if term.reductions and term.reductions[0].is_mean)
+    if any(term.is_divided or (len(terms) == 1 and abs(term.factor) not in (1, 0.5)) for term in means):
         return (
-            f"The loss was divided after its mean was taken, as for gradient accumulation, {wrong} "
+            f"The loss was scaled after its mean was taken, as for gradient accumulation, {wrong} "
             "Pass batch_size= the number of samples in all the micro-batches of a step together."
         )
     return ""

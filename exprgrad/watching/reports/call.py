@@ -1,14 +1,17 @@
 """One call of one layer, as users read it."""
 
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor
 
 from exprgrad.core.errors import ExprgradError, check_choice, check_count, listed
 from exprgrad.watching.model.layers import spoken
-from exprgrad.watching.recording.records import CallRecord, Forward, GradientProbe, Settings
-from exprgrad.watching.reports.batch_size import batch_size_at
+from exprgrad.watching.passes.latest import Latest
+from exprgrad.watching.recording.loss import Reduction, Term
+from exprgrad.watching.recording.records import CallRecord, Forward, Settings
+from exprgrad.watching.reports.batch_size import batch_size_at, doubt_about_mean, reduction_over
 from exprgrad.watching.tensors.containers import replaced
 
 _UNUSED = "no gradient reached it through this call: the call does not use it, or a detach() cuts the graph"
@@ -17,16 +20,18 @@ _UNUSED = "no gradient reached it through this call: the call does not use it, o
 class Call:
     """The tensors of one call in one backward pass. They are copies, and later passes leave them alone."""
 
+    # These are what a call that was pickled without them has.
     _doubt = ""  # that the loss was a plain mean over the batch
+    _terms: Sequence[Term] | None = (Term((Reduction(is_mean=True, entries=0, rows=0),)),)
+    _is_uneven = False
 
     def __init__(
         self,
         record: CallRecord,
         index: int,
         forward: Forward,
-        gradients: dict[GradientProbe, Tensor],
+        latest: Latest,
         settings: Settings,
-        doubt: str,
     ) -> None:
         self.name = record.layer.name
         self.index = index
@@ -36,8 +41,9 @@ class Call:
         self._outputs = [probe for _, probe in record.outputs]
         self._inputs = list(record.inputs)
         probes = [*self._outputs, *(probe for _, probe in self._inputs)]
-        self._gradients = {probe: gradients[probe] for probe in probes if probe in gradients}
-        self._record, self._forward, self._doubt = record, forward, doubt
+        self._gradients = {probe: latest.tensors[probe] for probe in probes if probe in latest.tensors}
+        self._record, self._forward, self._doubt = record, forward, doubt_about_mean(latest)
+        self._terms, self._is_uneven = latest.terms, latest.is_uneven
 
     def __repr__(self) -> str:
         return f"<Call {self.name or '(model)'}[{self.index}]>"
@@ -111,13 +117,13 @@ class Call:
         self,
         of: str = "input_grad",
         *,
-        reduction: str = "mean",
+        reduction: str | None = None,
         batch_dim: int | None = None,
         batch_size: int | None = None,
     ) -> Any:
         """The gradient that each sample would get alone: a mean loss divided it by the batch size."""
         check_choice("of", of, ("input_grad", "output_grad"))
-        check_choice("reduction", reduction, ("mean", "sum"))
+        check_choice("reduction", reduction or "mean", ("mean", "sum"))
         if batch_dim is not None:
             check_count("batch_dim", batch_dim)
         if batch_size is not None:
@@ -132,8 +138,19 @@ class Call:
             )
         if reduction == "sum":
             return gradients
-        if self._doubt and batch_size is None:
-            warnings.warn(self._doubt, stacklevel=2)
         shapes = [gradients.shape] if of == "input_grad" else [probe.shape for probe in self._outputs]
         size = batch_size or batch_size_at(self._record, self._forward, shapes, batch_dim, self._label)
+        if reduction is None and size > 1:
+            reduction = reduction_over(size, self._terms, self._is_uneven)
+            if reduction is None and batch_size is None:
+                raise ExprgradError(
+                    f"The loss is not plainly a mean or a sum over the {size} samples. Pass reduction='mean' "
+                    f"to multiply the gradient by {size}, or reduction='sum' to take it as it is."
+                )
+            if reduction == "sum" and batch_size is None:
+                return gradients
+            if reduction == "sum":
+                warnings.warn(f"The loss is a sum, so batch_size= makes these {size} times too large.", stacklevel=2)
+        if self._doubt and batch_size is None:
+            warnings.warn(self._doubt, stacklevel=2)
         return replaced(gradients, lambda gradient: None if gradient is None else gradient * size)

@@ -72,18 +72,6 @@ def replaced(
     return value if same else _rebuilt(value, changed)
 
 
-def tensors_held_by(value: Any) -> list[Tensor]:
-    """The tensors in `value` and in the attributes of the objects in it, such as a distribution's mean."""
-    found: list[Tensor] = []
-
-    def look(leaf: Any) -> Any:
-        if isinstance(leaf, Tensor):
-            found.append(leaf)
-        else:
-            for name, attribute in getattr(leaf, "__dict__", {}).items():
-                if not (isinstance(attribute, dict) and name.startswith("_")):  # a module's own tables
-                    found.extend(tensor for _, tensor in tensors_in(attribute))
-        return leaf
-
-    replaced(value, look)
-    return found
+def tuples_only(container: Any) -> bool:
+    """A list or a dict is not to be copied: a layer may change it for its caller to see."""
+    return isinstance(container, tuple)

@@ -16,17 +16,17 @@ Edge = tuple[AutogradNode, int]  # a node and which of its results: where one te
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _WATCH = "eg.watch"
 _COMPILED = "Watching a model under torch.compile"
-_FLAGS = "Watching a model that sets requires_grad, without force_grad=False,"
 _FRAMES = "torch._C._dynamo.eval_frame"
 # What every watch needs. `check` looks for these before the model is touched.
 _ESSENTIAL = [
     "torch._C._is_fwd_grad_enabled",
     "torch._C._FunctionBase",
-    "torch.autograd.Variable._execution_engine",
+    "torch.autograd._engine_run_backward",
+    "torch.nn.Module._replicate_for_data_parallel",
     "torch.nn.Module._call_impl",
     "torch.nn.Module._compiled_call_impl",
     *(f"torch.Tensor.{name}" for name in ("_base", "_version", "_backward_hooks")),
-    *(f"torch._C._FunctionBase.{name}" for name in ("_sequence_nr", "_register_hook_dict")),
+    *(f"torch._C._FunctionBase.{name}" for name in ("_sequence_nr", "_register_hook_dict", "_input_metadata")),
 ]
 
 
@@ -52,26 +52,19 @@ Convolution = _essential("torch.nn.modules.conv._ConvNd")
 _CALLBACK = f"{_FRAMES}.get_eval_frame_callback"
 compiler_callback: Callable[[], object] = private(_CALLBACK, _COMPILED) if exists(_CALLBACK) else lambda: None
 
-# As a subclass's __torch_function__, this makes every operation on it return a plain tensor.
-_PLAIN_RESULTS = "torch._C._disabled_torch_function_impl"
-plain_results: Any = private(_PLAIN_RESULTS, _FLAGS)
-# A context whose in-place changes to a tensor are not counted.
-_KEEPING_VERSION = "torch.autograd.grad_mode._unsafe_preserve_version_counter"
-keeping_version: Callable[[Tensor], Any] = private(_KEEPING_VERSION, _FLAGS)
-
 _HAS_FOREACH = all(exists(f"torch._foreach_{name}") for name in ("norm", "mul", "sub_"))
 _SKIP = [f"{_FRAMES}.{name}" for name in ("set_code_exec_strategy", "_FrameAction", "_FrameExecStrategy")]
 
 # nn.Module.__call__ runs this attribute, when set, in place of its hooks and forward. Unlike a forward hook
 # it is left out of pickles and copies, and does not switch off TransformerEncoderLayer's fused kernel.
 CALL_OVERRIDE = "_compiled_call_impl"
+RUN_BACKWARD = "_engine_run_backward"  # of torch.autograd
+REPLICATE = "_replicate_for_data_parallel"  # of nn.Module
 
 
-def check(*, passes_flags: bool = False, compiled: bool = False) -> None:
+def check(*, compiled: bool = False) -> None:
     """Refuse, naming the version of torch, if it lacks what this kind of watch needs."""
     require(_WATCH, *_ESSENTIAL)
-    if passes_flags:
-        require(_FLAGS, _PLAIN_RESULTS, _KEEPING_VERSION)
     if compiled and not exists(f"{_FRAMES}.skip_code"):
         require(_COMPILED, *_SKIP)
 
@@ -124,18 +117,20 @@ def version_of(tensor: Tensor) -> int:
     return tensor._version
 
 
-def plain_result(value: object, first_node: int) -> Tensor | None:
-    """An ordinary tensor made since `first_node`; or its base, if it is only a reshaped view of one. Else None."""
-    if type(value) is not Tensor or value.is_nested or value.is_meta:
-        return None
-    if (base := value._base) is not None:
-        if not (base.numel() == value.numel() and base.is_contiguous() and value.is_contiguous()):
-            return None
-        if base.dtype is not value.dtype or not value.requires_grad:
-            return None
-        value = base
-    node = value.grad_fn
-    return value if node is not None and node._sequence_nr() >= first_node else None
+def result_shape(node: AutogradNode, result: int = 0) -> tuple[int, ...]:
+    described = node._input_metadata[result]
+    return () if described.is_nested_tensor else tuple(described.shape)
+
+
+def dims_of(node: AutogradNode, ndim: int) -> list[int]:
+    """Those along which a reduction or a softmax works. Autograd gives −1 as 2⁶⁴ − 1."""
+    dims = getattr(node, "_saved_dim", None)
+    dims = [dims] if isinstance(dims, int) else dims or range(ndim)
+    return [dim if dim < ndim else dim - 2**64 + ndim for dim in dims] if ndim else []
+
+
+def is_parameter_node(node: AutogradNode) -> bool:
+    return isinstance(getattr(node, "variable", None), nn.Parameter)
 
 
 def on_gradient(tensor: Tensor, hook: Callable[[Tensor], None]) -> None:
@@ -151,11 +146,6 @@ def put_hook_last(tensor: Tensor, key: int) -> None:
     hooks = tensor._backward_hooks
     if hooks and len(hooks) > 1 and key in hooks:
         hooks[key] = hooks.pop(key)  # autograd reads the order of insertion, which move_to_end() leaves
-
-
-def after_backward(callback: Callable[[], None]) -> None:
-    """Run `callback` when the running backward pass ends. If the pass fails, it is dropped instead."""
-    torch.autograd.Variable._execution_engine.queue_callback(callback)
 
 
 def norms(tensors: list[Tensor], dtype: torch.dtype | None = None) -> list[Tensor]:
@@ -185,9 +175,9 @@ def loss_scale(scaler: Any) -> Tensor:
     return torch.tensor(scaler.get_scale()) if factor is None else factor
 
 
-def is_mean_loss(node: AutogradNode) -> bool:
-    """Whether this is the node of one of PyTorch's losses, with reduction="mean"."""
-    return getattr(node, "_saved_reduction", None) == 1
+def loss_reduction(node: AutogradNode) -> bool | None:
+    """Of one of PyTorch's losses: True for "mean", and False for "sum". None for any other node."""
+    return {1: True, 2: False}.get(getattr(node, "_saved_reduction", 0))
 
 
 def has_class_weights(node: AutogradNode) -> bool:
