@@ -22,6 +22,7 @@ from torch.nn import functional as F
 
 import exprgrad as eg
 
+FIRST_STEPS = 5  # are not timed: a watch takes its closer look then, once
 STEPS = 10  # in one timing: a whole cycle of the passes that count dead units and those that do not
 
 
@@ -175,7 +176,8 @@ def measure(method: Callable[[Case], Any], case: Case, steps: int = STEPS) -> tu
     on_gpu = case.inputs.is_cuda
     clock = time.perf_counter if on_gpu else time.process_time
     with method(case) as step:
-        step()
+        for _ in range(FIRST_STEPS):
+            step()
         if on_gpu:
             torch.cuda.synchronize()
             torch.cuda.reset_peak_memory_stats()

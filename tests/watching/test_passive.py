@@ -99,7 +99,8 @@ def run(program, options, *, amp=False, needs_grad=False, wrap=lambda model: mod
     for block in model:
         if not isinstance(block, torch.jit.ScriptModule):
             block.register_forward_hook(lambda _, given, made: seen.extend(map(facts, (*given, made))))
-    with nullcontext() if options is None else eg.watch(model, **options):
+    watch = nullcontext() if options is None else eg.watch(model, **options)
+    with watch, torch.jit.optimized_execution(False):  # its optimizer would remember the other run
         try:
             called = wrap(model)
             for _ in range(2):

@@ -1,4 +1,4 @@
-"""What users pickled with 0.1.0 still opens. The file holds each object, and what it showed then."""
+"""What users pickled with each release still opens. A file holds each object, and what it showed then."""
 
 import gzip
 import pickle
@@ -8,12 +8,12 @@ from pathlib import Path
 
 import pytest
 
-FROZEN = Path(__file__).parent / "data" / "reports-v1.pickle.gz"
+FROZEN = sorted((Path(__file__).parent / "data").glob("reports-v*.pickle.gz"))
 
 
-@pytest.fixture(scope="module")
-def saved():
-    return pickle.loads(gzip.decompress(FROZEN.read_bytes()))
+@pytest.fixture(scope="module", params=FROZEN, ids=lambda path: path.name)
+def saved(request):
+    return pickle.loads(gzip.decompress(request.param.read_bytes()))
 
 
 def test_a_history_and_a_diagnosis(saved):
@@ -37,4 +37,4 @@ def test_a_call(saved):
 
 def test_it_opens_before_exprgrad_is_imported():
     code = "import gzip, pickle, sys; print(len(pickle.load(gzip.open(sys.argv[1]))['history']))"
-    assert int(subprocess.check_output([sys.executable, "-c", code, FROZEN])) > 100
+    assert int(subprocess.check_output([sys.executable, "-c", code, FROZEN[0]])) > 100

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ from exprgrad.watching.passes.summary import (
 )
 from exprgrad.watching.recording.backward import Pass
 from exprgrad.watching.recording.flow import Junction
+from exprgrad.watching.recording.loss import counts_unevenly
 from exprgrad.watching.recording.records import CallRecord, Forward, GradientProbe, Settings
 from exprgrad.watching.tensors.histogram import Histogram, count_bins
 from exprgrad.watching.tensors.measures import Meter, fetch, moments
@@ -51,13 +53,17 @@ class Latest:
         self._bins = finished.bins
         self._measured: list[Any] = []  # for each tensor of the summary: its probe or activation, or a name in `grads`
         self.summary = self._summarise(finished, grads, settings, before)
-        self.is_uneven = any(finished.uneven.values())
+        self._at_output, self._has_labels = finished.at_output, "NllLoss" in finished.loss.nodes.values()
         self.terms = finished.loss.terms() if settings.keep_tensors else None
         self.through_time = [
             (self.keys[record], _time_profile(record, norms, finished))
             for record, norms in finished.through_time.items()
             if record in self.keys
         ]
+
+    @cached_property
+    def is_uneven(self) -> bool:
+        return self._at_output is not None and counts_unevenly(self._at_output, self._has_labels)
 
     def calls(self) -> list[tuple[Forward, CallRecord, int]]:
         return [(forward, record, self.keys[record][1]) for forward in self.forwards for record in forward.calls]
@@ -113,7 +119,7 @@ class Latest:
             elif settings.has_optimizer and (grad := grads.get(name := slot.name)) is not None:
                 norms[name] = self.grad_norms[name]  # what the passes of this step have added up to
                 if settings.detail:
-                    details[name] = moments(grad)
+                    details[name] = moments(grad, norms[name])
                     bins[name] = count_bins(grad, 1.0 if finished.scale is None else finished.scale)
                 measured.append(name)
                 shapes.append(grad.shape)
@@ -124,7 +130,7 @@ class Latest:
         factor: dict[str, Any] = {"scale": 1.0 if finished.scale is None else finished.scale}
         tables = [norms, details, bins, finished.live, ranges, factor, self.grad_norms, finished.through_time]
         tables += [finished.loss.sent, finished.loss.seeds]
-        fetch([*tables, finished.uneven, *(table for f in self.forwards for table in (f.data_checks, f.output_checks))])
+        fetch([*tables, *(table for f in self.forwards for table in (f.data_checks, f.output_checks))])
         summary = Summary(
             finished.step,
             before.calls if before is not None and before.calls == calls else calls,

@@ -41,7 +41,7 @@ class Ledger:
         self.absent: dict[WatchedLayer, str] = {}  # why a layer has no call in the latest pass
         self.log.forwards = {x.name: line for x in self.recorder.layers if (line := start_of_forward(x.module))}
         self._flows: deque[tuple[Summary, DataFlow]] = deque(maxlen=_KINDS_OF_PASS)
-        self._passes_to_follow = 0
+        self._passes_to_follow = _KINDS_OF_PASS
         self._skipped_since = False  # the latest pass that was measured
         self._last_measured: int | None = None
         self._warned_of_compiler = False
@@ -174,13 +174,15 @@ class Ledger:
         known = next(
             (pair for pair in self._flows if pair[0].calls is summary.calls or pair[0].calls == summary.calls), None
         )
+        is_new = known is None
         if flow is not None:
             if known is not None:
                 self._flows = deque((pair for pair in self._flows if pair is not known), _KINDS_OF_PASS)
             self._flows.append(known := (summary, flow))
         self.log.linked = known or self.log.linked
-        self._passes_to_follow = _KINDS_OF_PASS if known is None else self._passes_to_follow - 1
-        self.recorder.follows_flow = self.log.settings.keep_tensors or self._passes_to_follow > 0
+        self._passes_to_follow = _KINDS_OF_PASS if is_new else self._passes_to_follow - 1
+        self.recorder.takes_lines = self._passes_to_follow > 0
+        self.recorder.follows_flow = self.log.settings.keep_tensors or self.recorder.takes_lines
 
     def _notes_on_parameters(
         self, latest: Latest, parameters: dict[str, Tensor], held: dict[int, Tensor] | None
@@ -200,7 +202,7 @@ class Ledger:
 
     def _look_at_loss(self, finished: Pass, latest: Latest) -> None:
         log, loss = self.log, finished.loss
-        if any(forward.follows_flow for forward in latest.forwards):
+        if self.recorder.takes_lines:
             log.lines = {key: record.line for record, key in latest.keys.items() if record.line}
             log.loss_lines = self.recorder.line, running_line()
         if finished.counts_units:

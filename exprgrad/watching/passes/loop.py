@@ -1,6 +1,5 @@
 """What the training loop does with the gradients. Its optimizers are found through PyTorch's global step hooks."""
 
-import gc
 import weakref
 from collections import Counter
 from collections.abc import Container, Iterable, Mapping
@@ -15,7 +14,7 @@ from exprgrad.watching.model.layers import stray_tensors
 from exprgrad.watching.passes.log import IdleSteps, Log
 from exprgrad.watching.recording.forward import ForwardRecorder
 from exprgrad.watching.recording.lines import running_line
-from exprgrad.watching.recording.optimizers import Leftover, parameters_of
+from exprgrad.watching.recording.optimizers import Leftover, all_optimizers, parameters_of
 from exprgrad.watching.tensors import internals
 from exprgrad.watching.tensors.measures import local
 
@@ -119,9 +118,7 @@ class Loop:
         if not self._waiting:
             return
         # Only this tells a generator that awaits its turn from a layer that was left out, or training from analysis.
-        held = parameters_of(
-            x for x in gc.get_objects() if issubclass(type(x), Optimizer) and vars(x).get("param_groups")
-        )
+        held = parameters_of(all_optimizers())
         idle = [name for name, (p, _) in self._waiting.items() if id(p) in held]
         model = self._recorder.layers[0].module
         if model.training and self._discards >= (_PATIENCE_FOR_A_TURN if self._seen else _PATIENCE):

@@ -13,14 +13,14 @@ from torch.utils.hooks import RemovableHandle
 
 from exprgrad.watching.recording.aliases import keep_order_of_sums
 from exprgrad.watching.recording.hooks import AnyUse, Mark, Marks, Uses, uses_of_edges
-from exprgrad.watching.recording.loss import Loss, counts_unevenly, is_softmax_of_one
+from exprgrad.watching.recording.loss import Loss, is_softmax_of_one
 from exprgrad.watching.recording.records import CallRecord, Forward, GradientProbe, Settings
 from exprgrad.watching.recording.recurrence import norms_by_step
 from exprgrad.watching.recording.schedule import Schedule
 from exprgrad.watching.tensors import internals
 from exprgrad.watching.tensors.histogram import count_bins
 from exprgrad.watching.tensors.internals import AutogradNode, Edge
-from exprgrad.watching.tensors.measures import Meter, is_measurable, live_units, moments
+from exprgrad.watching.tensors.measures import Meter, live_units, moments
 
 UNITS_EVERY = 10  # without `detail`, dead units are counted in one recorded pass of this many
 BATCHED = (
@@ -42,7 +42,7 @@ class Pass:
         self.builds_graph = False  # create_graph=True, as for a gradient penalty
         self.accumulates = True  # into `.grad`, as autograd.grad() does not
         self.has_softmax_of_one = False
-        self.uneven: dict[Any, Any] = {}  # for each output of the model, whether the loss skipped parts of it
+        self.at_output: Tensor | None = None  # the first gradient that came to the model
         self.shares: Counter[GradientProbe] = Counter()  # how many hooks on uses will deliver to each
         self.forwards: dict[Forward, None] = {}  # those that it reached
         self.met_parameter = False
@@ -144,15 +144,9 @@ class Collector:
     @internals.never_compiled(callees=True)
     def notice(self, forward: Forward, gradient: Tensor | None) -> None:
         """Count a pass that has come to an output of the model."""
-        if (
-            (current := self._reaching(forward))
-            and self._settings.keep_tensors
-            and forward.due
-            and gradient is not None
-        ):
-            positions = gradient.ndim > 2 or (gradient.ndim == 2 and "NllLoss" in current.loss.nodes.values())
-            if positions and gradient.numel() and gradient.layout is torch.strided and is_measurable(gradient):
-                current.uneven.setdefault("first", counts_unevenly(gradient))
+        current = self._reaching(forward)
+        if current and self._settings.keep_tensors and current.at_output is None and gradient is not None:
+            current.at_output = gradient.detach()
 
     @internals.never_compiled(callees=True)
     def receive_sequence(self, record: CallRecord, layout: Tensor | int, gradient: Tensor | None) -> None:
@@ -213,7 +207,7 @@ class Collector:
             self._previous = weakref.ref(arrived), internals.version_of(arrived), probe
         current.norms[probe] = self._norm(gradient)
         if self._settings.detail:
-            current.moments[probe] = moments(gradient)
+            current.moments[probe] = moments(gradient, current.norms[probe])
         if self._settings.keep_tensors:
             current.tensors[probe] = _unscaled_copy(gradient, current.scale)
         elif self._settings.detail:

@@ -45,7 +45,7 @@ class ForwardRecorder:
         wanted = settings.quantities
         self.parameters = Parameters(layers, self.collector.receive_parameter, wanted=settings.hooks_parameters)
         self.changes = Changes(layers, self.parameters)
-        self.follows_flow = True
+        self.follows_flow = self.takes_lines = True
         self.notes = self.collector.notes
         self.called_alone: dict[WatchedLayer, CalledAlone] = {}  # since the last pass, and not through the model
         self.line: Line | None = None  # of the latest outermost call
@@ -106,7 +106,7 @@ class ForwardRecorder:
             record.depth = caller.depth + 1
             if not layer.is_tap:
                 caller.innermost = False
-        if forward.follows_flow:
+        if self.takes_lines:
             record.line = running_line()
         return self._observe(layer, record, wiring, run, args, kwargs)
 

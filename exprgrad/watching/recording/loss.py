@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
-from torch import Tensor
+from torch import Tensor, strided
 from torch.utils.hooks import RemovableHandle
 
 from exprgrad.watching.recording.announcements import LOSS_SCALE
@@ -156,11 +156,12 @@ def is_softmax_of_one(node: AutogradNode) -> bool:
     return is_single and _source(node, (*_RESHAPING, *_ARITHMETIC, "MaskedFill", "Where")) not in ("Bmm", "Baddbmm")
 
 
-def counts_unevenly(gradient: Tensor) -> Tensor:
+def counts_unevenly(gradient: Tensor, has_labels: bool) -> bool:
     """Of the gradient at a model's output: whether the loss left out more of one sample than of another."""
+    if gradient.ndim < 2 or not gradient.numel() or gradient.layout is not strided or not is_measurable(gradient):
+        return False
     used = gradient != 0
     if gradient.ndim == 2:
-        return used.any(1).any() & ~used.any(1).all()
+        return has_labels and len(used.any(1).unique()) > 1
     # The classes lie in the last dimension, or in the second; the others are positions.
-    counts = [used.any(dim).flatten(1).sum(1) for dim in (-1, 1)]
-    return (counts[0] != counts[0][0]).any() | (counts[1] != counts[1][0]).any()
+    return any(len(used.any(dim).flatten(1).sum(1).unique()) > 1 for dim in (-1, 1))

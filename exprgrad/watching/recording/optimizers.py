@@ -1,5 +1,6 @@
 """Hooks on either side of `optimizer.step()`."""
 
+import gc
 import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -25,6 +26,14 @@ def optimizers_in(given: Any) -> list[Optimizer]:
             raise ExprgradError(f"optimizer must be a torch.optim.Optimizer or a list of them, not a {kind}.{hint}")
         found.append(optimizer)
     return list(dict.fromkeys(found))
+
+
+def all_optimizers() -> list[Optimizer]:
+    """Those that exist, whether or not they have stepped. It takes some hundredths of a second."""
+    kinds: list[type] = [Optimizer]
+    for kind in kinds:
+        kinds += kind.__subclasses__()
+    return [x for x in gc.get_referrers(*kinds) if issubclass(type(x), Optimizer) and vars(x).get("param_groups")]
 
 
 def parameters_of(optimizers: Iterable[Optimizer]) -> dict[int, Tensor]:

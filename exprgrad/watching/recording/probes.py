@@ -179,7 +179,7 @@ class OutputProbes:
     def _activation(self, values: Tensor) -> Activation:
         activation = Activation(self._norm(values))
         if self._settings.detail:
-            activation.moments = moments(values)
+            activation.moments = moments(values, activation.norm)
         if self._settings.keep_tensors:
             activation.copy = values.clone()
         elif self._settings.detail:

@@ -58,11 +58,15 @@ def _narrow_norm(tensor: Tensor) -> Tensor:
     return _vector_norm(tensor / unit) * unit
 
 
-def _quick_norm(tensor: Tensor) -> float:
-    """The norm of a large CPU tensor, by BLAS in float32."""
+def _flat(tensor: Tensor) -> Tensor:
     if not tensor.is_contiguous():  # any order will do, and a permuted tensor needs no copy
         tensor = tensor.permute(sorted(range(tensor.ndim), key=tensor.stride, reverse=True))
-    flat = tensor.reshape(-1)
+    return tensor.reshape(-1)
+
+
+def _quick_norm(tensor: Tensor) -> float:
+    """The norm of a large CPU tensor, by BLAS in float32."""
+    flat = _flat(tensor)
     size, total = flat.numel(), 0.0
     for start in range(0, size, _CHUNK):
         chunk = flat if size <= _CHUNK else flat[start : start + _CHUNK]
@@ -131,21 +135,21 @@ class Meter:
         return found
 
 
-def moments(tensor: Tensor) -> Moments:
-    """The mean, standard deviation, least and greatest value: as floats on the CPU."""
-    if tensor.layout != torch.strided:
-        tensor = tensor.to_dense()
-    values = near_float64(dense(tensor)).to(torch.float64, copy=True)
+def moments(tensor: Tensor, norm: float | Tensor | None = None) -> Moments:
+    """The mean, standard deviation, least and greatest value. With the norm at hand, they are quicker."""
+    is_usual = tensor.dtype is torch.float32 and tensor.layout is torch.strided
+    if is_usual and isinstance(norm, float) and _SAFE_LOW < norm < _SAFE_HIGH:
+        flat, size = _flat(tensor), tensor.numel()
+        mean = flat.sum().item() / size
+        variance = norm**2 / size - mean**2
+        if 10 * variance > mean**2:  # else too many digits have cancelled
+            least, greatest = torch.aminmax(flat)
+            return mean, math.sqrt(variance), least.item(), greatest.item()
+    values = near_float64(dense(tensor if tensor.layout is torch.strided else tensor.to_dense())).double()
     if not values.numel():
         return values.new_full((4,), math.nan)
-    if values.is_cpu:
-        centre = values.sum().item() / values.numel()
-        least, greatest = torch.aminmax(values)
-        spread = _vector_norm(values.sub_(centre)).item()
-        return centre, spread / math.sqrt(values.numel()), least.item(), greatest.item()
-    mean = values.mean()
-    deviation = _vector_norm(values - mean) / math.sqrt(values.numel())
-    return torch.stack([mean, deviation, *torch.aminmax(values)])
+    centre = values.mean()
+    return torch.stack([centre, _vector_norm(values - centre) / math.sqrt(values.numel()), *torch.aminmax(values)])
 
 
 def _other_dims(tensor: Tensor, dim: int) -> list[int]:
