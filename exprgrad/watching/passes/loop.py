@@ -2,7 +2,7 @@
 
 import weakref
 from collections import Counter
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from torch import Tensor, nn, strided
@@ -33,7 +33,7 @@ class _Habits:
     """Of one optimizer. Its steps are looked at closely only until one is sound."""
 
     def __init__(self) -> None:
-        self.holds: Container[int] = ()
+        self.holds: Iterable[int] = ()
         self.is_sound = False
         self.faults: Counter[str] = Counter()
         self.rate = 0.0
@@ -46,6 +46,7 @@ class Loop:
     def __init__(self, recorder: ForwardRecorder, log: Log) -> None:
         self._recorder, self._log = recorder, log
         self._seen: weakref.WeakKeyDictionary[Optimizer, _Habits] = weakref.WeakKeyDictionary()
+        self._held: set[int] = set()
         self._strays = stray_tensors(recorder.layers)
         self._fed: set[int] = set()  # the parameters to which the latest measured pass gave a gradient
         self._passes = 0
@@ -67,7 +68,7 @@ class Loop:
 
     def holds(self, parameter: Tensor) -> bool:
         """Whether an optimizer that has stepped does."""
-        return any(id(parameter) in habits.holds for habits in self._seen.values())
+        return id(parameter) in self._held
 
     def _leftovers(self) -> list[Leftover]:
         return list(filter(None, [self._leftover, *(habits.leftover for habits in self._seen.values())]))
@@ -129,7 +130,9 @@ class Loop:
 
     def _before(self, optimizer: Optimizer, args: Any, kwargs: Any) -> None:
         habits = self._seen.setdefault(optimizer, _Habits())
-        habits.holds = held = parameters_of([optimizer])
+        held = parameters_of([optimizer])
+        habits.holds = list(held)
+        self._held = set().union(*(other.holds for other in self._seen.values()))
         if not habits.is_sound:
             habits.before = [
                 (p, _sample(p), _sampled_gradient(p)) for p in held.values() if not nn.parameter.is_lazy(p)

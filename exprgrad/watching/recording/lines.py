@@ -21,6 +21,8 @@ class Line(NamedTuple):
     function: range  # the lines of the function that it is in
 
     def __str__(self) -> str:
+        if re.search("ipykernel|ipython-input", self.file):
+            return f"line {self.number} of a cell"
         return f"{self.file.removeprefix(os.getcwd() + os.sep)}:{self.number}"
 
     @property
