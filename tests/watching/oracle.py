@@ -12,6 +12,7 @@ class Oracle:
     def __init__(self):
         self.zeros = {}
         self.values = {}
+        self.passed_on = set()  # calls whose share is not known unless their tensor has just one use
         self.counts = defaultdict(int)
 
     def at(self, key, value):
@@ -25,7 +26,10 @@ class Oracle:
         index = self.counts[name]
         self.counts[name] += 1
         inputs = [self.at((name, index, position), value) for position, value in enumerate(arguments)]
-        return self.at((name, index, "output"), function(*inputs))
+        output = function(*inputs)
+        if any(output is given for given in inputs):
+            self.passed_on.add((name, index))
+        return self.at((name, index, "output"), output)
 
     def gradients(self, loss):
         found = torch.autograd.grad(loss, list(self.zeros.values()), allow_unused=True)
@@ -37,7 +41,8 @@ class Oracle:
             call = watch[name][index]
             if where == "output":
                 close(call.output, self.values[name, index, where], f"{call} output")
-            if expected is not None:
+            is_unknown = (name, index) in self.passed_on and call.input_grads[0] is None
+            if expected is not None and not is_unknown:
                 close(call.output_grad if where == "output" else call.input_grads[where], expected, f"{call} {where}")
         assert {name: len(watch[name]) for name in self.counts} == self.counts
 

@@ -140,7 +140,7 @@ def test_structured_outputs_and_keyword_inputs(container):
         a, b = unpack(m.two(u=h, scale=2, v=x))
         return a * b + h
 
-    model = Net(forward, fc=nn.Linear(4, 4), two=Net(lambda _, u, scale, v: pack((u * v).sin() * scale, u)))
+    model = Net(forward, fc=nn.Linear(4, 4), two=Net(lambda _, u, scale, v: pack((u * v).sin() * scale, u.view_as(u))))
     x, o = leaf(3, 4), Oracle()
     h = linear(model.fc)(x)
     u, v = o.at("u", h), o.at("v", x)
@@ -205,6 +205,25 @@ def test_an_lstm():
     call = watched(model, x)["lstm"][0]
     close(call.output_grad, (expected["states"], (None, None)))
     close(call.input_grad, expected["x"])
+
+
+@pytest.mark.parametrize("shape", [(3, 4), (2, 3, 4)], ids=["tensor", "view"])
+@pytest.mark.parametrize("uses", [1, 2])
+def test_what_a_layer_passes_on_has_its_whole_gradient_and_a_share_only_if_that_is_known(uses, shape):
+    def forward(m, x):
+        h = m.fc(x)
+        return 3 * m.skip(h) + (h.square() if uses == 2 else 0)
+
+    model, x = Net(forward, fc=nn.Linear(4, 4), skip=nn.Identity()), leaf(shape)
+    with eg.watch(model) as w:
+        model(x).sum().backward()
+    (call,) = w["skip"]
+    close(call.output_grad, 3 + 2 * (uses - 1) * model.fc(x))
+    if uses == 1:
+        close(call.input_grad, call.output_grad)
+    else:
+        with pytest.raises(eg.ExprgradError, match="returns the very tensor"):
+            _ = call.input_grad
 
 
 def test_each_head_gets_its_own_share():

@@ -2,6 +2,7 @@
 
 import copy
 import re
+from itertools import islice
 
 import pytest
 import torch
@@ -88,7 +89,37 @@ def no_labels(model):
     loss.backward()
 
 
+def mean_of_nothing(model):
+    y = model(torch.randn(16, 4))
+    (y.square().mean() + y[y > 99].mean()).backward()
+
+
+def one_of_two_never_cleared(model):
+    first, second = (torch.optim.SGD(layer.parameters(), 1e-3) for layer in model)
+    for _ in range(6):
+        second.zero_grad()
+        fit(model).backward()
+        first.step()
+        second.step()
+
+
+def only_the_decay_is_left(model):
+    y = model(torch.randn(16, 4))
+    error = y.detach().square().mean()
+    (error + sum(p.square().sum() for p in model.parameters())).backward()
+
+
+def sigmoid_twice(model):
+    y = model(x := torch.randn(16, 4))
+    p = y.sigmoid()
+    F.binary_cross_entropy_with_logits(p, x[:, :1].gt(0).float()).backward()
+
+
 LOOPS = {
+    mean_of_nothing: r"At step 0, the loss was NaN.*test_loop.py:\d+",
+    one_of_two_never_cleared: r"Gradients pile up.*`first.step",
+    only_the_decay_is_left: r"Cut off: .* the model,.*`error = y.detach",
+    sigmoid_twice: r"Sigmoid twice: .*`p = y.sigmoid",
     cleared_too_late: r"Not learning: .* Call zero_grad\(\) before.*`optimizer.step\(\)`",
     step_without_brackets: r"No step: .*`fit\(model\).backward\(\)`",
     never_cleared: "Gradients pile up",
@@ -255,6 +286,22 @@ def physics(model):
     yield from steps_of(model, torch.optim.Adam(model.parameters()), loss)
 
 
+def forces(model):
+    def loss(model):
+        return (torch.autograd.grad(model(x := leaf(16, 4)).sum(), x, create_graph=True)[0] - x).square().mean()
+
+    yield from steps_of(model, torch.optim.Adam(model.parameters()), loss)
+
+
+def a_probe_under_no_grad(model):
+    def loss(model):
+        with torch.no_grad():
+            features = model[0](torch.randn(16, 4))
+        return (model[1](features) - 1).square().mean()
+
+    yield from islice(steps_of(model, torch.optim.Adam(model[1].parameters()), loss), 1, None)
+
+
 def all_pairs(model):
     def loss(model):
         score = model(x := torch.randn(16, 4))
@@ -273,7 +320,7 @@ def some_labels_ignored(model):
 
 
 SOUND = [gan, accumulation, frozen_backbone, warm_up_from_zero, one_optimizer_for_each_layer, a_picture_is_trained]
-SOUND += [by_hand, saliency, with_a_closure, physics, all_pairs, some_labels_ignored]
+SOUND += [by_hand, saliency, with_a_closure, physics, forces, a_probe_under_no_grad, all_pairs, some_labels_ignored]
 
 
 @pytest.mark.parametrize("keep", ["tensors", "stats"])

@@ -25,6 +25,13 @@ def running_mean(m, x):
     return x - m.mean
 
 
+def hooked(m, x):
+    same = m.a(x)
+    if same.requires_grad:
+        same.register_hook(lambda gradient: gradient / 2)
+    return same.sin() + x * (1 + (same is x))
+
+
 def with_buffer():
     model = Net(running_mean)
     model.register_buffer("mean", torch.zeros(4))
@@ -51,6 +58,7 @@ BLOCKS = {
     "in place": lambda: nn.ReLU(inplace=True),
     "identity": lambda: Net(lambda m, x: m.a(x) * x + m.a(x).sin() + x, a=nn.Identity()),
     "passes on": nn.Identity,
+    "hook on what is passed on": lambda: Net(hooked, a=nn.Dropout(0)),
     "batch norm": lambda: nn.BatchNorm1d(3),
     "buffer": with_buffer,
     "numpy": lambda: Net(lambda _, x: x / float(x.float().numpy().std() + 1)),
@@ -149,6 +157,11 @@ def test_a_compiled_model_runs_as_it_does_unwatched(kind):
     torch.compiler.reset()
 
 
+class Own(nn.Module):
+    def forward(self, x):
+        return 2 * x
+
+
 def test_a_watched_model_can_be_scripted_and_traced():
     program = [("linear", "frozen"), ("dropout", "trains"), ("batch norm", "trains")]
 
@@ -157,6 +170,8 @@ def test_a_watched_model_can_be_scripted_and_traced():
             block._forward_hooks.clear()
         return model
 
+    with eg.watch(own := Own()):
+        assert torch.jit.script(own)(torch.ones(1)).item() == 2
     for convert in (torch.jit.script, lambda model: torch.jit.trace(model, torch.ones(2, 3, 4), check_trace=False)):
         watched, plain = (run(program, x, wrap=lambda m, to=convert: to(unhooked(m))) for x in ({}, None))
         assert watched == plain and not any(isinstance(fact, str) for fact in plain)

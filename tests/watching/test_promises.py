@@ -206,9 +206,9 @@ def test_validation_in_any_thread_leaves_the_latest_pass_alone():
 
 
 def test_kept_tensors_are_copies_that_later_passes_leave_alone():
-    model, x, seed = nn.Identity(), torch.zeros(3, requires_grad=True) + 0, torch.ones(3)
+    model, x, seed = Net(lambda _, t: t.view(3)), torch.zeros(3, requires_grad=True), torch.ones(3)
     with eg.watch(model) as w:
-        model(x).backward(seed, retain_graph=True)
+        model(x).backward(seed)
         first = w[""][0]
         model(x).backward(seed.mul_(5))
     assert first.input_grad.tolist() == first.output_grad.tolist() == [1, 1, 1]

@@ -151,6 +151,8 @@ REDUCED = {
     "sums, and their mean": (lambda each: each.sum(1).mean(), 3),
     "means, and their sum": (lambda each: each.mean(1).sum(), 1),
     "a mean by hand": (lambda each: each.sum() / 3, 3),
+    "divided, and then summed": (lambda each: (each / 3).sum(), 3),
+    "weighed, and then summed": (lambda each: (each * 5).sum(), 1),
     "a sum and a mean": (lambda each: each.sum() + each.exp().mean(), None),
     "a root": (lambda each: each.mean().sqrt(), None),
     "the largest": (lambda each: each.max(), None),

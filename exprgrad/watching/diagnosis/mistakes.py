@@ -58,7 +58,7 @@ def _of_the_optimizer(log: Log) -> Iterator[str]:
     if len(log.not_zeroed) >= _STEPS_IN_A_ROW:
         yield (
             f"Gradients pile up: up to step {log.not_zeroed[-1]}, nothing cleared them between one step and the "
-            "next. Call optimizer.zero_grad()."
+            f"next. Call optimizer.zero_grad().{pointing(log.piling_up)}"
         )
     if log.overflows >= _MOST_OVERFLOWS:
         yield (
@@ -82,6 +82,7 @@ def _of_the_loss(log: Log) -> Iterator[str]:
         yield (
             f"{twice.capitalize()} twice: the result of a {twice} goes into {_LOGIT_LOSSES[twice]}, which applies "
             f"its own. That flattens the gradient and keeps the loss high. Give the loss the values before the {twice}."
+            + _where(log, twice)
         )
     if shape := log.broadcast:
         yield (
@@ -90,18 +91,24 @@ def _of_the_loss(log: Log) -> Iterator[str]:
             + pointing(*log.loss_lines, f"{LOSS_CALL}| - ")
         )
     if log.has_softmax_of_one:
-        starts = [*(log.forwards or {}).values(), log.loss_lines[0]]
-        written = {search(start, log.loss_lines[1], "softmax|cross_?entropy") for start in starts} - {None}
         yield (
             "Softmax over one entry: it is always 1, so no gradient passes it. Take it along another dimension, "
-            "or use a sigmoid and binary_cross_entropy_with_logits for a single output."
-            + (pointing(written.pop()) if len(written) == 1 else "")
+            "or use a sigmoid and binary_cross_entropy_with_logits for a single output." + _where(log, "softmax")
         )
+    if log.nan_loss is not None and log.first_fault is None:
+        yield f"At step {log.nan_loss}, the loss was NaN, though its gradients were not.{pointing(*log.loss_lines)}"
     if log.all_ignored is not None:
         yield (
             f"No labels: at step {log.all_ignored}, every label of the batch is the loss's ignore_index, so there is "
             f"no gradient, and a mean is NaN.{pointing(*log.loss_lines, LOSS_CALL)}"
         )
+
+
+def _where(log: Log, activation: str) -> str:
+    """The one line that names it, or else the loss."""
+    starts = [*(log.forwards or {}).values(), log.loss_lines[0]]
+    written = {search(start, log.loss_lines[1], activation) for start in starts} - {None}
+    return pointing(written.pop()) if len(written) == 1 else pointing(*log.loss_lines, LOSS_CALL)
 
 
 def cut_off(log: Log) -> list[str]:

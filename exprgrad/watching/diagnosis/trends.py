@@ -166,9 +166,7 @@ def _origin(usual: Sample, peak: Sample) -> str:
     if not rises:
         return "Look at that step's batch."
     if at is None:
-        return (
-            "It is in the weights' gradients and not in the layers' outputs', so look for large inputs in that batch."
-        )
+        return "It is in the weights' gradients and not in the layers' outputs', so those layers had large inputs."
     if at == 0:
         return f"It was there already at the output of {then.spoken(rises[0][0])}, so look at that batch and its loss."
     return f"On the way back it first shows at the output of {then.spoken(rises[at][0])}."

@@ -40,7 +40,8 @@ def zeros(log: Log, by_call: ByCall, chains: list[Chain], quantity: str) -> Iter
         if opening is not None and all(opening.norm(call, quantity) != 0 for call in vanished):
             yield f"The gradient is exactly zero at {where}, as it may be once the data is fitted.", False
         else:
-            line = (log.lines or {}).get(vanished[0].key)
+            is_last = vanished[0].key == by_call.flow[-1].key
+            line = log.loss_lines[0] if is_last else (log.lines or {}).get(vanished[0].key)
             yield (
                 f"Vanished gradient: it is exactly zero at {where}." + (f" It ends after {line}." if line else ""),
                 True,

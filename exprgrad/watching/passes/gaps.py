@@ -75,6 +75,8 @@ def absent_layers(recorder: ForwardRecorder, called: set[str]) -> dict[WatchedLa
             absent[layer] = COMPILED
         elif not called and not recorder.saw_forward:
             absent[layer] = COMPILED if internals.compiler_was_used() else _NO_FORWARD
+        elif not called:
+            absent[layer] = records.UNREACHED
         elif type(layer.module).__module__.startswith("torch.jit"):
             absent[layer] = _SCRIPTED
         elif layer.name in above_calls:
@@ -114,6 +116,7 @@ def where_cut(latest: Latest, called_alone: Mapping[WatchedLayer, records.Called
                 return f" At {layer.spoken}, {why}.{pointing(inside or lines.get((layer.name, call)))}"
     starts = [lines.get((layer.name, call)) for layer, call in latest.missed.get(records.UNREACHED, ())]
     reached = {call[0] for call in latest.summary.calls}
+    starts += [] if reached else [log.loss_lines[0]]
     starts += [call.line for layer, call in called_alone.items() if layer.name not in reached]
     found = next(filter(None, (search(start, log.loss_lines[1], CUTTING) for start in reversed(starts))), None)
     last = next(filter(None, reversed(starts)), None)

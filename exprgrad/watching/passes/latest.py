@@ -129,7 +129,7 @@ class Latest:
 
         factor: dict[str, Any] = {"scale": 1.0 if finished.scale is None else finished.scale}
         tables = [norms, details, bins, finished.live, ranges, factor, self.grad_norms, finished.through_time]
-        tables += [finished.loss.sent, finished.loss.seeds]
+        tables += [finished.losses, finished.loss.sent, finished.loss.seeds]
         fetch([*tables, *(table for f in self.forwards for table in (f.data_checks, f.output_checks))])
         summary = Summary(
             finished.step,

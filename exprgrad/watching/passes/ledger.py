@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections import deque
-from functools import partial
+from collections.abc import Collection
 
 import numpy as np
 import torch
@@ -160,8 +160,13 @@ class Ledger:
         optimizers = self.steps.optimizers
         held = parameters_of(optimizers) if optimizers else None
         # Networks with an optimizer each take turns, so one is cut off only if its optimizer steps without it.
-        among = held if len(optimizers) <= 1 else self.steps.starved
-        log.cut_off = gaps.cut_off(latest, self.absent, partial(recorder.parameters.any_trains, among=among))
+        among: Collection[int] | None = held or self.loop.held or None
+        among = among if len(optimizers) <= 1 else self.steps.starved
+        # A loss on the model's derivatives reaches weights without passing their layers' outputs.
+        is_second_order = before is not None and before.builds_graph
+        fed = {id(p) for name, p in parameters.items() if latest.grad_norms.get(name)} if is_second_order else ()
+        trains = recorder.parameters.any_trains
+        log.cut_off = gaps.cut_off(latest, self.absent, lambda x: trains(x, among) and not trains(x, fed))
         log.where_cut = gaps.where_cut(latest, called_alone, log) if log.cut_off else ""
         notes = gaps.notes(latest, self.absent, recorder) | self._notes_on_parameters(latest, parameters, held)
         log.notes, log.asides = list(notes), frozenset(note for note, matters in notes.items() if not matters)
@@ -196,7 +201,9 @@ class Ledger:
                 "it is used through detach() or .data, or not at all."
             )
         unheld = (n for n, p in trainable.items() if p.grad is not None and id(p) not in held) if held else ()
-        if names := [name for name in unheld if not self.loop.holds(trainable[name]) and name not in self.log.left_out]:
+        if names := [
+            name for name in unheld if id(trainable[name]) not in self.loop.held and name not in self.log.left_out
+        ]:
             notes.append(f"No watched optimizer holds {listed(names, most=4)}, so the gradient there trains nothing.")
         return dict.fromkeys(notes, True)
 
@@ -208,8 +215,10 @@ class Ledger:
         if finished.counts_units:
             log.applied_twice, log.broadcast = loss.applied_twice(), next(loss.broadcasts(), log.broadcast)
         log.has_softmax_of_one |= finished.has_softmax_of_one
-        if log.all_ignored is None and loss.ignores_every_label():
-            log.all_ignored = finished.step
+        if loss.ignores_every_label():
+            log.all_ignored = finished.step if log.all_ignored is None else log.all_ignored
+        elif log.nan_loss is None and any(map(math.isnan, finished.losses.values())) and not latest.summary.is_faulty:
+            log.nan_loss = finished.step if math.isfinite(latest.summary.grad_norm or 0) else None
 
     def _warn_of_compiler(self, message: str) -> None:
         if not self._warned_of_compiler:

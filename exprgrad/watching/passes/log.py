@@ -53,6 +53,8 @@ class Log:
     broadcast: tuple[int, ...] = ()  # the shape of a prediction, all of which the loss compares with every target
     has_softmax_of_one: bool = False
     all_ignored: int | None = None  # the first step whose labels were
+    nan_loss: int | None = None  # the first step whose loss was NaN though its gradients were not
+    piling_up: Line | None = None  # the step of the optimizer whose gradients are not cleared
     lines: Mapping[CallKey, Line] | None = None  # where each call is made
     forwards: Mapping[str, Line] | None = None  # where the user's own layers are written
     loss_lines: tuple[Line | None, Line | None] = (None, None)  # the last call of the model, and backward()

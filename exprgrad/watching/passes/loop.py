@@ -40,13 +40,14 @@ class _Habits:
         self.passes = 0  # of the watch's, when it last stepped
         self.before: list[tuple[Tensor, Tensor, Tensor | None]] = []  # a parameter, a sample of it and of its gradient
         self.leftover: Leftover | None = None  # after its latest step
+        self.not_zeroed: tuple[int, ...] = ()
 
 
 class Loop:
     def __init__(self, recorder: ForwardRecorder, log: Log) -> None:
         self._recorder, self._log = recorder, log
         self._seen: weakref.WeakKeyDictionary[Optimizer, _Habits] = weakref.WeakKeyDictionary()
-        self._held: set[int] = set()
+        self.held: set[int] = set()  # by the optimizers that have stepped
         self._strays = stray_tensors(recorder.layers)
         self._fed: set[int] = set()  # the parameters to which the latest measured pass gave a gradient
         self._passes = 0
@@ -65,10 +66,6 @@ class Loop:
             handle.remove()
         self._seen.clear()
         self._waiting, self._leftover = {}, None
-
-    def holds(self, parameter: Tensor) -> bool:
-        """Whether an optimizer that has stepped does."""
-        return id(parameter) in self._held
 
     def _leftovers(self) -> list[Leftover]:
         return list(filter(None, [self._leftover, *(habits.leftover for habits in self._seen.values())]))
@@ -93,14 +90,14 @@ class Loop:
         self._find_waiting(parameters)
 
     def _find_waiting(self, parameters: Mapping[str, Tensor]) -> None:
-        unused = {name: p for name, p in parameters.items() if p.grad is not None and not self.holds(p)}
-        self._log.strays = [name for name, x in self._strays.items() if x.grad is not None and not self.holds(x)]
+        unused = {name: p for name, p in parameters.items() if p.grad is not None and id(p) not in self.held}
+        self._log.strays = [name for name, x in self._strays.items() if x.grad is not None and id(x) not in self.held]
         if not unused.keys() <= self._waiting.keys() | self._moved_by_hand:
             self._steps = self._discards = 0
         for name, p in unused.items():
             if name not in self._waiting and name not in self._moved_by_hand and p.requires_grad and not p.is_meta:
                 self._waiting[name] = p, _sample(p)
-        self._keep_waiting(name for name, (p, _) in self._waiting.items() if p.requires_grad and not self.holds(p))
+        self._keep_waiting(name for name, (p, _) in self._waiting.items() if p.requires_grad and id(p) not in self.held)
 
     def _keep_waiting(self, names: Iterable[str]) -> None:
         self._waiting = {name: self._waiting[name] for name in names}
@@ -125,14 +122,14 @@ class Loop:
         if model.training and self._discards >= (_PATIENCE_FOR_A_TURN if self._seen else _PATIENCE):
             self._log.never_stepped = idle
         # If the optimizer trains something else, such as a picture, this model only measures.
-        if self._steps >= _PATIENCE and any(map(self.holds, model.parameters())):
+        if self._steps >= _PATIENCE and not self.held.isdisjoint(map(id, model.parameters())):
             self._log.left_out = [name for name in self._waiting if name not in idle]
 
     def _before(self, optimizer: Optimizer, args: Any, kwargs: Any) -> None:
         habits = self._seen.setdefault(optimizer, _Habits())
         held = parameters_of([optimizer])
         habits.holds = list(held)
-        self._held = set().union(*(other.holds for other in self._seen.values()))
+        self.held = set().union(*(other.holds for other in self._seen.values()))
         if not habits.is_sound:
             habits.before = [
                 (p, _sample(p), _sampled_gradient(p)) for p in held.values() if not nn.parameter.is_lazy(p)
@@ -148,7 +145,10 @@ class Loop:
             self._judge_step(optimizer, habits, before, has_closure=callable(args[-1]) or "closure" in kwargs)
         if habits.leftover is not None:
             step = self._log.summaries[-1].step if self._log.summaries else 0
-            self._log.not_zeroed = () if habits.leftover.is_cleared else (*self._log.not_zeroed[-9:], step)
+            habits.not_zeroed = () if habits.leftover.is_cleared else (*habits.not_zeroed[-9:], step)
+            self._log.not_zeroed = max((other.not_zeroed for other in self._seen.values()), key=len)
+            if habits.not_zeroed and self._log.not_zeroed is habits.not_zeroed:
+                self._log.piling_up = running_line()
         habits.leftover = next(
             (Leftover(p) for key, p in held.items() if key in self._fed and p.grad is not None), None
         )

@@ -1,6 +1,6 @@
 """Keeps an alias from changing a gradient's last bit: it turns (a + b) + c into a + (b + c).
 
-A layer that returns its argument returns an alias, or its share of the gradient could not be told from the rest.
+A tensor that is several arguments of one call is given as aliases, or their shares could not be told apart.
 """
 
 from collections import defaultdict

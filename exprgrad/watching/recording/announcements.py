@@ -3,12 +3,12 @@
 import functools
 import warnings
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from typing import Any, Protocol, cast
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from exprgrad.capture.recorder import is_recording
 from exprgrad.watching.model.interceptor import step_out_of_copy
@@ -21,7 +21,7 @@ LOSS_SCALE = "exprgrad.loss_scale"  # in the metadata of the node that multiplie
 
 
 class Listener(Protocol):
-    def backward(self, roots: list[AutogradNode], *, builds_graph: bool, accumulates: bool) -> AbstractContextManager:
+    def backward(self, outputs: Sequence[Any], *, builds_graph: bool, accumulates: bool) -> AbstractContextManager:
         """Surrounds each backward pass."""
 
 
@@ -34,6 +34,7 @@ def listen(listener: Listener) -> None:
     _listeners[listener] = None
     _wrap(torch.autograd, internals.RUN_BACKWARD, _run_backward)
     _wrap(nn.Module, internals.REPLICATE, _replicate)
+    _wrapped.callback(internals.hide_override_from_scripting())
     scalers: list[type] = [torch.amp.GradScaler]
     for scaler in scalers:
         scalers += scaler.__subclasses__()
@@ -63,10 +64,11 @@ def _wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
 
 def _run_backward(run: Callable[..., Any], outputs: Any, *args: Any, **kwargs: Any) -> Any:
     """Both backward() and autograd.grad() come here, however they were imported."""
-    roots = [root for x in outputs if (root := x.grad_fn if isinstance(x, Tensor) else getattr(x, "node", None))]
     with ExitStack() as passes:
         for listener in list(_listeners):
-            passes.enter_context(listener.backward(roots, builds_graph=args[2], accumulates=kwargs["accumulate_grad"]))
+            passes.enter_context(
+                listener.backward(outputs, builds_graph=args[2], accumulates=kwargs["accumulate_grad"])
+            )
         return run(outputs, *args, **kwargs)
 
 

@@ -2,7 +2,7 @@
 
 import weakref
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -20,7 +20,7 @@ from exprgrad.watching.recording.schedule import Schedule
 from exprgrad.watching.tensors import internals
 from exprgrad.watching.tensors.histogram import count_bins
 from exprgrad.watching.tensors.internals import AutogradNode, Edge
-from exprgrad.watching.tensors.measures import Meter, live_units, moments
+from exprgrad.watching.tensors.measures import Meter, is_measurable, live_units, moments
 
 UNITS_EVERY = 10  # without `detail`, dead units are counted in one recorded pass of this many
 BATCHED = (
@@ -42,6 +42,7 @@ class Pass:
         self.builds_graph = False  # create_graph=True, as for a gradient penalty
         self.accumulates = True  # into `.grad`, as autograd.grad() does not
         self.has_softmax_of_one = False
+        self.losses: dict[int, Any] = {}  # a check of each value
         self.at_output: Tensor | None = None  # the first gradient that came to the model
         self.shares: Counter[GradientProbe] = Counter()  # how many hooks on uses will deliver to each
         self.forwards: dict[Forward, None] = {}  # those that it reached
@@ -87,9 +88,10 @@ class Collector:
         return self._settings.detail or self._recorded % UNITS_EVERY == 0
 
     @contextmanager
-    def backward(self, roots: list[AutogradNode], *, builds_graph: bool, accumulates: bool) -> Iterator[None]:
+    def backward(self, outputs: Sequence[Any], *, builds_graph: bool, accumulates: bool) -> Iterator[None]:
         """A reentrant checkpoint runs a backward pass of its own, which is part of the one around it."""
         outer, handles = self._pass, []
+        roots = [root for x in outputs if (root := x.grad_fn if isinstance(x, Tensor) else getattr(x, "node", None))]
         current = outer or Pass(self.schedule.step, Loss(roots), due=self.schedule.due, counts_units=self.counts_units)
         try:
             if outer is None:
@@ -98,6 +100,8 @@ class Collector:
                 self._began()
                 if (current.due or self._settings.stop_on_nan) and not current.batched:
                     handles += current.loss.hook(self._check)
+                    losses = (x for x in outputs if isinstance(x, Tensor) and x.ndim == 0 and is_measurable(x))
+                    current.losses = {at: self._check(x.detach()) for at, x in enumerate(losses)}
             if not current.batched and (self.marks or not self.passes):
                 handles += self._hook_uses(current, uses_of_edges(roots), roots)
             yield

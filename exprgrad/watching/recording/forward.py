@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from torch import Tensor, is_grad_enabled, jit, nn
+from torch import Tensor, is_grad_enabled, jit, nn, strided
 from torch.compiler import is_compiling
 from torch.nn.utils.rnn import PackedSequence
 
@@ -20,7 +20,7 @@ from exprgrad.watching.recording.backward import Collector
 from exprgrad.watching.recording.checkpoints import Checkpoints
 from exprgrad.watching.recording.flow import FlowMarks
 from exprgrad.watching.recording.forcing import forced_inputs, forced_lookup
-from exprgrad.watching.recording.hooks import Wiring, can_alias
+from exprgrad.watching.recording.hooks import Wiring, can_alias, edge_of, is_older
 from exprgrad.watching.recording.lines import Line, running_line
 from exprgrad.watching.recording.probes import OutputProbes, ReturnedCall, probe_inputs
 from exprgrad.watching.recording.records import CalledAlone, CallRecord, Forward, Settings
@@ -28,6 +28,7 @@ from exprgrad.watching.recording.repeats import takes_aliases
 from exprgrad.watching.tensors import internals
 from exprgrad.watching.tensors.containers import replaced, tensors_in, tuples_only
 from exprgrad.watching.tensors.internals import NO_BACKWARD, backward_id, in_func_transform, next_node_number
+from exprgrad.watching.tensors.measures import is_measurable
 
 Run = Callable[..., Any]
 Args = tuple[Any, ...]
@@ -145,7 +146,14 @@ class ForwardRecorder:
         finally:
             wiring.caller = caller
         running = ReturnedCall(record, wiring, first_node, inputs, arguments)
-        output = self.outputs.probe(running, output, (*args, *kwargs.values()))
+        if (layer.is_tap or layer.is_node) and isinstance(output, Tensor) and _is_plain(output):
+            # A tap asks for the whole gradient of a tensor, and a node for its own share.
+            is_passed_on = output.is_leaf if layer.is_tap else is_older(output, first_node)
+            output = wiring.alias(output) if is_passed_on else output
+        for _, tensor in tensors_in(output) if arguments else ():
+            for argument in arguments if tensor.requires_grad and is_older(tensor, first_node) else ():
+                argument.probe.is_passed_on |= argument.edge == edge_of(tensor)
+        self.outputs.probe(running, output)
         if wants_inputs:
             wiring.watch_arguments(arguments, nodes := range(first_node, next_node_number()))
             for edge, wanted in projections.items():
@@ -257,6 +265,10 @@ class ForwardRecorder:
             return self._observe(layer, record, wiring, run, args, kwargs)
         finally:
             self._thread.wiring = outer
+
+
+def _is_plain(tensor: Tensor) -> bool:
+    return tensor.requires_grad and tensor.layout == strided and is_measurable(tensor)
 
 
 def _has_repeats(named: list[tuple[str, Tensor]]) -> bool:

@@ -105,6 +105,19 @@ class AnyUse(NamedTuple):
                 yield node, self.probe, partial(_sent, operand, None)
 
 
+class PassedOn(NamedTuple):
+    """The call returned its argument, so a later use may be of either. Only a sole use is surely the result's."""
+
+    probe: GradientProbe
+    base_edge: Edge | None  # of a view
+
+    def shares(self, edge: Edge, nodes: Any, uses: Uses) -> Iterator[Share]:
+        is_sole = len(uses[edge]) == 1
+        is_plain = is_sole or all(internals.node_number(node) < nodes.stop for node, _ in uses[edge])
+        if is_plain and (self.base_edge is None or len(uses[self.base_edge]) == 1):
+            yield from AnyUse(self.probe).shares(edge, range(nodes.start, sys.maxsize), uses)
+
+
 class Overwrite(NamedTuple):
     """An in-place operation on a view is recorded against the view's base, and goes round the view's own node."""
 
@@ -210,17 +223,18 @@ class Wiring:
                 "Its gradient counts only the uses before that change."
             )
             wanted = [Overwrite(probe, region.cut_out, partial(self.forward.notes.append, note))] if is_new else []
-            wanted += [
-                Overwrite(x.probe, partial(region.pass_on, x.region)) for x in arguments if x.base_edge == base_edge
-            ]
+            viewed = (x for x in arguments if x.base_edge == base_edge and not x.probe.is_passed_on)
+            wanted += [Overwrite(x.probe, partial(region.pass_on, x.region)) for x in viewed]
             for each in wanted:
                 self.marks.leave(self.forward, base_edge, range(internals.next_node_number(), sys.maxsize), each)
         return probe
 
     def watch_arguments(self, arguments: Iterable[ProbedInput], nodes: range) -> None:
         for probe, edge, base_edge, region in arguments:
-            self.marks.leave(self.forward, edge, nodes, AnyUse(probe))
-            if base_edge != edge:
+            # A mark must not hold the node that it lies on.
+            wanted = PassedOn(probe, None if base_edge == edge else base_edge) if probe.is_passed_on else AnyUse(probe)
+            self.marks.leave(self.forward, edge, nodes, wanted)
+            if base_edge != edge and not probe.is_passed_on:
                 self.marks.leave(self.forward, base_edge, nodes, Overwrite(probe, region.cut_out))
 
 

@@ -66,6 +66,9 @@ class Loss:
         self.scale: Tensor | None = next((x.metadata[LOSS_SCALE] for x in self.nodes if LOSS_SCALE in x.metadata), None)
         self.seeds: dict[AutogradNode, Any] = {}  # the gradient that came to each node whose result is one number
         self.sent: dict[tuple[AutogradNode, int], Any] = {}  # a check of what each sent on, in the order of the pass
+        # Those that multiply or divide by a constant what is then summed. Their seed is what they send on.
+        summed = (x for node, op in self.nodes.items() if op == "Sum" for x in operands(node))
+        self._scalings = {x for x in summed if self.nodes.get(x) in ("Mul", "Div") and len(operands(x)) == 1}
 
     def hook(self, check: Callable[[Tensor], Any]) -> list[RemovableHandle]:
         worked = (node for node, op in self.nodes.items() if op not in _RESHAPING)
@@ -76,7 +79,15 @@ class Loss:
         for operand, gradient in enumerate(sent):
             if gradient is not None and is_measurable(gradient) and node.next_functions[operand][0] is not None:
                 self.sent[node, operand] = check(gradient.detach())
-        if (seed := received[0]) is not None and seed.ndim == 0 and seed.is_floating_point() and is_measurable(seed):
+                if node in self._scalings:
+                    self.seeds[node] = gradient.detach().mean().real
+        if (
+            node not in self._scalings
+            and (seed := received[0]) is not None
+            and seed.ndim == 0
+            and seed.is_floating_point()
+            and is_measurable(seed)
+        ):
             self.seeds[node] = seed.detach()
 
     # Once the pass has ended, and its numbers have been fetched
@@ -102,6 +113,10 @@ class Loss:
                 continue
             if reduction := _reduction(node, op):
                 factor = term.factor if term.reductions else term.factor * self.seeds.get(node, math.nan) / scale
+                if not term.reductions and (scaling := next(iter(self._scalings & {*operands(node)}), None)):
+                    inner = self.seeds.get(scaling, math.nan) / scale
+                    is_a_mean = any(math.isclose(abs(inner) * n, 1, rel_tol=1e-5) for n in reduction[1:] if n > 2)
+                    factor = inner if is_a_mean else factor
                 is_weighted = term.class_weights or (op.startswith("NllLoss") and internals.has_class_weights(node))
                 term = Term((*term.reductions, reduction), factor, term.is_divided, is_weighted)
             elif not term.reductions and op not in (*_ARITHMETIC, *_RESHAPING):

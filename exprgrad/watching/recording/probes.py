@@ -11,7 +11,7 @@ from torch import Tensor
 
 from exprgrad.watching.model.layers import WatchedLayer
 from exprgrad.watching.recording import records
-from exprgrad.watching.recording.hooks import ProbedInput, Wiring, differentiable_base, edge_of, is_older
+from exprgrad.watching.recording.hooks import ProbedInput, Wiring, differentiable_base, edge_of
 from exprgrad.watching.recording.records import Activation, CallRecord, Forward, GradientProbe, Settings
 from exprgrad.watching.recording.repeats import ROLES, Projections, is_attention
 from exprgrad.watching.tensors import internals
@@ -67,52 +67,27 @@ class OutputProbes:
         self._makers.update(dict.fromkeys(storages))
         return makers
 
-    def probe(self, call: ReturnedCall, output: Any, given: Iterable[Any] = ()) -> Any:
-        """Probe every tensor in `output`, and return the output to go on with. `given` is the arguments."""
+    def probe(self, call: ReturnedCall, output: Any) -> None:
+        """Probe every tensor in `output`."""
         record = call.record
         if isinstance(output, Tensor):
-            output, probe = self._probe_tensor(call, output)
+            probe = self._probe_tensor(call, output)
             record.outputs, record.skeleton = (("", probe),) if probe else (), probe
-            return output
-        results: dict[int, tuple[Tensor, GradientProbe | None]] = {}
-
-        def probed(leaf: Any) -> Any:
-            if isinstance(leaf, Tensor) and id(leaf) not in results:
-                results[id(leaf)] = self._probe_tensor(call, leaf)
-            return results[id(leaf)][0] if isinstance(leaf, Tensor) else leaf
-
-        record.why_not = records.NOT_FLOATING
-        callers_own = {id(value) for value in given if not isinstance(value, tuple)}
-        result = replaced(output, probed, may_copy=lambda container: id(container) not in callers_own)
-        probes = {id(tensor): probe for tensor, probe in results.values()}
-        record.outputs = []
-        for path, tensor in tensors_in(result):
-            if id(tensor) not in probes and tensor.requires_grad:  # in a container that is not ours to copy
-                if is_older(tensor, call.first_node):
-                    record.why_not = records.PASSED_ON
-                else:
-                    probes[id(tensor)] = self._probe_tensor(call, tensor)[1]
-            if (probe := probes.get(id(tensor))) is not None:
-                record.outputs.append((path, probe))
+            return
+        record.why_not, named = records.NOT_FLOATING, tensors_in(output)
+        probes = {key: self._probe_tensor(call, tensor) for key, tensor in {id(x): x for _, x in named}.items()}
+        record.outputs = [(path, probe) for path, tensor in named if (probe := probes[id(tensor)])]
         if any(probe.parts for _, probe in record.outputs):
             record.why_not = records.UNREACHED
         if self._settings.keep_tensors:
-            record.skeleton = replaced(result, lambda leaf: probes.get(id(leaf)))
-        return result
+            record.skeleton = replaced(output, lambda leaf: probes.get(id(leaf)))
 
-    def _probe_tensor(self, call: ReturnedCall, tensor: Tensor) -> tuple[Tensor, GradientProbe | None]:
-        """The tensor to return in this one's place, which is nearly always itself, and its probe."""
+    def _probe_tensor(self, call: ReturnedCall, tensor: Tensor) -> GradientProbe | None:
         record, layer = call.record, call.record.layer
-        # A tap asks for the whole gradient of a tensor, and a call for its own share.
-        needs_view = tensor.is_leaf if layer.is_tap else is_older(tensor, call.first_node)
-        if not is_measurable(tensor) or (needs_view and tensor.layout != torch.strided):
+        if not is_measurable(tensor):
             record.why_not = records.UNMEASURABLE
-            return tensor, None
-        if needs_view and tensor.requires_grad and tensor.is_leaf and not self._may_replace_leaves(layer):
-            record.why_not = records.LEAF_PASSED_ON
-            probe = GradientProbe(tensor.shape, 0)
-        elif tensor.requires_grad:
-            tensor = call.wiring.alias(tensor) if needs_view else tensor
+            return None
+        if tensor.grad_fn is not None:
             probe = call.wiring.watch_output(tensor, call.first_node, layer.spoken, call.arguments)
             if layer.unit_dim is not None:
                 probe.unit_dim = layer.unit_dim
@@ -123,20 +98,18 @@ class OutputProbes:
         elif _is_floating(tensor):
             had_gradient = any(given.requires_grad for given in call.inputs)
             record.why_not = records.CUT_INSIDE if had_gradient else records.CONSTANT
-            if _makes_constants(layer, call.inputs, tensor):
+            if tensor.requires_grad:
+                record.why_not = records.LEAF_PASSED_ON
+            elif _makes_constants(layer, call.inputs, tensor):
                 record.why_not = records.OWN_CONSTANTS
             probe = GradientProbe(tensor.shape, 0)
         else:
             record.why_not = record.why_not if record.why_not != records.UNREACHED else records.NOT_FLOATING
-            return tensor, None
+            return None
         if probe not in call.wiring.measured:
             call.wiring.measured.add(probe)
             self.measure(call.wiring.forward, record, probe, call.inputs, tensor)
-        return tensor, probe
-
-    def _may_replace_leaves(self, layer: WatchedLayer) -> bool:
-        """The code that follows can tell a leaf from its alias, and so can autocast."""
-        return layer.is_tap or layer.is_node or self._settings.force_grad
+        return probe
 
     def measure(
         self, forward: Forward, record: CallRecord, probe: GradientProbe, inputs: Iterable[Tensor], output: Tensor

@@ -20,7 +20,6 @@ NOT_FLOATING = "the output holds no floating-point tensor, in a tuple, list, dic
 _WAY_TO_ONE = "Call x.requires_grad_() on the model's input, or pass force_grad=True to watch()"
 CONSTANT = f"PyTorch computes none there, since nothing before it needs one. {_WAY_TO_ONE}"
 UNMEASURABLE = "nested, meta and distributed tensors cannot be measured"
-PASSED_ON = "the call returns the very list or dict it was given, so its share cannot be told from the rest"
 LEAF_PASSED_ON = "the call returns the very leaf tensor it was given. Give it x.clone() to tell the two apart"
 NOT_RECOMPUTED = (
     "the call ran inside an autograd Function or a checkpoint that this pass did not recompute. "
@@ -32,6 +31,10 @@ OWN_CONSTANTS = "the layer computes constants, such as a table of positions or a
 # Why an argument has no gradient.
 INTEGERS = "it holds integers or booleans, which have no gradient. Read output_grad instead"
 NEEDS_NONE = f"PyTorch computes none for it, since it needs none. {_WAY_TO_ONE}"
+PASSED_ON = (
+    "the call returns the very tensor it was given, so its share cannot be told from the other uses. "
+    "Read output_grad, which is the whole gradient of that tensor"
+)
 REPEATED = (
     "one tensor is several of its arguments, and telling those apart could change what the layer computes. "
     "Pass x.view_as(x) for each"
@@ -57,12 +60,13 @@ class Settings:
 class GradientProbe:
     """One tensor whose gradient is wanted. It is the sum of what `parts` hooks of its own and its shares deliver."""
 
-    __slots__ = ("activation", "parts", "ranges", "shape", "unit_dim")
+    __slots__ = ("activation", "is_passed_on", "parts", "ranges", "shape", "unit_dim")
 
     def __init__(self, shape: Size, parts: int, unit_dim: int | None = None) -> None:
         self.shape = shape
         self.parts = parts
         self.unit_dim = unit_dim
+        self.is_passed_on = False  # of an argument: the call returned this very tensor
         self.activation: Activation | None = None
         self.ranges: Tensor | None = None  # of each unit's outputs, where dead units are counted
 

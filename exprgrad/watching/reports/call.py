@@ -10,7 +10,7 @@ from exprgrad.core.errors import ExprgradError, check_choice, check_count, liste
 from exprgrad.watching.model.layers import spoken
 from exprgrad.watching.passes.latest import Latest
 from exprgrad.watching.recording.loss import Reduction, Term
-from exprgrad.watching.recording.records import CallRecord, Forward, Settings
+from exprgrad.watching.recording.records import PASSED_ON, CallRecord, Forward, Settings
 from exprgrad.watching.reports.batch_size import batch_size_at, doubt_about_mean, reduction_over
 from exprgrad.watching.tensors.containers import replaced
 
@@ -109,7 +109,8 @@ class Call:
         if gradients[0] is None:
             probe = self._inputs[0][1]
             reached = any(output in self._gradients for output in self._outputs)
-            reason = probe if isinstance(probe, str) else _UNUSED if reached else self._why_not
+            unused = PASSED_ON if getattr(probe, "is_passed_on", False) else _UNUSED
+            reason = probe if isinstance(probe, str) else unused if reached else self._why_not
             raise ExprgradError(f"The first input of {self._label} has no gradient: {reason}.")
         return gradients[0]
 

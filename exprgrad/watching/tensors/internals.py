@@ -58,6 +58,7 @@ _SKIP = [f"{_FRAMES}.{name}" for name in ("set_code_exec_strategy", "_FrameActio
 # nn.Module.__call__ runs this attribute, when set, in place of its hooks and forward. Unlike a forward hook
 # it is left out of pickles and copies, and does not switch off TransformerEncoderLayer's fused kernel.
 CALL_OVERRIDE = "_compiled_call_impl"
+_UNSCRIPTED = "torch.jit._recursive.ignored_attributes"
 RUN_BACKWARD = "_engine_run_backward"  # of torch.autograd
 REPLICATE = "_replicate_for_data_parallel"  # of nn.Module
 
@@ -71,6 +72,13 @@ def check(*, compiled: bool = False) -> None:
 
 def plain_call(module: nn.Module) -> Callable[..., Any]:
     return module._call_impl
+
+
+def hide_override_from_scripting() -> Callable[[], None]:
+    """torch.jit.script would try to give it a type. Call the result to undo this."""
+    ignored = private(_UNSCRIPTED, _WATCH) if exists(_UNSCRIPTED) else []
+    ignored.append(CALL_OVERRIDE)
+    return lambda: ignored.remove(CALL_OVERRIDE)
 
 
 def own_parameters(module: nn.Module) -> dict[str, Any]:
