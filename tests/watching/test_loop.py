@@ -115,7 +115,12 @@ def sigmoid_twice(model):
     F.binary_cross_entropy_with_logits(p, x[:, :1].gt(0).float()).backward()
 
 
+def all_frozen(model):
+    fit(model.requires_grad_(False)).requires_grad_().backward()
+
+
 LOOPS = {
+    all_frozen: "Cut off: .* Nothing trains: all its parameters are frozen",
     mean_of_nothing: r"At step 0, the loss was NaN.*test_loop.py:\d+",
     one_of_two_never_cleared: r"Gradients pile up.*`first.step",
     only_the_decay_is_left: r"Cut off: .* the model,.*`error = y.detach",

@@ -27,6 +27,7 @@ from exprgrad.watching.recording.records import Settings
 from exprgrad.watching.tensors.measures import Meter, fetch, is_measurable, is_sharded, local
 
 _KINDS_OF_PASS = 4  # that may take turns, each with its own data flow
+_FROZEN = " Nothing trains: all its parameters are frozen."
 
 
 class Ledger:
@@ -81,7 +82,8 @@ class Ledger:
         log, recorder, settings = self.log, self.recorder, self.log.settings
         if not finished.is_ours:
             if self.latest is None and recorder.saw_forward and finished.accumulates and not finished.batched:
-                log.where_cut = pointing(recorder.line, running_line(), gaps.CUTTING) or " "
+                trains = recorder.parameters.any_trains(self.layers[""])
+                log.where_cut = (pointing(recorder.line, running_line(), gaps.CUTTING) or " ") if trains else _FROZEN
             return
         recorder.suspect = None
         if finished.accumulates:
