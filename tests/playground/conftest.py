@@ -10,7 +10,7 @@ from filelock import FileLock
 from exprgrad import cli
 from exprgrad.playground.examples import FIRST
 from exprgrad.playground.server import Server
-from tests.presenting.conftest import chromium, firefox, on_path  # noqa: F401
+from tests.conftest import on_path
 
 
 @contextmanager
