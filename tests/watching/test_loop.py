@@ -119,7 +119,18 @@ def all_frozen(model):
     fit(model.requires_grad_(False)).requires_grad_().backward()
 
 
+def cut_between_parts(model):
+    optimizer = torch.optim.SGD(model.parameters(), 0.05)
+    for _ in range(12):
+        optimizer.zero_grad()
+        h = model[0](torch.randn(16, 4))
+        y = model[1](h.data)
+        y.square().mean().backward()
+        optimizer.step()
+
+
 LOOPS = {
+    cut_between_parts: r"Cut off: .* layer 0 .*`y = model",
     all_frozen: "Cut off: .* Nothing trains: all its parameters are frozen",
     mean_of_nothing: r"At step 0, the loss was NaN.*test_loop.py:\d+",
     one_of_two_never_cleared: r"Gradients pile up.*`first.step",

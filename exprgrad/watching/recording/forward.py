@@ -107,7 +107,7 @@ class ForwardRecorder:
             record.depth = caller.depth + 1
             if not layer.is_tap:
                 caller.innermost = False
-        if self.takes_lines:
+        if self.takes_lines or (caller is None and layer is not self._root):
             record.line = running_line()
         return self._observe(layer, record, wiring, run, args, kwargs)
 
