@@ -174,7 +174,16 @@ def in_any_browser(request, tmp_path):
 
 
 def press(page, selector):
-    page.evaluate("(x) => document.querySelector(x).scrollIntoView({block: 'end'})", selector)
+    """Firefox moves the page a frame after an edit, so scroll until the button stays where it is."""
+    script = """async (selector) => {
+        const button = document.querySelector(selector);
+        for (let tries = 0, top; tries < 20 && top !== button.getBoundingClientRect().top; tries++) {
+            button.scrollIntoView({block: "end"});
+            top = button.getBoundingClientRect().top;
+            await new Promise((done) => setTimeout(done, 100));
+        }
+    }"""
+    page.evaluate(script, selector)
     page.click(selector)
 
 
