@@ -132,3 +132,8 @@ def decode(data: bytes, source: str, encoding: str | None = None) -> str:
         problem = f"cannot be read as {encoding!r}" if encoding else "is not text in a known encoding"
         raise ExprgradError(f"{source} {problem}. Save it as UTF-8.") from None
     return text.removeprefix("\ufeff").rstrip("\x1a").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def is_notebook_cell(file: str) -> bool:
+    """Of the file name that running code has."""
+    return "ipykernel" in file or "ipython-input" in file

@@ -13,7 +13,7 @@ from exprgrad.auditor.oracle import Tracer, traced
 from exprgrad.auditor.reports import REPORT_ENDINGS, comparisons
 from exprgrad.auditor.reports.findings import AuditResult, Finding
 from exprgrad.core.errors import listed
-from exprgrad.core.files import FilePath, format_of, write_file
+from exprgrad.core.files import FilePath, format_of, is_notebook_cell, write_file
 from exprgrad.notation.plain_speller import in_ascii
 from exprgrad.views.formats import html, text
 from exprgrad.views.stdout import can_write, writable
@@ -154,7 +154,7 @@ def _printable(words: str) -> str:
 
 def _short(file: str) -> str:
     """A notebook runs each cell from a temporary file with a number for a name."""
-    return "its cell" if re.search(r"ipykernel|ipython-input", file) else os.path.basename(file)
+    return "its cell" if is_notebook_cell(file) else os.path.basename(file)
 
 
 def _comment(finding: Finding) -> str:

@@ -159,21 +159,24 @@ class Ledger:
         log.closed_gates = _closed_gates(latest, parameters) if not summary.norms.all() else ()
         log.gates = log.gates.union(log.closed_gates)
 
-        optimizers = self.steps.optimizers
-        held = parameters_of(optimizers) if optimizers else None
-        # Networks with an optimizer each take turns, so one is cut off only if its optimizer steps without it.
-        among: Collection[int] | None = held or self.loop.held or None
-        among = among if len(optimizers) <= 1 else self.steps.starved
-        # A loss on the model's derivatives reaches weights without passing their layers' outputs.
-        is_second_order = before is not None and before.builds_graph
-        fed = {id(p) for name, p in parameters.items() if latest.grad_norms.get(name)} if is_second_order else ()
-        trains = recorder.parameters.any_trains
-        log.cut_off = gaps.cut_off(latest, self.absent, lambda x: trains(x, among) and not trains(x, fed))
+        held = parameters_of(self.steps.optimizers)
+        log.cut_off = self._cut_off(latest, before, parameters, held)
         log.where_cut = gaps.where_cut(latest, called_alone, log) if log.cut_off else ""
         notes = gaps.notes(latest, self.absent, recorder) | self._notes_on_parameters(latest, parameters, held)
         log.notes, log.asides = list(notes), frozenset(note for note, matters in notes.items() if not matters)
         if hidden := [layer.spoken for layer, why in self.absent.items() if why is gaps.COMPILED]:
             self._warn_of_compiler(f"No call of {listed(hidden)} was recorded: {gaps.COMPILED}.")
+
+    def _cut_off(
+        self, latest: Latest, before: Summary | None, parameters: dict[str, Tensor], held: Collection[int]
+    ) -> list[str]:
+        # Networks with an optimizer each take turns, so one is cut off only if its optimizer steps without it.
+        among = self.steps.starved if len(self.steps.optimizers) > 1 else held or self.loop.held or None
+        # A loss on the model's derivatives reaches weights without passing their layers' outputs.
+        is_second_order = before is not None and before.builds_graph
+        fed = {id(p) for name, p in parameters.items() if latest.grad_norms.get(name)} if is_second_order else ()
+        trains = self.recorder.parameters.any_trains
+        return gaps.cut_off(latest, self.absent, lambda layer: trains(layer, among) and not trains(layer, fed))
 
     def _follow_flow(self, latest: Latest) -> None:
         """Following the flow costs time, so with keep="stats" it is done again only when the calls change."""
@@ -192,7 +195,7 @@ class Ledger:
         self.recorder.follows_flow = self.log.settings.keep_tensors or self.recorder.takes_lines
 
     def _notes_on_parameters(
-        self, latest: Latest, parameters: dict[str, Tensor], held: dict[int, Tensor] | None
+        self, latest: Latest, parameters: dict[str, Tensor], held: Collection[int]
     ) -> dict[str, bool]:
         notes = []
         trainable = {name: p for name, p in parameters.items() if p.requires_grad}
@@ -202,10 +205,9 @@ class Ledger:
                 f"No gradient reached parameter {listed(names)}, which is not frozen, though its layer got one: "
                 "it is used through detach() or .data, or not at all."
             )
-        unheld = (n for n, p in trainable.items() if p.grad is not None and id(p) not in held) if held else ()
-        if names := [
-            name for name in unheld if id(trainable[name]) not in self.loop.held and name not in self.log.left_out
-        ]:
+        with_grad = (name for name, p in trainable.items() if p.grad is not None and name not in self.log.left_out)
+        used = {*held, *self.loop.held} if held else ()
+        if held and (names := [name for name in with_grad if id(trainable[name]) not in used]):
             notes.append(f"No watched optimizer holds {listed(names, most=4)}, so the gradient there trains nothing.")
         return dict.fromkeys(notes, True)
 

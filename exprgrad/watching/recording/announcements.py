@@ -13,6 +13,7 @@ from torch import nn
 from exprgrad.capture.recorder import is_recording
 from exprgrad.watching.model.interceptor import step_out_of_copy
 from exprgrad.watching.model.layers import REPLICAS
+from exprgrad.watching.recording.optimizers import with_subclasses
 from exprgrad.watching.tensors import internals
 from exprgrad.watching.tensors.containers import tensors_in
 from exprgrad.watching.tensors.internals import AutogradNode
@@ -35,9 +36,7 @@ def listen(listener: Listener) -> None:
     _wrap(torch.autograd, internals.RUN_BACKWARD, _run_backward)
     _wrap(nn.Module, internals.REPLICATE, _replicate)
     _wrapped.callback(internals.hide_override_from_scripting())
-    scalers: list[type] = [torch.amp.GradScaler]
-    for scaler in scalers:
-        scalers += scaler.__subclasses__()
+    for scaler in with_subclasses(torch.amp.GradScaler):
         if "scale" in vars(scaler):
             _wrap(scaler, "scale", _scale)
 

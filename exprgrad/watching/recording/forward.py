@@ -150,9 +150,10 @@ class ForwardRecorder:
             # A tap asks for the whole gradient of a tensor, and a node for its own share.
             is_passed_on = output.is_leaf if layer.is_tap else is_older(output, first_node)
             output = wiring.alias(output) if is_passed_on else output
-        for _, tensor in tensors_in(output) if arguments else ():
-            for argument in arguments if tensor.requires_grad and is_older(tensor, first_node) else ():
-                argument.probe.is_passed_on |= argument.edge == edge_of(tensor)
+        if arguments:
+            passed_on = {edge_of(x) for _, x in tensors_in(output) if x.requires_grad and is_older(x, first_node)}
+            for argument in arguments:
+                argument.probe.is_passed_on = argument.edge in passed_on
         self.outputs.probe(running, output)
         if wants_inputs:
             wiring.watch_arguments(arguments, nodes := range(first_node, next_node_number()))
@@ -217,7 +218,8 @@ class ForwardRecorder:
                 if tensor.grad_fn is not None:
                     internals.on_gradient(tensor, partial(self.collector.notice, forward))
         if forward.recorded:
-            self.line = forward.calls[0].line or self.line if forward.calls else self.line
+            if forward.calls and forward.calls[0].line:
+                self.line = forward.calls[0].line
             if layer is not self._root:
                 self.called_alone.update({x.layer: CalledAlone(x.line, x.why_not) for x in forward.calls})
             if layer is self._root or self._parameters_seen_at != self.collector.passes:

@@ -10,6 +10,7 @@ from types import CodeType
 from typing import NamedTuple
 
 from exprgrad.capture.frames import callers, is_users
+from exprgrad.core.files import is_notebook_cell
 
 LOSS_CALL = r"(?:loss|criterion|entropy)\w*\("  # as it is usually written
 _LIBRARIES = tuple({sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib")})
@@ -21,7 +22,7 @@ class Line(NamedTuple):
     function: range  # the lines of the function that it is in
 
     def __str__(self) -> str:
-        if re.search("ipykernel|ipython-input", self.file):
+        if is_notebook_cell(self.file):
             return f"line {self.number} of a cell"
         return f"{self.file.removeprefix(os.getcwd() + os.sep)}:{self.number}"
 

@@ -28,12 +28,17 @@ def optimizers_in(given: Any) -> list[Optimizer]:
     return list(dict.fromkeys(found))
 
 
-def all_optimizers() -> list[Optimizer]:
-    """Those that exist, whether or not they have stepped. It takes some hundredths of a second."""
-    kinds: list[type] = [Optimizer]
+def with_subclasses(base: type) -> list[type]:
+    kinds = [base]
     for kind in kinds:
         kinds += kind.__subclasses__()
-    return [x for x in gc.get_referrers(*kinds) if issubclass(type(x), Optimizer) and vars(x).get("param_groups")]
+    return kinds
+
+
+def all_optimizers() -> list[Optimizer]:
+    """Those that exist, whether or not they have stepped. It takes some hundredths of a second."""
+    referrers = gc.get_referrers(*with_subclasses(Optimizer))
+    return [x for x in referrers if issubclass(type(x), Optimizer) and vars(x).get("param_groups")]
 
 
 def parameters_of(optimizers: Iterable[Optimizer]) -> dict[int, Tensor]:
